@@ -12,8 +12,8 @@ import sys
 
 import numpy as np
 
+from armstream.model.model import Model
 from armstream.policies import ContextualPolicy
-from armstream.policies.model import Model
 from armstream_schemas import parse_experiment
 from armstream_schemas.resolve import policy_class, policy_names
 

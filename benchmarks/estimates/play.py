@@ -12,7 +12,7 @@ from armstream.engine.report import report
 from armstream.engine.snapshots import Snapshot
 from armstream.engine.stored import pack
 from armstream.engine.updates import Closed, Opened, Update
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from armstream.analysis.simulate import Settings, Simulation, even_split
-from armstream.policies import bounds
+from armstream.stats import bounds
 from armstream_producers.worlds import WORLDS, Means
 from armstream_producers.worlds.plain import INSTANCE_A
 from armstream_schemas.resolve import policy_names

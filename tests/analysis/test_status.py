@@ -6,7 +6,7 @@ from armstream.engine.ledger import Ledger
 from armstream.engine.snapshots import Snapshot, lineage_of
 from armstream.engine.stored import pack
 from armstream.engine.updates import Opened, Update
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_producers.worlds import START_MS, WORLDS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import Game, outcomes

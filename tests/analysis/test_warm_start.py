@@ -10,7 +10,7 @@ from armstream.engine.history import History, teach
 from armstream.engine.ledger import Ledger
 from armstream.engine.stored import pack, unpack
 from armstream.engine.updates import Update
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import ArmstreamError, limits, parse_experiment
 
 NOW = 1_800_000_000_000

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import slot_of
 from testkit.engine import START, Rig
 

@@ -5,7 +5,7 @@ import pytest
 
 from armstream.engine import snapshots
 from armstream.engine.snapshots import Snapshots
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas.resolve import policy_names
 from testkit.engine import Rig
 

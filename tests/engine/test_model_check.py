@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from armstream.engine.relay import Relayed
 from armstream.engine.stored import unpack
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import slot_of
 from testkit.engine import INPUTS, Rig
 

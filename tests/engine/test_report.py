@@ -8,7 +8,7 @@ from armstream.engine.report import report
 from armstream.engine.snapshots import Snapshot
 from armstream.engine.stored import pack
 from armstream.engine.updates import Opened, Update
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_producers.worlds import WORLDS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import Game, outcomes

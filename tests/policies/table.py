@@ -5,8 +5,8 @@ from collections import Counter
 import msgspec
 import numpy as np
 
+from armstream.model.model import Model
 from armstream.policies import ContextualPolicy
-from armstream.policies.model import Model
 from armstream_schemas.experiment_file import parse_experiment
 from armstream_schemas.resolve import policy_class, policy_names
 

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from armstream.policies.model import FORMAT, Model
+from armstream.model.model import FORMAT, Model
 from armstream_schemas import ArmstreamError, limits
 from armstream_schemas.resolve import policy_class
 from tests.policies.table import POLICIES, Table, share

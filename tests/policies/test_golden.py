@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from tests.policies.table import POLICIES, UNIT, Table
 
 GOLDEN = Path(__file__).parent / "golden"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from armstream.policies import trees
+from armstream.policies.tree import trees
 from armstream_schemas import ArmstreamError
 from tests.policies.table import CONTEXTUAL, UNIT, Table, share
 

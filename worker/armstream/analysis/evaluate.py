@@ -16,7 +16,7 @@ from armstream.analysis.evaluate_values import Floats, Value, value_of
 from armstream.analysis.logs import Log
 from armstream.analysis.logs_row import Row
 from armstream.engine.ledger import scale
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import Experiment
 
 _FIRST_BLOCK = 50

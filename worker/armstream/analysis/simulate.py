@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from armstream.analysis.simulate_run import Floats, Timing, marks, run
-from armstream.policies.bounds import regret_bound
+from armstream.stats.bounds import regret_bound
 from armstream_producers.worlds import World
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment import Experiment

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_producers.worlds import START_MS, Contexts, Feedback, World
 from armstream_schemas.experiment import Experiment
 from armstream_schemas.times import duration_ms

@@ -11,7 +11,7 @@ from armstream.engine.lift import Lift
 from armstream.engine.report import report
 from armstream.engine.snapshots import Snapshot, lineage_of
 from armstream.engine.stored import pack, unpack
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import Experiment
 from armstream_schemas.events import Status as OutcomeStatus
 

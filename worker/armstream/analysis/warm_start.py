@@ -18,7 +18,7 @@ from armstream.analysis.logs_row import Row
 from armstream.engine.history import History
 from armstream.engine.ledger import Stretch, scale
 from armstream.engine.snapshots import lineage_of
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import Experiment, Feature
 
 MOST_STRETCHES = 200

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from armstream.engine.ledger import ArmTotals, Ledger, scale
 from armstream.engine.ledger_offers import UNLISTED, listed_offers
 from armstream.engine.ledger_sample import Sampled, arm_code
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import Experiment
 
 Floats = NDArray[np.float64]

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from armstream.engine.ledger import Ledger, Stretch
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import Experiment
 
 

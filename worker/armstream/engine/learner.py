@@ -9,7 +9,7 @@ from armstream.engine.outbox import Outbox
 from armstream.engine.snapshots import Snapshot, Snapshots, part_key, split
 from armstream.engine.stored import pack, unpack
 from armstream.engine.updates import TEACHING, Closed, Update
-from armstream.policies.model import Model
+from armstream.model.model import Model
 from armstream_schemas import slot_of
 
 SNAPSHOT_MS = 200

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from armstream.engine.catalog import Catalog, Entry
 from armstream.engine.snapshots import Snapshot, Snapshots
 from armstream.engine.updates import Update
-from armstream.policies.model import Model
+from armstream.model.model import Model
 
 # While a learner is away, older pulls are left out when its next snapshot is loaded.
 _OWN_BATCHES = 1_000

@@ -6,8 +6,8 @@ from armstream.engine import estimate
 from armstream.engine.ledger import Ledger
 from armstream.engine.snapshots import Snapshot
 from armstream.engine.stored import unpack
-from armstream.policies.bounds import regret_bound
-from armstream.policies.model import Model
+from armstream.model.model import Model
+from armstream.stats.bounds import regret_bound
 from armstream_schemas import Experiment
 
 

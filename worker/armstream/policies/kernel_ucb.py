@@ -6,11 +6,11 @@ from msgspec import Meta
 
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
+from armstream.policies.linear.prior import Prior
+from armstream.policies.linear.regressions import Regressions
+from armstream.policies.linear.terms import terms_for
 from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds
-from armstream.policies.prior import Prior
-from armstream.policies.regressions import Regressions
-from armstream.policies.terms import terms_for
 from armstream_schemas import Experiment
 
 
@@ -21,7 +21,7 @@ class KernelUCB(ContextualPolicy):
     features (Rahimi and Recht, 2007).
 
     >>> import numpy as np
-    >>> from armstream.policies.model import Model
+    >>> from armstream.model.model import Model
     >>> from armstream_schemas.experiment_file import parse_experiment
     >>> settings = {"arms": ["a", "b"], "features": {"age": {"min": 0, "max": 1}}}
     >>> model = Model(parse_experiment("x", {**settings, "policy": "kernel-ucb"}))

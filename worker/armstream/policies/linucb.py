@@ -17,7 +17,7 @@ class LinUCB(ContextualPolicy):
 
     Li, Chu, Langford and Schapire, 2010.
 
-    >>> from armstream.policies.model import Model
+    >>> from armstream.model.model import Model
     >>> from armstream_schemas.experiment_file import parse_experiment
     >>> settings = {"arms": ["a", "b"], "features": {"age": {"min": 0, "max": 1}}}
     >>> model = Model(parse_experiment("x", {**settings, "policy": "linucb"}))

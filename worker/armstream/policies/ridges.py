@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from armstream.policies.arrays import Encoded, Floats, Indices, Stateful, groups, rearranged
-from armstream.policies.symmetric import halved, mirrored
+from armstream.policies.linear.symmetric import halved, mirrored
 
 # Up to this many columns, one operation over all models beats a loop over them.
 _NARROW = 16

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
-from armstream.policies import split_rules, tree_words
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContinuousPolicy, Evidence, Outcomes, Regions
 from armstream.policies.features import Columns
 from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds, shares_near_the_top
-from armstream.policies.trees import Trees
+from armstream.policies.tree import split_rules
+from armstream.policies.tree import words as tree_words
+from armstream.policies.tree.trees import Trees
 from armstream_schemas import Experiment
 
 # The mean of a leaf with no outcome. Finite, so that such leaves tie.
@@ -31,7 +32,7 @@ class UCBTree(ContinuousPolicy):
 
     Algorithm 4 of Rudin, Tracà and Wang, "Introduction to Stochastic Multi-Armed Bandits".
 
-    >>> from armstream.policies.model import Model
+    >>> from armstream.model.model import Model
     >>> from armstream_schemas.experiment_file import parse_experiment
     >>> settings = {"arms": ["a", "b"], "features": {"age": {"min": 0, "max": 1}}}
     >>> model = Model(parse_experiment("x", {**settings, "policy": "ucb-tree"}))

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from armstream.model.knowledge import Knowledge
+from armstream.model.new_arms import share_with_new_arms
 from armstream.policies import sampler
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Policy
-from armstream.policies.knowledge import Knowledge
-from armstream.policies.new_arms import share_with_new_arms
 from armstream_schemas import Experiment
 
 Offered = Sequence[Sequence[str] | None] | None

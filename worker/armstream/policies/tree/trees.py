@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armstream.policies.actions import ActionSpace
+from armstream.model.actions import ActionSpace
 from armstream.policies.arrays import NEW, TINY, Encoded, Floats, Indices, Stateful, renumbering
 from armstream.policies.base import Outcomes
-from armstream.policies.bins import BINS, Bins, Cuts
 from armstream.policies.features import Columns
-from armstream.policies.forest import Forest
-from armstream.policies.recent import Recent
 from armstream.policies.ridges import Ridges
+from armstream.policies.tree.bins import BINS, Bins, Cuts
+from armstream.policies.tree.forest import Forest
+from armstream.policies.tree.recent import Recent
 from armstream_schemas import Experiment
 
 # No tree grows once all leaves together take this much.

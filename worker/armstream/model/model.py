@@ -7,13 +7,13 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from armstream.model.actions import ActionSpace
+from armstream.model.chooser import Chooser, Offered
+from armstream.model.knowledge import Knowledge
 from armstream.policies import arrays, sampler
-from armstream.policies.actions import ActionSpace
 from armstream.policies.arrays import Encoded, Floats, Indices
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
-from armstream.policies.chooser import Chooser, Offered
 from armstream.policies.features import Encoder
-from armstream.policies.knowledge import Knowledge
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.resolve import policy_class
 

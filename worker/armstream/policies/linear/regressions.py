@@ -9,8 +9,8 @@ import numpy as np
 
 from armstream.policies.arrays import NEW, Encoded, Floats, Indices, Stateful, groups, rearranged
 from armstream.policies.base import Outcomes
-from armstream.policies.prior import Prior
-from armstream.policies.symmetric import halved, mirrored
+from armstream.policies.linear.prior import Prior
+from armstream.policies.linear.symmetric import halved, mirrored
 
 # An arm is solved again once its outcomes since have this much leverage. Below 1, the steps cannot
 # diverge. Usual outcomes have little, and one in a context new to the arm has a lot.

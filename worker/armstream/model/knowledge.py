@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from armstream.model.arm_sums import Tally
+from armstream.model.open_windows import OpenWindows
 from armstream.policies.arrays import Floats, Indices, Mask, Stateful
 from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence, Outcomes
-from armstream.policies.open_windows import OpenWindows
-from armstream.policies.tally import Tally
 from armstream_schemas import Experiment, limits
 from armstream_schemas.times import duration_ms
 

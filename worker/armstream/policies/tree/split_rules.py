@@ -3,8 +3,8 @@
 import numpy as np
 
 from armstream.policies.arrays import Indices
-from armstream.policies.bins import BINS, Cuts
-from armstream.policies.trees import Trees
+from armstream.policies.tree.bins import BINS, Cuts
+from armstream.policies.tree.trees import Trees
 
 _GAIN = 20
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from armstream.policies.arrays import Floats, Indices, Stateful
-from armstream.policies.terms import CATEGORY, CONSTANT, LINE, Terms
+from armstream.policies.linear.terms import CATEGORY, CONSTANT, LINE, Terms
 
 _FIRST_FIT, _GROWTH, _MOST_STEPS = 8, 0.15, 8
 # A kind starts at this share of its full variance, and a group at its kind's, with these weights.

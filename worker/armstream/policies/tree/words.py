@@ -3,7 +3,7 @@
 import numpy as np
 
 from armstream.policies.arrays import NEW
-from armstream.policies.trees import Trees
+from armstream.policies.tree.trees import Trees
 from armstream_schemas import Experiment
 
 _TREES = 5

@@ -1,0 +1,1 @@
+"""The regressions behind `kernel-ucb`."""

@@ -1,0 +1,1 @@
+"""What happened in an experiment: its ledger, regret estimate and lift."""
