@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 import msgspec
 import numpy as np
 
-from armstream.engine.catalog import Catalog
-from armstream.engine.intake import Intake
-from armstream.engine.ledger import Ledger
-from armstream.engine.records import Batch, Record
+from armstream.decide.catalog import Catalog
+from armstream.engine.ingest.intake import Intake
+from armstream.engine.join.watermark import Watermarks
 from armstream.engine.shard import Shared
 from armstream.engine.slot import Slot
-from armstream.engine.snapshots import Snapshots
-from armstream.engine.stored import unpack
-from armstream.engine.watermark import Watermarks
+from armstream.formats.records import Batch, Record
+from armstream.formats.snapshots import Snapshots
+from armstream.formats.stored import unpack
+from armstream.stats.ledger import Ledger
 from armstream_schemas import Topics, parse_experiment, slot_of
 
 TOPICS = Topics(*Topics._fields)

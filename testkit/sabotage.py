@@ -36,7 +36,7 @@ def _no_stored_offsets():
 
 def _no_watermark():
     """Windows close by the clock, whatever is still unread."""
-    from armstream.engine.watermark import Watermark, Watermarks
+    from armstream.engine.join.watermark import Watermark, Watermarks
 
     def follow_the_clock(self, now, *_):
         self.current = Watermark(now, now)

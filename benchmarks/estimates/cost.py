@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from armstream.engine.ledger import Ledger
-from armstream.engine.report import quick_report, report
-from armstream.engine.snapshots import Snapshot
-from armstream.engine.stored import pack
-from armstream.engine.updates import Opened, Update
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.stored import pack
+from armstream.formats.updates import Opened, Update
 from armstream.model.model import Model
+from armstream.stats.ledger import Ledger
+from armstream.stats.report import quick_report, report
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import outcomes

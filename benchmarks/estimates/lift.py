@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from armstream.engine.ledger import Ledger
-from armstream.engine.updates import Update
+from armstream.formats.updates import Update
+from armstream.stats.ledger import Ledger
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import outcomes
 from benchmarks.estimates.tables import head, row

@@ -6,13 +6,13 @@ import msgspec
 import numpy as np
 
 from armstream.analysis.logs_row import Row
-from armstream.engine.ledger import Ledger
-from armstream.engine.ledger_offers import count_offers
-from armstream.engine.report import report
-from armstream.engine.snapshots import Snapshot
-from armstream.engine.stored import pack
-from armstream.engine.updates import Closed, Opened, Update
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.stored import pack
+from armstream.formats.updates import Closed, Opened, Update
 from armstream.model.model import Model
+from armstream.stats.ledger import Ledger
+from armstream.stats.offers import count_offers
+from armstream.stats.report import report
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
 

@@ -2,11 +2,11 @@ import pytest
 
 from armstream.analysis.status import status_of
 from armstream.cli.status import show
-from armstream.engine.ledger import Ledger
-from armstream.engine.snapshots import Snapshot, lineage_of
-from armstream.engine.stored import pack
-from armstream.engine.updates import Opened, Update
+from armstream.formats.snapshots import Snapshot, lineage_of
+from armstream.formats.stored import pack
+from armstream.formats.updates import Opened, Update
 from armstream.model.model import Model
+from armstream.stats.ledger import Ledger
 from armstream_producers.worlds import START_MS, WORLDS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import Game, outcomes

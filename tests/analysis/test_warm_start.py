@@ -6,11 +6,11 @@ import pytest
 from armstream.analysis.logs import Log
 from armstream.analysis.logs_row import Row
 from armstream.analysis.warm_start import OVERLAPPING, PART_ROWS, TAUGHT, plan, prepare
-from armstream.engine.history import History, teach
-from armstream.engine.ledger import Ledger
-from armstream.engine.stored import pack, unpack
-from armstream.engine.updates import Update
+from armstream.formats.history import History, teach
+from armstream.formats.stored import pack, unpack
+from armstream.formats.updates import Update
 from armstream.model.model import Model
+from armstream.stats.ledger import Ledger
 from armstream_schemas import ArmstreamError, limits, parse_experiment
 
 NOW = 1_800_000_000_000

@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from armstream.engine import snapshots
-from armstream.engine.snapshots import Snapshots
+from armstream.formats import snapshots
+from armstream.formats.snapshots import Snapshots
 from armstream.model.model import Model
 from armstream_schemas.resolve import policy_names
 from testkit.engine import Rig

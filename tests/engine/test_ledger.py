@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from armstream.engine.ledger import Ledger, scaled_rewards
-from armstream.engine.ledger_sample import SAMPLE_BYTES, SAMPLE_ROWS, arm_code
-from armstream.engine.stored import pack, unpack
-from armstream.engine.updates import Opened, Update
+from armstream.formats.stored import pack, unpack
+from armstream.formats.updates import Opened, Update
+from armstream.stats.ledger import Ledger, scaled_rewards
+from armstream.stats.sample import SAMPLE_BYTES, SAMPLE_ROWS, arm_code
 from armstream_schemas import limits, parse_experiment
 from benchmarks.estimates.play import outcomes
 

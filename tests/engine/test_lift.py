@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from armstream.engine.ledger import Ledger
-from armstream.engine.updates import Update
+from armstream.formats.updates import Update
+from armstream.stats.ledger import Ledger
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.lift import excludes, false_alarms, lift_looks
 from benchmarks.estimates.play import outcomes

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from armstream.engine.estimate import chances_of_being_best
-from armstream.engine.ledger import Ledger
-from armstream.engine.ledger_offers import MOST_OFFERS, count_offers
-from armstream.engine.report import report
-from armstream.engine.snapshots import Snapshot
-from armstream.engine.stored import pack
-from armstream.engine.updates import Opened, Update
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.stored import pack
+from armstream.formats.updates import Opened, Update
 from armstream.model.model import Model
+from armstream.stats.estimate import chances_of_being_best
+from armstream.stats.ledger import Ledger
+from armstream.stats.offers import MOST_OFFERS, count_offers
+from armstream.stats.report import report
 from armstream_producers.worlds import WORLDS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import Game, outcomes

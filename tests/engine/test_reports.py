@@ -3,8 +3,8 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from armstream.engine.report import report
-from armstream.engine.reports import ESTIMATE_SECONDS, Reports
+from armstream.stats.report import report
+from armstream.stats.report_cache import ESTIMATE_SECONDS, Reports
 from armstream_producers.worlds import WORLDS
 from benchmarks.estimates.play import Game
 

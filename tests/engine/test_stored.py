@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from armstream.engine import stored
-from armstream.engine.history import History
-from armstream.engine.ledger import Stretch
-from armstream.engine.records import Record
 from armstream.engine.slot import IncompleteRestore
+from armstream.formats import stored
+from armstream.formats.history import History
+from armstream.formats.records import Record
+from armstream.stats.ledger import Stretch
 from armstream_schemas import ArmstreamError, slot_of
 from testkit.engine import Rig
 

@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import TopicPartition
 
-from armstream.engine.stored import FORMAT
+from armstream.formats.stored import FORMAT
 from armstream_schemas import Connection
 from testkit import topics
 from testkit.kafka import free_port

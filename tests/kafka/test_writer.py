@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from aiokafka import AIOKafkaClient, errors
 
-from armstream.engine.catalog import Catalog
+from armstream.decide.catalog import Catalog
 from armstream.engine.outbox import Outbox
 from armstream.runtime.cluster import OUTAGE
 from armstream.runtime.settings import WorkerSettings

@@ -15,8 +15,8 @@ from msgspec import Struct
 from armstream.analysis.evaluate_values import Floats, Value, value_of
 from armstream.analysis.logs import Log
 from armstream.analysis.logs_row import Row
-from armstream.engine.ledger import scale
 from armstream.model.model import Model
+from armstream.stats.ledger import scale
 from armstream_schemas import Experiment
 
 _FIRST_BLOCK = 50

@@ -5,13 +5,13 @@ from typing import get_args
 
 from msgspec import Struct
 
-from armstream.engine import estimate
-from armstream.engine.ledger import DELAY_EDGES, Ledger
-from armstream.engine.lift import Lift
-from armstream.engine.report import report
-from armstream.engine.snapshots import Snapshot, lineage_of
-from armstream.engine.stored import pack, unpack
+from armstream.formats.snapshots import Snapshot, lineage_of
+from armstream.formats.stored import pack, unpack
 from armstream.model.model import Model
+from armstream.stats import estimate
+from armstream.stats.ledger import DELAY_EDGES, Ledger
+from armstream.stats.lift import Lift
+from armstream.stats.report import report
 from armstream_schemas import Experiment
 from armstream_schemas.events import Status as OutcomeStatus
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from armstream.analysis.logs import Log
 from armstream.analysis.logs_row import Row
-from armstream.engine.history import History
-from armstream.engine.ledger import Stretch, scale
-from armstream.engine.snapshots import lineage_of
+from armstream.formats.history import History
+from armstream.formats.snapshots import lineage_of
 from armstream.model.model import Model
+from armstream.stats.ledger import Stretch, scale
 from armstream_schemas import Experiment, Feature
 
 MOST_STRETCHES = 200

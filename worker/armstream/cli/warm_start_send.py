@@ -12,13 +12,13 @@ from kafka import KafkaConsumer
 from armstream.analysis.logs import Log
 from armstream.analysis.warm_start import TAUGHT, plan
 from armstream.cli.read_topic import offsets_since, reading, records
-from armstream.engine.history import History
-from armstream.engine.ledger import Ledger, Stretch
-from armstream.engine.snapshots import Snapshot, lineage_of
-from armstream.engine.stored import pack, unpack
-from armstream.engine.updates import Update
+from armstream.formats.history import History
+from armstream.formats.snapshots import Snapshot, lineage_of
+from armstream.formats.stored import pack, unpack
+from armstream.formats.updates import Update
 from armstream.runtime.clock import now_ms
 from armstream.runtime.reader import read_state
+from armstream.stats.ledger import Ledger, Stretch
 from armstream_producers.cluster import REQUEST_TIMEOUT_MS, open_producer, partitions_of
 from armstream_schemas import ArmstreamError, Connection, Experiment, slot_of
 

@@ -5,9 +5,9 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from armstream.engine.catalog import Catalog, Entry
-from armstream.engine.chunks import Row
-from armstream.engine.tables import Changelog
+from armstream.decide.catalog import Catalog, Entry
+from armstream.engine.changelog import Changelog
+from armstream.formats.chunks import Row
 
 
 class Lock(Struct, array_like=True, gc=False):

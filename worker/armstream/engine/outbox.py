@@ -6,13 +6,13 @@ from typing import Literal
 
 import msgspec
 
-from armstream.engine.catalog import Catalog
-from armstream.engine.chunks import CHUNK_BYTES, Terms
-from armstream.engine.decoding import read_names
-from armstream.engine.records import Record, Refused, Write
-from armstream.engine.relay import Relay
-from armstream.engine.stored import pack
-from armstream.engine.updates import Closed, Hints, Update
+from armstream.decide.catalog import Catalog
+from armstream.engine.ingest.decoding import read_names
+from armstream.engine.router import Relay
+from armstream.formats.chunks import CHUNK_BYTES, Terms
+from armstream.formats.records import Record, Refused, Write
+from armstream.formats.stored import pack
+from armstream.formats.updates import Closed, Hints, Update
 from armstream_schemas import DeadLetter, limits, slot_of
 
 Counted = Literal[

@@ -6,22 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from armstream.engine.catalog import Catalog, Entry
-from armstream.engine.chunks import Chunk, Drawn, Row
-from armstream.engine.decider import Decider
-from armstream.engine.intake import Context, Intake, Reward
-from armstream.engine.join import Join
-from armstream.engine.ledger_offers import count_offers
+from armstream.decide.catalog import Catalog, Entry
+from armstream.decide.decide import Decider
+from armstream.decide.store import Models
+from armstream.engine.changelog import Changelog
+from armstream.engine.ingest.intake import Context, Intake, Reward
+from armstream.engine.join.rewards import Join
+from armstream.engine.join.waiting import Waiter, Waiting
+from armstream.engine.join.watermark import Watermark
+from armstream.engine.join.windows import Windows
 from armstream.engine.locks import Locks
-from armstream.engine.models import Models
 from armstream.engine.outbox import Outbox, encode_json
-from armstream.engine.records import Refused
-from armstream.engine.snapshots import Snapshots
-from armstream.engine.tables import Changelog
-from armstream.engine.updates import TEACHING, Opened
-from armstream.engine.waiting import Waiter, Waiting
-from armstream.engine.watermark import Watermark
-from armstream.engine.windows import Windows
+from armstream.formats.chunks import Chunk, Drawn, Row
+from armstream.formats.records import Refused
+from armstream.formats.snapshots import Snapshots
+from armstream.formats.updates import TEACHING, Opened
+from armstream.stats.offers import count_offers
 from armstream_schemas import Decision, limits, slot_of
 from armstream_schemas.errors import did_you_mean
 

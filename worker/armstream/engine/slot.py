@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from armstream.engine.intake import Intake
-from armstream.engine.learner import Learner
+from armstream.engine.changelog import Changelog
+from armstream.engine.ingest.intake import Intake
+from armstream.engine.join.watermark import Watermark
+from armstream.engine.learn.learner import Learner
 from armstream.engine.outbox import Outbox
-from armstream.engine.records import Offsets
 from armstream.engine.shard import Shard, Shared
-from armstream.engine.stored import check_format, pack, unpack
-from armstream.engine.tables import Changelog
-from armstream.engine.watermark import Watermark
+from armstream.formats.records import Offsets
+from armstream.formats.stored import check_format, pack, unpack
 from armstream_schemas import ArmstreamError, Topics
 
 _POSITION = b"position"

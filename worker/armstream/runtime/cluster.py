@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from armstream.engine.records import Offsets
+from armstream.formats.records import Offsets
 from armstream_schemas import ArmstreamError, Connection
 
 T = TypeVar("T")

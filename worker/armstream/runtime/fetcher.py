@@ -12,7 +12,7 @@ from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
-from armstream.engine.records import Offsets, Record
+from armstream.formats.records import Offsets, Record
 from armstream.runtime.cluster import OUTAGE, Cluster, Partition, by_topic, check
 
 _LONG_POLL_MS = 1_000

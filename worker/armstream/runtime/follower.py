@@ -2,9 +2,9 @@
 
 import asyncio
 
-from armstream.engine.catalog import Catalog
-from armstream.engine.records import Offsets
-from armstream.engine.snapshots import Snapshots
+from armstream.decide.catalog import Catalog
+from armstream.formats.records import Offsets
+from armstream.formats.snapshots import Snapshots
 from armstream.runtime import logs
 from armstream.runtime.cluster import OUTAGE, Cluster, raise_if_denied
 from armstream.runtime.fetcher import Fetcher, OutOfRange

@@ -6,8 +6,8 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 
-from armstream.engine.records import Offsets
 from armstream.engine.slot import check_slot_count
+from armstream.formats.records import Offsets
 from armstream.runtime.cluster import OUTAGE, Cluster, Partition, by_topic, check, numbers_by_topic
 
 _TAG = "armstream slots="

@@ -1,7 +1,7 @@
 """A slot's input: which partitions it reads, from where, and how much of each it takes."""
 
-from armstream.engine.records import Batch, Offsets, Record
 from armstream.engine.slot import Slot
+from armstream.formats.records import Batch, Offsets, Record
 from armstream.runtime import logs
 from armstream.runtime.cluster import Cluster, Partition
 from armstream.runtime.fetcher import Fetcher, OutOfRange

@@ -13,11 +13,11 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from armstream.engine.outbox import Counted
-from armstream.engine.report import Report
-from armstream.engine.reports import Reports
 from armstream.runtime import metric_list as m
 from armstream.runtime.clock import now_ms
 from armstream.runtime.runner import Runner, Services
+from armstream.stats.report import Report
+from armstream.stats.report_cache import Reports
 from armstream_schemas import slot_of
 
 Sample = tuple[m.Metric, tuple[str, ...], float | None]

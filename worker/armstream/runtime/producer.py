@@ -19,7 +19,7 @@ from aiokafka.protocol.transaction import (
 )
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from armstream.engine.records import Write
+from armstream.formats.records import Write
 from armstream.runtime.clock import now_ms
 from armstream.runtime.cluster import (
     REQUEST_TIMEOUT_MS,

@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from armstream.engine.records import Offsets
-from armstream.engine.watermark import Watermarks
+from armstream.engine.join.watermark import Watermarks
+from armstream.formats.records import Offsets
 from armstream.runtime import logs
 from armstream.runtime.clock import now_ms
 from armstream.runtime.cluster import OUTAGE, Cluster, Partition, raise_if_denied

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from armstream.engine.snapshots import Snapshot
+from armstream.formats.snapshots import Snapshot
 from armstream.runtime.cluster import connect
 from armstream.runtime.follower import Follower
 from armstream.runtime.startup import need_topics, user_errors

@@ -5,11 +5,11 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from armstream.engine.intake import Intake
-from armstream.engine.records import Offsets
+from armstream.engine.ingest.intake import Intake
+from armstream.engine.join.watermark import Watermark
 from armstream.engine.shard import Shared
 from armstream.engine.slot import IncompleteRestore, Slot
-from armstream.engine.watermark import Watermark
+from armstream.formats.records import Offsets
 from armstream.runtime import logs
 from armstream.runtime.app import Member
 from armstream.runtime.clock import now_ms

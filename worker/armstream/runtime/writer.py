@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from armstream.engine.outbox import Outbox
-from armstream.engine.records import Write
+from armstream.formats.records import Write
 from armstream.runtime.cluster import Cluster, Partition, connect
 from armstream.runtime.producer import Producer
 from armstream.runtime.settings import WorkerSettings

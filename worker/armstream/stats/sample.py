@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from armstream.engine.updates import Closed
+from armstream.formats.updates import Closed
 from armstream_schemas import Experiment
 
 SAMPLE_ROWS = 5_000

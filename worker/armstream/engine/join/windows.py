@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from armstream.engine.chunks import Chunk, Row, Terms
-from armstream.engine.decoding import Signal
-from armstream.engine.tables import Changelog
+from armstream.engine.changelog import Changelog
+from armstream.engine.ingest.decoding import Signal
+from armstream.formats.chunks import Chunk, Row, Terms
 
 _JOIN_ROWS = 1_000
 _BYTES_PER_PLACE = 1024

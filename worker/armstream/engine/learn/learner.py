@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from armstream.engine.catalog import Catalog, Entry
-from armstream.engine.history import History, teach
-from armstream.engine.ledger import Ledger, scaled_rewards
+from armstream.decide.catalog import Catalog, Entry
 from armstream.engine.outbox import Outbox
-from armstream.engine.snapshots import Snapshot, Snapshots, part_key, split
-from armstream.engine.stored import pack, unpack
-from armstream.engine.updates import TEACHING, Closed, Update
+from armstream.formats.history import History, teach
+from armstream.formats.snapshots import Snapshot, Snapshots, part_key, split
+from armstream.formats.stored import pack, unpack
+from armstream.formats.updates import TEACHING, Closed, Update
 from armstream.model.model import Model
+from armstream.stats.ledger import Ledger, scaled_rewards
 from armstream_schemas import slot_of
 
 SNAPSHOT_MS = 200

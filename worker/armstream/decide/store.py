@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from armstream.engine.catalog import Catalog, Entry
-from armstream.engine.snapshots import Snapshot, Snapshots
-from armstream.engine.updates import Update
+from armstream.decide.catalog import Catalog, Entry
+from armstream.formats.snapshots import Snapshot, Snapshots
+from armstream.formats.updates import Update
 from armstream.model.model import Model
 
 # While a learner is away, older pulls are left out when its next snapshot is loaded.

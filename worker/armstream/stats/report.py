@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from armstream.engine import estimate
-from armstream.engine.ledger import Ledger
-from armstream.engine.snapshots import Snapshot
-from armstream.engine.stored import unpack
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.stored import unpack
 from armstream.model.model import Model
+from armstream.stats import estimate
 from armstream.stats.bounds import regret_bound
+from armstream.stats.ledger import Ledger
 from armstream_schemas import Experiment
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from armstream.engine.decoding import Signal
-from armstream.engine.records import Record
-from armstream.engine.tables import Changelog
+from armstream.engine.changelog import Changelog
+from armstream.engine.ingest.decoding import Signal
+from armstream.formats.records import Record
 
 WAIT_MS = 120_000
 

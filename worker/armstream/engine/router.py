@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from armstream.engine.chunks import CHUNK_BYTES, Chunk, Drawn
-from armstream.engine.records import Record
-from armstream.engine.stored import pack
+from armstream.formats.chunks import CHUNK_BYTES, Chunk, Drawn
+from armstream.formats.records import Record
+from armstream.formats.stored import pack
 from armstream_schemas import limits
 
 _RECORD_OVERHEAD = 300

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from armstream.engine.chunks import Terms
-from armstream.engine.snapshots import lineage_of
+from armstream.formats.chunks import Terms
+from armstream.formats.snapshots import lineage_of
 from armstream_schemas import ArmstreamError, Experiment, limits, parse_experiment
 from armstream_schemas.times import duration_ms
 

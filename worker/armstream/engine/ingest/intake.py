@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from armstream.engine.catalog import Catalog
-from armstream.engine.chunks import Drawn
-from armstream.engine.decoding import Ask, Signal, read_context, read_reward
-from armstream.engine.history import History
-from armstream.engine.records import Batch, Record, Refused
-from armstream.engine.relay import Relayed
-from armstream.engine.stored import unpack
-from armstream.engine.updates import Update
+from armstream.decide.catalog import Catalog
+from armstream.engine.ingest.decoding import Ask, Signal, read_context, read_reward
+from armstream.engine.router import Relayed
+from armstream.formats.chunks import Drawn
+from armstream.formats.history import History
+from armstream.formats.records import Batch, Record, Refused
+from armstream.formats.stored import unpack
+from armstream.formats.updates import Update
 
 Context = tuple[Record, str, Ask]
 Reward = tuple[Record, Signal]

@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
-from armstream.engine.ledger import Ledger, Stretch
 from armstream.model.model import Model
+from armstream.stats.ledger import Ledger, Stretch
 from armstream_schemas import Experiment
 
 

@@ -4,15 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from armstream.engine.catalog import Entry
-from armstream.engine.chunks import Drawn, Row
-from armstream.engine.decoding import Ask
-from armstream.engine.holdout import is_held_out
-from armstream.engine.intake import Context
+from armstream.decide.catalog import Entry
+from armstream.decide.holdout import is_held_out
+from armstream.decide.store import Models
+from armstream.engine.ingest.decoding import Ask
+from armstream.engine.ingest.intake import Context
 from armstream.engine.locks import Locks
-from armstream.engine.models import Models
 from armstream.engine.outbox import Outbox
-from armstream.engine.records import Record, Refused
+from armstream.formats.chunks import Drawn, Row
+from armstream.formats.records import Record, Refused
 
 
 class Decider:

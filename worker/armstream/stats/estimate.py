@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from armstream.engine.ledger import ArmTotals, Ledger, scale
-from armstream.engine.ledger_offers import UNLISTED, listed_offers
-from armstream.engine.ledger_sample import Sampled, arm_code
 from armstream.model.model import Model
+from armstream.stats.ledger import ArmTotals, Ledger, scale
+from armstream.stats.offers import UNLISTED, listed_offers
+from armstream.stats.sample import Sampled, arm_code
 from armstream_schemas import Experiment
 
 Floats = NDArray[np.float64]

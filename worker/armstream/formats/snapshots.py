@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from armstream.engine.stored import pack, unpack
+from armstream.formats.stored import pack, unpack
 from armstream_schemas import Experiment
 from armstream_schemas.resolve import model_basis
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from armstream.engine.updates import Closed
+from armstream.formats.updates import Closed
 from armstream_schemas import Experiment
 
 BUCKETS = 128

@@ -6,12 +6,12 @@ from operator import attrgetter
 
 import numpy as np
 
-from armstream.engine.chunks import Chunk, Row, Terms
-from armstream.engine.decoding import Signal
-from armstream.engine.holdout import unit_hash
+from armstream.decide.holdout import unit_hash
+from armstream.engine.ingest.decoding import Signal
+from armstream.engine.join.windows import Window
 from armstream.engine.outbox import Outbox, encode_json
-from armstream.engine.updates import Closed
-from armstream.engine.windows import Window
+from armstream.formats.chunks import Chunk, Row, Terms
+from armstream.formats.updates import Closed
 from armstream_schemas import Outcome, Truth
 from armstream_schemas.events import Status
 

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from armstream.engine.ledger_offers import add_offers
-from armstream.engine.ledger_sample import Sample
-from armstream.engine.lift import Holdout
-from armstream.engine.updates import Closed, Update
+from armstream.formats.updates import Closed, Update
+from armstream.stats.lift import Holdout
+from armstream.stats.offers import add_offers
+from armstream.stats.sample import Sample
 from armstream_schemas import Experiment, limits
 from armstream_schemas.times import duration_ms
 

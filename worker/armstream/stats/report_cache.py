@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from armstream.engine.report import Report, quick_report, report
-from armstream.engine.snapshots import Snapshot
+from armstream.formats.snapshots import Snapshot
+from armstream.stats.report import Report, quick_report, report
 from armstream_schemas import Experiment
 
 ESTIMATE_SECONDS = 0.25

@@ -7,7 +7,7 @@ timestamps. So a quiet stream closes windows, a backlog does not, and a wild tim
 from collections import deque
 from typing import NamedTuple
 
-from armstream.engine.records import Offsets
+from armstream.formats.records import Offsets
 from armstream_schemas import Topics
 
 _MOST_MARKS = 1_000

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from armstream.engine.decoding import Signal
+from armstream.engine.ingest.decoding import Signal
+from armstream.engine.join.outcomes import close, hint, settle
+from armstream.engine.join.waiting import WAIT_MS, Waiter, Waiting
+from armstream.engine.join.watermark import Watermark
+from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
-from armstream.engine.outcomes import close, hint, settle
-from armstream.engine.records import Record, Refused
-from armstream.engine.updates import TEACHING
-from armstream.engine.waiting import WAIT_MS, Waiter, Waiting
-from armstream.engine.watermark import Watermark
-from armstream.engine.windows import Window, Windows
+from armstream.formats.records import Record, Refused
+from armstream.formats.updates import TEACHING
 from armstream_schemas import limits
 
 # So that a step stays short after an outage. The rest is closed by the next ones.

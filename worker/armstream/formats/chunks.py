@@ -9,8 +9,8 @@ import numpy as np
 from msgspec import Raw, Struct, field
 from numpy.typing import NDArray
 
-from armstream.engine.decoding import ABSENT
-from armstream.engine.records import Record
+from armstream.engine.ingest.decoding import ABSENT
+from armstream.formats.records import Record
 from armstream_schemas.events import Reason
 
 CHUNK_ROWS = 1_000

@@ -5,8 +5,8 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from armstream.engine.records import Write
-from armstream.engine.stored import pack, unpack
+from armstream.formats.records import Write
+from armstream.formats.stored import pack, unpack
 
 V = TypeVar("V", bound=Struct)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from armstream.engine.records import Record, Refused
+from armstream.formats.records import Record, Refused
 from armstream_schemas import Reward, Truth, limits
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""From the records of a topic to contexts, rewards or refusals."""

@@ -1,0 +1,1 @@
+"""Windows: from a decision and its rewards to an outcome."""

@@ -1,0 +1,1 @@
+"""From outcomes to the next snapshot of each model."""

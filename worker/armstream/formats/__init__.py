@@ -1,0 +1,1 @@
+"""Every record of the internal topics, and its version."""
