@@ -5,7 +5,7 @@ from collections import Counter, deque
 import msgspec
 import numpy as np
 
-from armstream.analysis.logs_row import Row
+from armstream.analysis.logs.row import Row
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Opened, Update

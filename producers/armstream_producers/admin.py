@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from armstream_producers.cluster import REQUEST_TIMEOUT_MS, describe, explained, open_admin
+from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, describe, explained, open_admin
 from armstream_schemas import ArmstreamError, Connection, Topics, topic_layout
 from armstream_schemas.topic_layout import FoundTopic
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from armstream_producers.changes import Change, plan_change
-from armstream_producers.cluster import (
+from armstream_producers.kafka_clients import (
     REQUEST_TIMEOUT_MS,
     explained,
     open_consumer,

@@ -4,7 +4,7 @@ from typing import Any
 
 from kafka import TopicPartition
 
-from armstream_producers.cluster import explained, open_consumer, partitions_of
+from armstream_producers.kafka_clients import explained, open_consumer, partitions_of
 from armstream_schemas import Connection
 
 _NEW_PARTITIONS_MS = 5_000

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armstream.analysis.evaluate import evaluate, prepare
-from armstream.analysis.evaluate_setup import candidates_of, experiment_of
-from armstream.analysis.evaluate_values import LEAST_EFFECTIVE_ROWS
-from armstream.analysis.logs import Log
-from armstream.analysis.logs_row import Row
+from armstream.analysis.evaluate.replay import evaluate, prepare
+from armstream.analysis.evaluate.setup import candidates_of, experiment_of
+from armstream.analysis.evaluate.values import LEAST_EFFECTIVE_ROWS
+from armstream.analysis.logs.log import Log
+from armstream.analysis.logs.row import Row
 from armstream_producers.worlds import WORLDS
 from armstream_schemas import ArmstreamError, Feature, parse_experiment
 from benchmarks.estimates.off_policy import compare_with_plain_loop, valued

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from armstream.analysis.logs import read_file
-from armstream.analysis.logs_row import Columns
+from armstream.analysis.logs.log import read_file
+from armstream.analysis.logs.row import Columns
 from armstream_schemas import ArmstreamError, Feature
 
 NOON = 1_798_200_000_000

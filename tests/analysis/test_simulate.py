@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from armstream.analysis.simulate import Settings, Simulation, even_split
+from armstream.simulation.race import Settings, Simulation, even_split
 from armstream.stats import bounds
 from armstream_producers.worlds import WORLDS, Means
 from armstream_producers.worlds.plain import INSTANCE_A

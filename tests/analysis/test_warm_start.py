@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from armstream.analysis.logs import Log
-from armstream.analysis.logs_row import Row
+from armstream.analysis.logs.log import Log
+from armstream.analysis.logs.row import Row
 from armstream.analysis.warm_start import OVERLAPPING, PART_ROWS, TAUGHT, plan, prepare
 from armstream.formats.history import History, teach
 from armstream.formats.stored import pack, unpack

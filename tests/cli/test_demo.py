@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from armstream.cli.demo.screen import screen
-from armstream.cli.demo.standings import Standing
-from armstream.cli.output import console
+from armstream.cli.commands.demo.screen import screen
+from armstream.cli.commands.demo.standings import Standing
+from armstream.cli.terminal.output import console
 from armstream_producers.registry import read_experiments
 from armstream_schemas import Connection
 from testkit.topics import read

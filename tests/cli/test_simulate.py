@@ -36,7 +36,7 @@ def test_options_reach_the_policy(simulate):
 
 
 def test_progress_goes_to_standard_error_as_lines_or_on_a_terminal_as_a_bar(simulate, monkeypatch):
-    monkeypatch.setattr("armstream.cli.simulate_progress._LINE_SECONDS", 0)
+    monkeypatch.setattr("armstream.cli.terminal.progress._LINE_SECONDS", 0)
     monkeypatch.setenv("TTY_COMPATIBLE", "0")
     _, plain, lines = simulate("--world", "a", *QUICK, "--json")
     assert "thompson: 50%\n" in lines

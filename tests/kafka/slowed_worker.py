@@ -3,8 +3,8 @@
 import asyncio
 
 from armstream.cli.main import main
-from armstream.runtime import fetcher
-from armstream.runtime.writer import Writer
+from armstream.runtime.kafka import fetcher
+from armstream.runtime.kafka.writer import Writer
 
 fetch, commit = fetcher.Fetcher.fetch, Writer.commit
 

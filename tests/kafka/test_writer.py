@@ -7,9 +7,9 @@ from aiokafka import AIOKafkaClient, errors
 
 from armstream.decide.catalog import Catalog
 from armstream.engine.outbox import Outbox
-from armstream.runtime.cluster import OUTAGE
+from armstream.runtime.kafka.cluster import OUTAGE
+from armstream.runtime.kafka.writer import fence
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.writer import fence
 from testkit import topics
 
 pytestmark = pytest.mark.kafka

@@ -4,7 +4,7 @@ import pytest
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from armstream_producers.admin import create_topics
-from armstream_producers.cluster import open_admin
+from armstream_producers.kafka_clients import open_admin
 from armstream_schemas import ArmstreamError, Connection
 
 pytestmark = pytest.mark.kafka

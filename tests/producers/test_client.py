@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from armstream_producers import Client, Fallback, NoDecisionError
-from armstream_producers import cluster as kafka_clients
+from armstream_producers import Client, Fallback, NoDecisionError, kafka_clients
 from armstream_schemas import ArmstreamError, Connection, Decision, slot_of
 from testkit.kafka import Cluster, free_port
 from testkit.topics import admin, producer, read, records, send

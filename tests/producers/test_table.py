@@ -3,8 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from armstream_producers import table_layout
-from armstream_producers.table import read_table
+from armstream_producers.csv import layout as table_layout
+from armstream_producers.csv.table import read_table
 from armstream_schemas.errors import ArmstreamError
 
 CLEAN = "arm,price,count\nshort,1.5,1200\nlong,-2.25,7\nshort,3,9\n"

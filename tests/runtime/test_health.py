@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from armstream.runtime.health import Health
+from armstream.runtime.observe.health import Health
 
 
 def health(*, restored=True, progress_ago=0, contact_ago=0, outage_ago=1_000):

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from armstream.runtime import logs
+from armstream.runtime.observe import logs
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from armstream.runtime.metric_list import METRICS
+from armstream.runtime.observe.metric_list import METRICS
 
 PAGE = Path(__file__).parents[2] / "docs" / "metrics.md"
 

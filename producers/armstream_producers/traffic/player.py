@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from armstream_producers.sender import Sender
+from armstream_producers.client.sender import Sender
 from armstream_producers.tail import Tail
 from armstream_producers.traffic.pace import Pace
 from armstream_producers.traffic.tracks import Track

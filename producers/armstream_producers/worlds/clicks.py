@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armstream_producers.table import Table, read_table
+from armstream_producers.csv.table import Table, read_table
 from armstream_producers.worlds.base import Floats
 from armstream_producers.worlds.plain import Means
 

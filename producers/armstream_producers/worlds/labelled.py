@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from armstream_producers.table import Table, read_table
-from armstream_producers.table_values import spreadsheet_day
+from armstream_producers.csv.table import Table, read_table
+from armstream_producers.csv.values import spreadsheet_day
 from armstream_producers.worlds.base import Contexts, Floats, Integers, Numbers, World
 from armstream_schemas import limits
 

@@ -13,8 +13,8 @@ from hashlib import blake2b
 import msgspec
 import numpy as np
 
-from armstream.analysis.logs import Log
-from armstream.analysis.logs_row import Row
+from armstream.analysis.logs.log import Log
+from armstream.analysis.logs.row import Row
 from armstream.formats.history import History
 from armstream.formats.snapshots import lineage_of
 from armstream.model.model import Model

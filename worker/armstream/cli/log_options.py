@@ -10,8 +10,8 @@ from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.times import duration_ms
 
 if TYPE_CHECKING:
-    from armstream.analysis.logs import Log
-    from armstream.analysis.logs_row import Columns
+    from armstream.analysis.logs.log import Log
+    from armstream.analysis.logs.row import Columns
 
 _PANEL = "Reading the log"
 
@@ -47,7 +47,7 @@ def is_topic(connection: Connection, source: str) -> bool:
 def read_log(
     connection: Connection, source: str, columns: "Columns", of: str | None, since: str | None
 ) -> "Log":
-    from armstream.analysis.logs import read_file
+    from armstream.analysis.logs.log import read_file
 
     try:
         start = now_ms() - duration_ms(since) if since else 0
@@ -63,9 +63,9 @@ def read_log(
 
 
 def _read_outcomes(connection: Connection, columns: "Columns", of: str | None, start: int) -> "Log":
-    from armstream.analysis.logs import read_records
+    from armstream.analysis.logs.log import read_records
     from armstream.cli.read_topic import offsets_since, reading, records
-    from armstream_producers.cluster import partitions_of
+    from armstream_producers.kafka_clients import partitions_of
 
     topic = connection.topics.outcomes
     partitions = partitions_of(connection, topic)[topic]

@@ -6,18 +6,18 @@ from typing import Annotated
 
 import typer
 
-from armstream.cli import output
-from armstream.cli.apply import apply
-from armstream.cli.delete import delete
-from armstream.cli.demo import demo
-from armstream.cli.evaluate import evaluate
-from armstream.cli.help import Command
-from armstream.cli.simulate import simulate
-from armstream.cli.status import status
-from armstream.cli.topics import topics
-from armstream.cli.traffic import traffic
-from armstream.cli.warm_start import warm_start
-from armstream.cli.worker import worker
+from armstream.cli.commands.apply import apply
+from armstream.cli.commands.delete import delete
+from armstream.cli.commands.demo import demo
+from armstream.cli.commands.evaluate import evaluate
+from armstream.cli.commands.simulate import simulate
+from armstream.cli.commands.status import status
+from armstream.cli.commands.topics import topics
+from armstream.cli.commands.traffic import traffic
+from armstream.cli.commands.warm_start import warm_start
+from armstream.cli.commands.worker import worker
+from armstream.cli.terminal import output
+from armstream.cli.terminal.help import Command
 from armstream_schemas import ArmstreamError
 
 app = typer.Typer(

@@ -7,7 +7,7 @@ from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
 
-from armstream_producers.cluster import REQUEST_TIMEOUT_MS, explained, open_consumer
+from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, explained, open_consumer
 from armstream_schemas import ArmstreamError, Connection
 
 Offsets = Mapping[TopicPartition, int]

@@ -5,9 +5,9 @@ import asyncio
 from armstream.decide.catalog import Catalog
 from armstream.formats.records import Offsets
 from armstream.formats.snapshots import Snapshots
-from armstream.runtime import logs
-from armstream.runtime.cluster import OUTAGE, Cluster, raise_if_denied
-from armstream.runtime.fetcher import Fetcher, OutOfRange
+from armstream.runtime.kafka.cluster import OUTAGE, Cluster, raise_if_denied
+from armstream.runtime.kafka.fetcher import Fetcher, OutOfRange
+from armstream.runtime.observe import logs
 from armstream_schemas import Connection
 
 

@@ -2,9 +2,9 @@
 
 from armstream.engine.slot import Slot
 from armstream.formats.records import Batch, Offsets, Record
-from armstream.runtime import logs
-from armstream.runtime.cluster import Cluster, Partition
-from armstream.runtime.fetcher import Fetcher, OutOfRange
+from armstream.runtime.kafka.cluster import Cluster, Partition
+from armstream.runtime.kafka.fetcher import Fetcher, OutOfRange
+from armstream.runtime.observe import logs
 from armstream.runtime.settings import WorkerSettings
 from armstream_schemas import ArmstreamError, Topics
 

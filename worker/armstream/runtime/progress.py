@@ -5,11 +5,11 @@ import time
 
 from armstream.engine.join.watermark import Watermarks
 from armstream.formats.records import Offsets
-from armstream.runtime import logs
 from armstream.runtime.clock import now_ms
-from armstream.runtime.cluster import OUTAGE, Cluster, Partition, raise_if_denied
-from armstream.runtime.groups import ProgressGroup
 from armstream.runtime.inputs import input_topics
+from armstream.runtime.kafka.cluster import OUTAGE, Cluster, Partition, raise_if_denied
+from armstream.runtime.kafka.groups import ProgressGroup
+from armstream.runtime.observe import logs
 from armstream.runtime.settings import WorkerSettings
 
 _TICK_SECONDS = 0.4

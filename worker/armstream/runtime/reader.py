@@ -3,9 +3,9 @@
 import asyncio
 
 from armstream.formats.snapshots import Snapshot
-from armstream.runtime.cluster import connect
 from armstream.runtime.follower import Follower
-from armstream.runtime.startup import need_topics, user_errors
+from armstream.runtime.kafka.cluster import connect
+from armstream.runtime.kafka.startup import need_topics, user_errors
 from armstream_schemas import Connection, Experiment
 
 _SECONDS = 120

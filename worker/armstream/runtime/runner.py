@@ -10,18 +10,18 @@ from armstream.engine.join.watermark import Watermark
 from armstream.engine.shard import Shared
 from armstream.engine.slot import IncompleteRestore, Slot
 from armstream.formats.records import Offsets
-from armstream.runtime import logs
 from armstream.runtime.app import Member
 from armstream.runtime.clock import now_ms
-from armstream.runtime.cluster import OUTAGE, Cluster, Partition, connect, raise_if_denied
-from armstream.runtime.fetcher import Fetcher, OutOfRange
 from armstream.runtime.follower import Follower
-from armstream.runtime.groups import owns_slot
 from armstream.runtime.inputs import Inputs, input_topics
+from armstream.runtime.kafka.cluster import OUTAGE, Cluster, Partition, connect, raise_if_denied
+from armstream.runtime.kafka.fetcher import Fetcher, OutOfRange
+from armstream.runtime.kafka.groups import owns_slot
+from armstream.runtime.kafka.writer import Writer, fence
+from armstream.runtime.observe import logs
+from armstream.runtime.observe.counters import Tally
 from armstream.runtime.progress import Progress
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.tally import Tally
-from armstream.runtime.writer import Writer, fence
 
 # Work that nobody is waiting for is gathered this long, so that it shares a transaction.
 _LAZY_SECONDS = 0.2

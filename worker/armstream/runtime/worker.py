@@ -12,19 +12,19 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from armstream.engine.shard import Shared
 from armstream.engine.slot import check_slot_count
-from armstream.runtime import logs
 from armstream.runtime.app import Member
-from armstream.runtime.cluster import connect
 from armstream.runtime.follower import Follower
-from armstream.runtime.health import Health
-from armstream.runtime.http import serve
 from armstream.runtime.inputs import input_topics
-from armstream.runtime.metrics import Metrics
+from armstream.runtime.kafka.cluster import connect
+from armstream.runtime.kafka.startup import check_topics, user_errors
+from armstream.runtime.observe import logs
+from armstream.runtime.observe.counters import Tally
+from armstream.runtime.observe.health import Health
+from armstream.runtime.observe.http import serve
+from armstream.runtime.observe.metrics import Metrics
 from armstream.runtime.progress import Progress
 from armstream.runtime.runner import Runner, Services
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.startup import check_topics, user_errors
-from armstream.runtime.tally import Tally
 
 _STOP_SECONDS = 10
 

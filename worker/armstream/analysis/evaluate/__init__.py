@@ -1,0 +1,1 @@
+"""Estimate from a log what other policies would have earned."""

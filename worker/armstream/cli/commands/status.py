@@ -1,0 +1,167 @@
+"""`armstream status`"""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from typer import Argument
+
+from armstream.cli.options import Json, with_settings
+from armstream.cli.terminal import output
+from armstream.cli.terminal.figures import duration, figure, with_interval
+from armstream.runtime.clock import now_ms
+from armstream_schemas import ArmstreamError, Connection, DeadLetter
+from armstream_schemas.errors import did_you_mean
+
+if TYPE_CHECKING:
+    from armstream.analysis.status import Status
+
+_LETTERS_SHOWN = 5
+_OFFSETS_SEARCHED = 500
+# Rewards that come this close to the window's end suggest that others miss it.
+_TIGHT_WINDOW = 0.8
+
+
+@with_settings
+def status(
+    connection: Connection,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="One experiment. Default: all.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show each experiment's arms, regret, lift and join health, and the latest dead letters."""
+    from armstream.analysis.status import status_of
+    from armstream.runtime.reader import read_state
+
+    experiments, snapshots = read_state(connection)
+    if name is not None and name not in experiments:
+        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+    now = now_ms()
+    names = sorted(experiments) if name is None else [name]
+    statuses = [status_of(it, experiments[it], snapshots.get(it), now) for it in names]
+    letters = _latest_dead_letters(connection, name)
+    if json:
+        output.print_json({"experiments": statuses, "dead_letters": letters})
+        return
+    if not statuses:
+        output.say("no experiments yet; publish some with `armstream apply FILE`")
+    for it in statuses:
+        show(it, now)
+        output.say()
+    if letters:
+        output.say("Latest dead letters:")
+    for letter in letters:
+        about = ", ".join(f"{key} {letter[key]!r}" for key in ("experiment", "id") if key in letter)
+        age = duration(max(now - letter["time"], 0))
+        output.say(f"  {age} ago, {letter['reason']}: {letter['detail']}{about and f' ({about})'}")
+
+
+def _latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
+    """Newest first, and without their payloads, which may hold personal data."""
+    from armstream.cli.read_topic import reading, records
+    from armstream_producers.kafka_clients import partitions_of
+
+    topic = connection.topics.dead_letters
+    partitions = partitions_of(connection, topic)[topic]
+    letters = []
+    with reading(connection) as consumer:
+        firsts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
+        starts = {it: max(firsts[it], ends[it] - _OFFSETS_SEARCHED) for it in partitions}
+        for record in records(consumer, starts, ends):
+            # Other programs may share the topic.
+            with suppress(ValueError):
+                letter = msgspec.json.decode(record.value or b"", type=DeadLetter)
+                if name in (None, letter.experiment):
+                    letters.append({"time": record.timestamp, **msgspec.to_builtins(letter)})
+                    del letters[-1]["payload_base64"]
+    return sorted(letters, key=lambda letter: letter["time"])[::-1][:_LETTERS_SHOWN]
+
+
+def show(it: "Status", now: int) -> None:
+    learned = "no worker has learned anything yet"
+    if it.updated:
+        learned = f"model {it.model}, {duration(max(now - it.updated, 0))} old"
+    output.say(f"{it.name}: {it.policy}{', PAUSED' if it.paused else ''}, {learned}")
+    output.say()
+    _show_arms(it)
+    output.say()
+    for label, text in _lines(it):
+        output.say(f"{label:<14}{text}")
+
+
+def _show_arms(it: "Status") -> None:
+    heads = ["arm", "pulls", "share", "outcomes", "mean reward"]
+    rows = [
+        [
+            (arm.name or "(all actions)") + ("" if arm.eligible else " (not eligible)"),
+            f"{arm.pulls:,}",
+            f"{arm.share:.1%}",
+            f"{arm.outcomes:,}",
+            figure(arm.mean_reward),
+        ]
+        for arm in it.arms
+    ]
+    for head, shares in (
+        ("chance best", [arm.chance_best for arm in it.arms]),
+        ("best for contexts", [arm.best_for for arm in it.arms]),
+    ):
+        if any(shares):
+            heads.append(head)
+            for row, share in zip(rows, shares, strict=True):
+                row.append("-" if share is None else f"{share:.0%}")
+    output.print_table(heads, rows)
+
+
+def _lines(it: "Status") -> list[tuple[str, str]]:
+    join, lines = it.join, [("regret", _regret(it))]
+    if it.holdout:
+        lines += zip(("lift", ""), _lift(it), strict=False)
+    closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
+    lines += [
+        ("decisions", f"{closed}, {join.not_shown:,} not shown, {join.pending:,} pending"),
+        ("rewards", f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"),
+    ]
+    if join.delay_ms:
+        delays = ", ".join(f"{point} {duration(ms)}" for point, ms in join.delay_ms.items())
+        tight = join.delay_ms["p99"] > _TIGHT_WINDOW * join.window_ms
+        advice = ", which may be too short" if tight else ""
+        lines.append(
+            ("reward delay", f"{delays}; the window is {duration(join.window_ms)}{advice}")
+        )
+    if join.dead_letters:
+        counts = (f"{count:,} {reason}" for reason, count in sorted(join.dead_letters.items()))
+        lines.append(("dead letters", ", ".join(counts)))
+    if it.warm_start_rows:
+        lines.append(("warm start", f"{it.warm_start_rows:,} rows"))
+    return lines + [("" if at else "splits", split) for at, split in enumerate(it.splits)]
+
+
+def _regret(it: "Status") -> str:
+    regret = it.regret
+    if regret.estimate is None:
+        parts = ["no estimate yet" if regret.estimable else "no estimate: contexts limit the arms"]
+    elif regret.lower is None:
+        parts = [f"estimated {figure(regret.estimate)}, against the current model"]
+    else:
+        interval = f"90% interval {figure(regret.lower)} to {figure(regret.upper)}"
+        parts = [f"estimated {figure(regret.estimate)} ({interval})"]
+    known = {"true pseudo": regret.pseudo, "true raw": regret.raw, "bound": regret.bound}
+    parts += [f"{kind} {figure(value)}" for kind, value in known.items() if value is not None]
+    return "; ".join(parts)
+
+
+def _lift(it: "Status") -> list[str]:
+    if (lift := it.lift) is None:
+        return ["not yet: it needs outcomes both inside and outside the holdout"]
+    if lift.lower is None or lift.upper is None:
+        verdict = "too few units for an interval"
+    elif lift.lower <= 0 <= lift.upper:
+        verdict = "no clear difference yet"
+    else:
+        verdict = "better than the holdout" if lift.lower > 0 else "WORSE than the holdout"
+    return [
+        f"{with_interval(lift.value, lift.lower, lift.upper)} a decision: {verdict}",
+        f"mean reward {figure(lift.policy_mean)}, against {figure(lift.holdout_mean)} in "
+        f"{lift.holdout_outcomes:,} held-out outcomes",
+    ]

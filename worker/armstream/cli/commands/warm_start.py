@@ -1,0 +1,71 @@
+"""`armstream warm-start`"""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from armstream.cli import log_options
+from armstream.cli.options import Json, with_settings
+from armstream.cli.terminal import output
+from armstream_schemas import ArmstreamError, Connection
+from armstream_schemas.errors import did_you_mean
+
+
+@with_settings
+def warm_start(
+    connection: Connection,
+    name: Annotated[str, Argument(metavar="NAME", help="The live experiment to teach.")],
+    source: log_options.LogSource,
+    separate: Annotated[
+        bool,
+        Option("--separate", help="These are other events than those of a log that it overlaps."),
+    ] = False,
+    wait: Annotated[
+        float, Option(metavar="SECONDS", min=0, help="How long to wait for a worker to learn it.")
+    ] = 10,
+    experiment: log_options.Of = None,
+    since: log_options.Since = None,
+    arm_column: log_options.ArmColumn = None,
+    reward_column: log_options.RewardColumn = None,
+    time_column: log_options.TimeColumn = None,
+    json: Json = False,
+) -> None:
+    """Teach a live experiment from a log. Rows that it has been taught before are left out."""
+    from armstream.analysis.logs.log import listing
+    from armstream.analysis.logs.row import Columns
+    from armstream.analysis.warm_start import OVERLAPPING, prepare
+    from armstream.cli.commands.warm_start_send import Teacher
+    from armstream_producers.registry import read_experiments
+
+    experiments = read_experiments(connection)
+    if (live := experiments.get(name)) is None:
+        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+    columns = Columns(
+        arm=arm_column,
+        reward=reward_column,
+        time=time_column,
+        read_probabilities=False,
+        features=live.features,
+        arms=live.arm_names,
+        actions=list(live.actions),
+    )
+    of = experiment or (name if log_options.is_topic(connection, source) else None)
+    log = log_options.read_log(connection, source, columns, of, since)
+    prepare(log, name, live)
+
+    teacher = Teacher(connection, name, live)
+    taught = teacher.teach(log, separate)
+    learned = teacher.wait(wait)
+    if OVERLAPPING in log.left_out:
+        log.notes.append("if the overlapping rows are other events, give --separate")
+    for note in log.notes:
+        output.note(f"note: {note}")
+    if json:
+        result = {"taught": taught, "left_out": dict(log.left_out), "learned": learned}
+        output.print_json({"experiment": name, **result})
+        return
+    output.say(f"{name}: taught {taught:,} rows" if taught else f"{name}: nothing new to teach")
+    if log.left_out:
+        output.say(f"left out: {listing(log.left_out)}")
+    if not learned:
+        output.say("no worker has learned this yet; it waits in Kafka until one does")

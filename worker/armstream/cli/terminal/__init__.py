@@ -1,0 +1,1 @@
+"""Write to a terminal, and answer its signals."""

@@ -1,0 +1,1 @@
+"""Talk to Kafka: connect, fetch, and commit transactions."""

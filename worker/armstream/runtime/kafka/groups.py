@@ -1,0 +1,76 @@
+"""The two consumer groups: `<prefix>.slots` owns slots, and `<prefix>.worker` shows progress."""
+
+from typing import Any
+
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
+from aiokafka.protocol.admin import DescribeGroupsRequest
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
+
+from armstream.engine.slot import check_slot_count
+from armstream.formats.records import Offsets
+from armstream.runtime.kafka.cluster import (
+    OUTAGE,
+    Cluster,
+    Partition,
+    by_topic,
+    check,
+    numbers_by_topic,
+)
+
+_TAG = "armstream slots="
+_GROUP_COORDINATOR = 0
+
+
+class ProgressGroup:
+    """A group with no members. Its offsets are copies: the real ones are in `state`."""
+
+    def __init__(self, cluster: Cluster, prefix: str, slots: int) -> None:
+        self._client = cluster.client
+        self._name = f"{prefix}.worker"
+        self._slots = slots
+        self._coordinator: int | None = None
+
+    async def read(self, partitions: list[Partition]) -> Offsets:
+        """The offsets that workers wrote. One that a tool has reset lacks their tag."""
+        request = OffsetFetchRequest(self._name, numbers_by_topic(partitions))
+        found: Offsets = {}
+        for topic, answers in await self._send(request):
+            for number, offset, note, _ in answers:
+                if note and note.startswith(_TAG):
+                    check_slot_count(int(note.removeprefix(_TAG)), self._slots)
+                    found[topic, number] = offset
+        return found
+
+    async def write(self, offsets: Offsets) -> None:
+        noted = by_topic({at: (offset, f"{_TAG}{self._slots}") for at, offset in offsets.items()})
+        await self._send(OffsetCommitRequest(self._name, -1, "", -1, noted))
+
+    async def _send(self, request: Any) -> Any:
+        try:
+            if self._coordinator is None:
+                self._coordinator = await self._client.coordinator_lookup(
+                    _GROUP_COORDINATOR, self._name
+                )
+            response = await self._client.send(self._coordinator, request)
+            check(getattr(response, "error_code", 0), self._name)
+            for topic, answers in response.topics:
+                for answer in answers:
+                    check(answer[-1], f"group {self._name}, topic {topic}")
+        except OUTAGE:
+            self._coordinator = None
+            raise
+        return response.topics
+
+
+async def owns_slot(cluster: Cluster, group: str, client_id: str, slot: int) -> bool:
+    """Ask the coordinator itself: after a pause, a worker's idea of its slots is out of date."""
+    coordinator = await cluster.client.coordinator_lookup(_GROUP_COORDINATOR, group)
+    response = await cluster.client.send(coordinator, DescribeGroupsRequest([group]))
+    code, _, state, _, _, members, *_ = response.groups[0]
+    check(code, group)
+    return state == "Stable" and any(
+        slot in numbers
+        for _, member, _, _, assignment in members
+        if member == client_id and assignment
+        for _, numbers in ConsumerProtocolMemberAssignment.decode(assignment).assignment
+    )

@@ -1,0 +1,1 @@
+"""Play simulated worlds against policies, with no Kafka."""
