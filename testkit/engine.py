@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from armstream.decide.catalog import Catalog
+from armstream.engine.budget import Budget
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.join.watermark import Watermarks
 from armstream.engine.shard import Shared
@@ -90,7 +91,9 @@ class Rig:
             read[at] += len(records)
         watermark = self.watermarks.current
         if batch or self.slots[slot].has_work(read, self.now, watermark):
-            out = self.slots[slot].step(Intake(batch, self.now), read, self.now, watermark)
+            out = self.slots[slot].step(
+                Intake(batch, self.now), read, self.now, watermark, Budget()
+            )
             if abort:
                 self.restore(slot)
             else:

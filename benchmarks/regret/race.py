@@ -5,8 +5,9 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
+from armstream.model.features import Encoder
 from armstream.model.model import Model
-from armstream.policies.features import Columns, Encoder
+from armstream.policies.columns import Columns
 from armstream_schemas.experiment_file import parse_experiment
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.join.watermark import Watermark
@@ -23,6 +24,8 @@ class Position(Struct, array_like=True):
     serial: int = 0
     rows: int = 0
     offsets: list[tuple[str, int, int]] = []
+    # What tells each topic that those offsets are in from a later one of the same name.
+    topic_ids: dict[str, str] = {}
 
 
 class IncompleteRestore(Exception):
@@ -48,6 +51,7 @@ class Slot:
             raise IncompleteRestore(f"read {len(stored):,} rows of state, not {position.rows:,}")
         self.number = number
         self.offsets: Offsets = {(topic, at): offset for topic, at, offset in position.offsets}
+        self.topic_ids = position.topic_ids
         self._shared = shared
         self._updates = topics.updates, number
         self._batch = position.batch
@@ -63,7 +67,9 @@ class Slot:
             or self._resume_from(read) != self.offsets
         )
 
-    def step(self, intake: Intake, read: Offsets, now: int, watermark: Watermark) -> Outbox:
+    def step(
+        self, intake: Intake, read: Offsets, now: int, watermark: Watermark, budget: Budget
+    ) -> Outbox:
         """Process a batch that ends at the offsets `read`. Does no I/O and never blocks."""
         self._batch += 1
         out = Outbox(self.number, self._shared.slots, self._batch, self._shared.catalog)
@@ -79,6 +85,7 @@ class Slot:
                 self._changelog.serial,
                 len(self._changelog),
                 [(*at, offset) for at, offset in offsets.items()],
+                self.topic_ids,
             )
             out.state.append((_POSITION, pack(position)))
         return out

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from armstream.model import sampler
 from armstream.model.knowledge import Knowledge
 from armstream.model.new_arms import share_with_new_arms
-from armstream.policies import sampler
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Policy
 from armstream_schemas import Experiment

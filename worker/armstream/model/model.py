@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from armstream.model import sampler
 from armstream.model.actions import ActionSpace
 from armstream.model.chooser import Chooser, Offered
+from armstream.model.features import Encoder
 from armstream.model.knowledge import Knowledge
-from armstream.policies import arrays, sampler
+from armstream.policies import arrays
 from armstream.policies.arrays import Encoded, Floats, Indices
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
-from armstream.policies.features import Encoder
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.resolve import policy_class
 

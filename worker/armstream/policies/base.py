@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Mask, Stateful, rearranged
-from armstream.policies.features import Columns
+from armstream.policies.columns import Columns
 from armstream_schemas import Experiment
 from armstream_schemas.errors import did_you_mean
 

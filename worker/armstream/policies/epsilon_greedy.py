@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from armstream.policies.arrays import Floats
 from armstream.policies.base import Evidence, Policy
-from armstream.policies.sampler import best_of
+from armstream.policies.ties import best_of
 
 
 class EpsilonGreedy(Policy):

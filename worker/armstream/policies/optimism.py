@@ -6,7 +6,7 @@ import numpy as np
 
 from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import Evidence
-from armstream.policies.sampler import best_of
+from armstream.policies.ties import best_of
 
 _LEVELS = np.linspace(0, 1, 17)[:, None]
 _SEARCHES = 9

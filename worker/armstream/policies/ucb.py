@@ -7,7 +7,7 @@ import numpy as np
 from armstream.policies.arrays import TINY, Floats
 from armstream.policies.base import Evidence, Policy
 from armstream.policies.optimism import shares_in_a_row
-from armstream.policies.sampler import best_of
+from armstream.policies.ties import best_of
 
 
 class UCB(Policy):

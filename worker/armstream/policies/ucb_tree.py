@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContinuousPolicy, Evidence, Outcomes, Regions
-from armstream.policies.features import Columns
+from armstream.policies.columns import Columns
 from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds, shares_near_the_top
 from armstream.policies.tree import split_rules

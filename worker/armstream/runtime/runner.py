@@ -5,6 +5,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from armstream.engine.budget import Budget
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.join.watermark import Watermark
 from armstream.engine.shard import Shared
@@ -159,7 +160,9 @@ class Runner:
         intake = Intake(batch, now_ms())
         if intake.is_ahead_of(services.shared.catalog):
             await self._catch_up(self._topics.experiments)
-        out = await services.member.run(lambda: slot.step(intake, read, now_ms(), watermark))
+        out = await services.member.run(
+            lambda: slot.step(intake, read, now_ms(), watermark, Budget())
+        )
         started = time.monotonic()
         if await writer.commit(out):
             services.progress.committed[self.number] = slot.offsets

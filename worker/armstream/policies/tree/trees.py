@@ -7,7 +7,7 @@ import numpy as np
 from armstream.model.actions import ActionSpace
 from armstream.policies.arrays import NEW, TINY, Encoded, Floats, Indices, Stateful, renumbering
 from armstream.policies.base import Outcomes
-from armstream.policies.features import Columns
+from armstream.policies.columns import Columns
 from armstream.policies.ridges import Ridges
 from armstream.policies.tree.bins import BINS, Bins, Cuts
 from armstream.policies.tree.forest import Forest

@@ -1,4 +1,4 @@
-"""From a context's JSON features to one float32 each, and from those to a model's columns."""
+"""From a context's JSON features to one float32 each."""
 
 import math
 import zlib
@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from armstream.policies.arrays import Encoded
-from armstream_schemas import Experiment, Feature
+from armstream_schemas import Experiment
 from armstream_schemas.times import duration_ms
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -142,50 +142,3 @@ def _hasher(buckets: int) -> Callable[[Any], float]:
         return zlib.crc32(text) % buckets
 
     return bucket
-
-
-class Columns:
-    """Expands encoded features to columns in [0, 1]: numbers first, then cycles, then categories.
-
-    A missing number is the middle of its range. A cycle is its cosine and sine, or with `phases`
-    just its phase. A category is a column for each value, all zero for "other" and for missing.
-    """
-
-    def __init__(self, experiment: Experiment, *, phases: bool = False) -> None:
-        numbers, self._cycles, self._categories, sizes = [], [], [], []
-        self.labels: list[tuple[str, Feature | str]] = []
-        values: list[tuple[str, Feature | str]] = []
-        for column, (name, feature) in enumerate(experiment.features.items()):
-            if isinstance(feature, list) or feature.buckets:
-                names = feature if isinstance(feature, list) else _bucket_names(feature)
-                self._categories.append(column)
-                sizes.append(len(names))
-                values += [(name, str(value)) for value in names]
-            elif feature.cycle and not phases:
-                self._cycles.append(column)
-            else:
-                numbers.append(column)
-        declared: list[Any] = list(experiment.features.items())
-        self.labels = [declared[column] for column in numbers + self._cycles * 2] + values
-        self._numbers = np.array(numbers, np.intp)
-        self.numbers, self.cycles, self.sizes = len(numbers), len(self._cycles), sizes
-        self.ordered = self.numbers + 2 * self.cycles
-        self.count = len(self.labels)
-        self._sources = np.repeat(np.array(self._categories, np.intp), sizes)
-        self._values = np.array([i for size in sizes for i in range(size)], np.float32)
-
-    def expand(self, x: Encoded) -> Encoded:
-        numbers = x[:, self._numbers]
-        numbers[np.isnan(numbers)] = 0.5
-        if self.count == self.numbers:
-            return numbers
-        angles = x[:, self._cycles] * np.float32(2 * np.pi)
-        waves = (
-            np.nan_to_num(np.hstack([np.cos(angles), np.sin(angles)])) if self.cycles else angles
-        )
-        parts = [numbers, (waves + 1) / 2, x[:, self._sources] == self._values]
-        return np.concatenate(parts, axis=1, dtype=np.float32)
-
-
-def _bucket_names(feature: Feature) -> list[str | int]:
-    return [f"bucket {i}" for i in range(feature.buckets or 0)]

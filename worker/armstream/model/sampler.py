@@ -5,15 +5,6 @@ import numpy as np
 from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import Regions
 
-_TIE = 1e-9
-
-
-def best_of(scores: Floats) -> Floats:
-    """Probabilities that put everything on the highest score of each row. Ties split evenly."""
-    best = scores >= scores.max(axis=-1, keepdims=True) - _TIE
-    shares: Floats = best / best.sum(axis=-1, keepdims=True)
-    return shares
-
 
 def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
     """Spread the share `floor` of each row evenly over its eligible arms."""
