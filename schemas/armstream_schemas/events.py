@@ -19,8 +19,25 @@ DeadLetterReason = Literal[
 ]
 
 
+class Decided(Struct, omit_defaults=True, gc=False):
+    """What an application decided for a context by itself. `arms` are those it chose from."""
+
+    time: int
+    arm: str | int | None = None
+    probability: float | None = None
+    action: dict[str, float] | None = None
+    density: float | None = None
+    reason: Reason = "policy"
+    epoch: int | None = None
+    model: int = 0
+    arms: list[str | int] | None = None
+
+
 class Context(Struct, omit_defaults=True, gc=False):
-    """A request for a decision. An integer id, unit or arm means its decimal text."""
+    """A request for a decision, or with `decision`, the record of one that was made elsewhere.
+
+    An integer id, unit or arm means its decimal text.
+    """
 
     id: str | int
     experiment: str
@@ -28,6 +45,7 @@ class Context(Struct, omit_defaults=True, gc=False):
     arms: list[str | int] | None = None
     unit: str | int | None = None
     meta: Any = None
+    decision: Decided | None = None
 
 
 class Decision(Struct, omit_defaults=True, gc=False, kw_only=True):
@@ -66,6 +84,8 @@ class Reward(Struct, omit_defaults=True, gc=False):
     time: int | float | None = None
     shown: bool | None = None
     truth: Truth | None = None
+    # With `shown: false`: one request for this id went unanswered. Others may have been answered.
+    fallback: bool = False
 
 
 class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
@@ -89,6 +109,8 @@ class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
     arms: list[str] | None = None
     meta: Any = None
     truth: Truth | None = None
+    # The id was also served another arm, so its reward teaches nothing.
+    mixed: bool = False
 
 
 class DeadLetter(Struct, omit_defaults=True, gc=False, kw_only=True):
