@@ -56,7 +56,8 @@ class Member:
         self, settings: WorkerSettings, on_assigned: Callable[[set[int]], Awaitable[None]]
     ) -> None:
         self.group = f"{settings.prefix}.slots"
-        self.client_id = f"armstream-{uuid.uuid4().hex[:12]}"
+        # Clients tell a worker of 0.1.0 by its id, which has no "v2".
+        self.client_id = f"armstream-v2-{uuid.uuid4().hex[:12]}"
         self.app = app = _make_app(settings, self.group, self.client_id)
         self._steps = _SteadyChannel(app)
 

@@ -43,6 +43,9 @@ ARM_OUTCOMES = _declare("arm_outcomes", "gauge", "experiment arm", "Outcomes of 
 ARM_REWARD_SUM = _declare(
     "arm_reward_sum", "gauge", "experiment arm", "Sum of the arm's rewards, in your units."
 )
+ARM_MEAN_REWARD = _declare(
+    "arm_mean_reward", "gauge", "experiment arm", "The arm's mean reward, as `status` shows it."
+)
 CLIPPED_REWARDS = _declare(
     "clipped_rewards", "gauge", "experiment", "Outcomes whose reward was clipped to the range."
 )
@@ -73,6 +76,9 @@ UNREADABLE_FEATURES = _declare(
     "unreadable_features_total", "counter", "experiment",
     "Feature values of the wrong type, treated as missing.",
 )  # fmt: skip
+MODEL_UNREADABLE = _declare(
+    "model_unreadable", "gauge", "experiment", "1 while this worker cannot open the model."
+)
 RESTORES = _declare("restores_total", "counter", "", "Restores of a slot that were completed.")
 SLOTS = _declare("slots", "gauge", "state", "Slots owned: restoring, or working.")
 PENDING = _declare("pending_decisions", "gauge", "slot", "Decisions whose window is open.")
