@@ -43,7 +43,7 @@ class Chooser:
         return self._available
 
     def draw(
-        self, x: Encoded, offered: Offered, now: int, rng: np.random.Generator
+        self, x: Encoded, offered: Offered, now: int, rng: sampler.Randomness, crowd: int
     ) -> tuple[Indices, Floats]:
         """An arm for each row, and the probability that it had."""
         if isinstance(self._policy, ContextualPolicy):
@@ -51,9 +51,10 @@ class Chooser:
             arms = sampler.draw_rows(matrix, rng)
             return arms, matrix[np.arange(len(x)), arms]
         arms, probabilities = np.empty(len(x), np.intp), np.empty(len(x))
-        for offer, rows, count in _offers(offered, len(x)):
-            shares, cumulative = self._shares(self._policy, offer, len(x), now)
-            arms[rows] = drawn = sampler.draw_alike(cumulative, count, rng)
+        points = rng.random((len(x),))
+        for offer, rows, _ in _offers(offered, len(x)):
+            shares, cumulative = self._shares(self._policy, offer, max(len(x), crowd), now)
+            arms[rows] = drawn = sampler.draw_alike(cumulative, points[rows])
             probabilities[rows] = shares[drawn]
         return arms, probabilities
 
@@ -84,8 +85,9 @@ class Chooser:
         if offer is None:
             return self._alive
         eligible = np.zeros(len(self._alive), bool)
-        eligible[[self._knowledge.tally.index[arm] for arm in offer]] = True
-        return eligible
+        arms = [self._knowledge.tally.index.get(arm, len(eligible)) for arm in offer]
+        eligible[[arm for arm in arms if arm < len(eligible)]] = True
+        return eligible & self._alive
 
     def _shares(self, policy: Policy, offer: _Offer, picks: int, now: int) -> tuple[Floats, Floats]:
         eligible, knowledge = self._eligible(offer, now), self._knowledge

@@ -1,6 +1,6 @@
 """One experiment's model: what the worker and the simulator both decide with and teach."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -57,12 +57,24 @@ class Model:
         """The arms that are inside their `from` and `until`."""
         return self._chooser.available(now)
 
-    def decide(self, x: Encoded, offered: Offered, now: int, rng: np.random.Generator) -> Draw:
-        """Draw for each row, from its `offered` arms if it has any. Nothing is learned."""
+    @property
+    def known_arms(self) -> Collection[str]:
+        """The experiment's arms, and the removed ones that are still remembered."""
+        return self._knowledge.tally.index.keys()
+
+    def decide(
+        self, x: Encoded, offered: Offered, now: int, rng: sampler.Randomness, crowd: int = 0
+    ) -> Draw:
+        """Draw for each row. Nothing is learned.
+
+        A row is given one of its `offered` arms, or any if that is None. Names that are not
+        `available` are ignored, and each row must have one that is. `crowd` is how many decisions
+        all processes together will make before this model hears of them.
+        """
         if not len(x):
             return Draw([], [], self.best_actions(x) if self._space else None)
         if self._space is None:
-            arms, probabilities = self._chooser.draw(x, offered, now, rng)
+            arms, probabilities = self._chooser.draw(x, offered, now, rng, crowd)
             names = self._knowledge.tally.names
             return Draw([names[arm] for arm in arms.tolist()], probabilities.tolist())
         regions = self._policy.regions(x, self._knowledge.tally.pending[0])

@@ -1,9 +1,20 @@
 """The one place where arms and actions are drawn, so a logged probability is the true one."""
 
+from typing import Protocol
+
 import numpy as np
 
 from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import Regions
+
+
+class Randomness(Protocol):
+    """A numpy Generator, or anything else that gives numbers in [0, 1).
+
+    A batch asks once, and the first axis is its rows in order, so each row can have its own seed.
+    """
+
+    def random(self, shape: tuple[int, ...], /) -> Floats: ...
 
 
 def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
@@ -14,13 +25,12 @@ def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
     return mixed
 
 
-def draw_alike(cumulative: Floats, count: int, rng: np.random.Generator) -> Indices:
-    """Draw `count` arms from one distribution. An arm of probability zero is never drawn."""
-    points: Floats = rng.random(count) * cumulative[-1]
-    return cumulative.searchsorted(points, side="right")
+def draw_alike(cumulative: Floats, points: Floats) -> Indices:
+    """Draw arms from one distribution. An arm of probability zero is never drawn."""
+    return cumulative.searchsorted(points * cumulative[-1], side="right")
 
 
-def draw_rows(probabilities: Floats, rng: np.random.Generator) -> Indices:
+def draw_rows(probabilities: Floats, rng: Randomness) -> Indices:
     """Draw one arm for each row."""
     cumulative = probabilities.cumsum(axis=1)
     points = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
@@ -29,16 +39,15 @@ def draw_rows(probabilities: Floats, rng: np.random.Generator) -> Indices:
 
 
 def draw_actions(
-    regions: Regions, count: int, floor: float, rng: np.random.Generator
+    regions: Regions, count: int, floor: float, rng: Randomness
 ) -> tuple[Floats, Floats]:
     """Draw a point of the unit box for each row, and give the density that it was drawn with."""
     rows, low, high, shares = regions
     # Each row's shares sum to 1, so row i owns the stretch from i to i + 1 of their running sum.
-    each = np.arange(count)
-    chosen = shares.cumsum().searchsorted(each + rng.random(count), side="right")
+    each, numbers = np.arange(count), rng.random((count, 2 + low.shape[1]))
+    chosen = shares.cumsum().searchsorted(each + numbers[:, 0], side="right")
     chosen = chosen.clip(rows.searchsorted(each), rows.searchsorted(each, side="right") - 1)
-    points = rng.random((count, low.shape[1]))
-    guided = rng.random(count) >= floor
+    guided, points = numbers[:, 1] >= floor, numbers[:, 2:].copy()
     points[guided] = (low[chosen] + points * (high - low)[chosen])[guided]
     inside = ((low <= points[rows]) & (points[rows] < high)).all(axis=1)
     density = np.bincount(rows, inside * shares / (high - low).prod(axis=1), count)
