@@ -61,6 +61,11 @@ def read_definitions(path: Path | str) -> dict[str, Any]:
 
 def parse_experiment(name: str, given: Any) -> Experiment:
     """Check and resolve one experiment, given as a mapping or an Experiment."""
+    return check_and_resolve(name, to_experiment(name, given))
+
+
+def to_experiment(name: str, given: Any) -> Experiment:
+    """The first half of `parse_experiment`: check everything but the policy."""
     where = f"experiments.{name}"
     if not isinstance(name, str) or not 0 < len(name) <= limits.NAME_CHARS:
         raise ArmstreamError(f"{where:.80}: a name is text of 1 to {limits.NAME_CHARS} characters")
@@ -68,9 +73,14 @@ def parse_experiment(name: str, given: Any) -> Experiment:
         given = msgspec.to_builtins(given)
     try:
         _check_named_parts(where, given)
-        experiment = msgspec.convert(_choices_in_lower_case(given), Experiment, strict=False)
+        return msgspec.convert(_choices_in_lower_case(given), Experiment, strict=False)
     except msgspec.ValidationError as error:
         raise ArmstreamError(_explain(where, error)) from None
+
+
+def check_and_resolve(name: str, experiment: Experiment) -> Experiment:
+    """The second half: let the policy check the experiment, and fill in the defaults."""
+    where = f"experiments.{name}"
     try:
         experiment = resolve(experiment)
     except ValueError as error:

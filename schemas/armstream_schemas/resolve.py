@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from armstream_schemas import first_release
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.experiment import Experiment
 
@@ -34,6 +35,10 @@ def resolve(experiment: Experiment) -> Experiment:
     """Return a copy with every default spelt out. Raises ValueError if the policy refuses it."""
     name = experiment.policy_name
     options = msgspec.to_builtins(policy_class(name).resolve(experiment))
+    if (first := first_release.default_options(experiment)) is not None:
+        # 0.1.0 refuses an option that one of its policies gained later, so only a user adds one.
+        spelt_out = first.keys() | experiment.policy_options.keys()
+        options = {key: value for key, value in options.items() if key in spelt_out}
     reward = experiment.reward
     return replace(
         experiment,
