@@ -5,7 +5,7 @@ from collections import Counter, deque
 import msgspec
 import numpy as np
 
-from armstream.analysis.logs.row import Row
+from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Opened, Update
@@ -69,7 +69,7 @@ class Game:
         if self.rows is not None:
             offered = map(tuple, contexts.arms) if contexts.arms else [None] * count
             self.rows += [
-                Row(arm=arm, reward=reward, probability=chance, features=given, arms=arms)
+                LoggedOutcome(arm=arm, reward=reward, probability=chance, features=given, arms=arms)
                 for arm, reward, chance, given, arms in zip(
                     draw.arms, rewards, draw.probabilities, features, offered, strict=True
                 )

@@ -9,7 +9,7 @@ from armstream.analysis.evaluate.replay import evaluate, prepare
 from armstream.analysis.evaluate.setup import candidates_of, experiment_of
 from armstream.analysis.evaluate.values import LEAST_EFFECTIVE_ROWS
 from armstream.analysis.logs.log import Log
-from armstream.analysis.logs.row import Row
+from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream_producers.worlds import WORLDS
 from armstream_schemas import ArmstreamError, Feature, parse_experiment
 from benchmarks.estimates.off_policy import compare_with_plain_loop, valued
@@ -25,7 +25,7 @@ def results(rows, policies=(), from_file=None):
 
 
 def row(arm, reward, probability=0.5, **fields):
-    return Row(arm=arm, reward=reward, probability=probability, **fields)
+    return LoggedOutcome(arm=arm, reward=reward, probability=probability, **fields)
 
 
 def test_the_estimators_match_a_sum_done_by_hand():

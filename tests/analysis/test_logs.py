@@ -4,7 +4,7 @@ import json
 import pytest
 
 from armstream.analysis.logs.log import read_file
-from armstream.analysis.logs.row import Columns
+from armstream.analysis.logs.outcome import Columns
 from armstream_schemas import ArmstreamError, Feature
 
 NOON = 1_798_200_000_000

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from armstream.analysis.logs.log import Log
-from armstream.analysis.logs.row import Row
+from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.analysis.warm_start import OVERLAPPING, PART_ROWS, TAUGHT, plan, prepare
 from armstream.formats.history import History, teach
 from armstream.formats.stored import pack, unpack
@@ -46,7 +46,7 @@ class Learner:
 def history(count, time=TIMINGS["tied times"], seed=0):
     luck = np.random.default_rng(seed).random(count)
     return [
-        Row(arm="ab"[n % 2], reward=float(luck[n] < (0.2, 0.7)[n % 2]), time=time(n))
+        LoggedOutcome(arm="ab"[n % 2], reward=float(luck[n] < (0.2, 0.7)[n % 2]), time=time(n))
         for n in range(count)
     ]
 
@@ -124,13 +124,13 @@ def test_two_different_logs_with_no_times_are_both_taught():
 def test_rows_that_do_not_teach_are_left_out_and_counted():
     learner = Learner()
     rows = [
-        Row(arm="a", reward=1.0, epoch=4, reason="locked"),
-        Row(arm="a", reward=1.0, epoch=5, experiment="another"),
-        Row(arm="a", reward=1.0, epoch=5, experiment="e"),
-        Row(arm="a", reward=1.0, reason="holdout"),
-        Row(arm="a", reward=1.0, status="not_shown"),
-        Row(arm="a", reward=None),
-        Row(arm="typo", reward=1.0),
+        LoggedOutcome(arm="a", reward=1.0, epoch=4, reason="locked"),
+        LoggedOutcome(arm="a", reward=1.0, epoch=5, experiment="another"),
+        LoggedOutcome(arm="a", reward=1.0, epoch=5, experiment="e"),
+        LoggedOutcome(arm="a", reward=1.0, reason="holdout"),
+        LoggedOutcome(arm="a", reward=1.0, status="not_shown"),
+        LoggedOutcome(arm="a", reward=None),
+        LoggedOutcome(arm="typo", reward=1.0),
     ]
     assert learner.warm_start(rows) == {"of unknown arms": 1}
     assert list(learner.log.left_out) == ["of the live epoch", "holdout", "not shown", "no reward"]
@@ -141,12 +141,20 @@ def test_rows_that_do_not_teach_are_left_out_and_counted():
 @pytest.mark.parametrize(
     ("rows", "settings", "cause"),
     [
-        ([Row(arm="x", reward=1.0)], {}, "none of the experiment's arms"),
-        ([Row(arm="", action={"price": 2.0}, reward=1.0)], {}, "has continuous actions"),
-        ([Row(arm="a", reward=84.5)], {}, "declare reward.range"),
-        ([Row(arm="a", reward=None)], {}, "no row that can teach"),
-        ([Row(arm="a", reward=1.0), Row(arm="a", reward=1.0, time=1)], {}, "1 rows have no time"),
-        ([Row(arm="a", reward=1.0)], {"features": {"day": {"cycle": "1d"}}}, "--time-column"),
+        ([LoggedOutcome(arm="x", reward=1.0)], {}, "none of the experiment's arms"),
+        ([LoggedOutcome(arm="", action={"price": 2.0}, reward=1.0)], {}, "has continuous actions"),
+        ([LoggedOutcome(arm="a", reward=84.5)], {}, "declare reward.range"),
+        ([LoggedOutcome(arm="a", reward=None)], {}, "no row that can teach"),
+        (
+            [LoggedOutcome(arm="a", reward=1.0), LoggedOutcome(arm="a", reward=1.0, time=1)],
+            {},
+            "1 rows have no time",
+        ),
+        (
+            [LoggedOutcome(arm="a", reward=1.0)],
+            {"features": {"day": {"cycle": "1d"}}},
+            "--time-column",
+        ),
     ],
 )
 def test_a_log_that_cannot_teach_is_refused(rows, settings, cause):
@@ -155,13 +163,15 @@ def test_a_log_that_cannot_teach_is_refused(rows, settings, cause):
 
 
 def test_a_row_from_the_future_is_taught_as_of_now():
-    [part] = Learner().plan([Row(arm="a", reward=1.0, time=2 * NOW)]).parts
+    [part] = Learner().plan([LoggedOutcome(arm="a", reward=1.0, time=2 * NOW)]).parts
     assert part.times == [NOW]
 
 
 def test_under_a_half_life_old_rows_count_for_less_in_the_ledger():
     learner = Learner(half_life="1h")
-    learner.warm_start(Row(arm="a", reward=1.0, time=NOW - 3_600_000 * age) for age in (2, 1, 0))
+    learner.warm_start(
+        LoggedOutcome(arm="a", reward=1.0, time=NOW - 3_600_000 * age) for age in (2, 1, 0)
+    )
     assert learner.ledger.arms["a"].recent == pytest.approx((1.75, 1.75))
 
 
@@ -169,7 +179,9 @@ def test_features_are_learned():
     learner = Learner(features={"device": ["phone", "desktop"]})
     contexts = [json.dumps({"device": device}).encode() for device in ("phone", "desktop")]
     learner.warm_start(
-        Row(arm="ab"[n % 2], reward=float(n % 2 == n // 2 % 2), features=contexts[n // 2 % 2])
+        LoggedOutcome(
+            arm="ab"[n % 2], reward=float(n % 2 == n // 2 % 2), features=contexts[n // 2 % 2]
+        )
         for n in range(400)
     )
     x, _ = learner.model.encode(contexts, NOW)
@@ -178,9 +190,9 @@ def test_features_are_learned():
 
 def test_features_that_are_absent_or_unreadable_are_pointed_out():
     learner = Learner(features={"age": {"min": 0, "max": 99}})
-    learner.plan([Row(arm="a", reward=1.0)])
+    learner.plan([LoggedOutcome(arm="a", reward=1.0)])
     assert "no row has features" in learner.log.notes[0]
-    planned = learner.plan([Row(arm="a", reward=1.0, features=b'{"age":"old"}')])
+    planned = learner.plan([LoggedOutcome(arm="a", reward=1.0, features=b'{"age":"old"}')])
     assert planned.unreadable_features == 1
 
 
@@ -188,7 +200,8 @@ def test_continuous_actions_are_learned():
     learner = Learner(arms=[], actions={"price": {"min": 0, "max": 50}}, baseline={"price": 5})
     prices = np.random.default_rng(0).uniform(0, 50, 3_000).tolist()
     learner.warm_start(
-        Row(arm="", action={"price": price}, reward=1 - abs(price - 40) / 50) for price in prices
+        LoggedOutcome(arm="", action={"price": price}, reward=1 - abs(price - 40) / 50)
+        for price in prices
     )
     assert 33 < learner.model.best_actions(np.zeros((1, 0), np.float32))[0, 0] < 47
 
@@ -197,5 +210,5 @@ def test_parts_fit_in_a_record_with_the_longest_names_and_the_most_features():
     arm = "😀" * limits.NAME_CHARS
     features = {f"x{n}": {"min": 0, "max": 1} for n in range(limits.FEATURES)}
     learner = Learner(arms=[arm], features=features, policy="linucb")
-    parts = learner.plan([Row(arm=arm, reward=0.3, time=NOW)] * 1_000).parts
+    parts = learner.plan([LoggedOutcome(arm=arm, reward=0.3, time=NOW)] * 1_000).parts
     assert max(len(pack(part)) for part in parts) < 500_000

@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 200
 _SAMPLE_CHARS = 1_000_000
 _NOT_TEXT = "is not UTF-8 text; save it as 'CSV UTF-8'"
 
-Row = tuple[int, list[str]]
+_Line = tuple[int, list[str]]
 
 
 @dataclass
@@ -84,7 +84,7 @@ def _read_text(path: Path) -> str:
         raise ArmstreamError(_NOT_TEXT) from None
 
 
-def _rows(text: str, separator: str) -> Iterator[Row]:
+def _rows(text: str, separator: str) -> Iterator[_Line]:
     """The rows that hold anything."""
     # The last line is a marker: a quote that is left open swallows it.
     lines = chain(io.StringIO(text, newline=""), ["\0"])
@@ -129,7 +129,7 @@ def _header_at(rows: list[list[str]], needs: Sequence[str]) -> int:
     return next(named, candidates[0])
 
 
-def _body(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+def _body(rows: Iterator[_Line], header: list[str]) -> Iterator[_Line]:
     least = max(place for place, name in enumerate(header) if name) + 1
     for line, cells in rows:
         remark = cells[0].startswith("#") and (len(cells) < least or not any(cells[1:]))
@@ -140,7 +140,7 @@ def _body(rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
         yield line, cells
 
 
-def _ends_in_total(body: list[Row]) -> bool:
+def _ends_in_total(body: list[_Line]) -> bool:
     if not body:
         return False
     first = body[-1][1][0]

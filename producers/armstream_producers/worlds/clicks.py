@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armstream_producers.csv.table import Table, read_table
+from armstream_producers.csv.sheet import Sheet, read_sheet
 from armstream_producers.worlds.base import Floats
 from armstream_producers.worlds.plain import Means
 
@@ -17,38 +17,38 @@ def read_tests(path: Path | str) -> list[Means]:
     An arm's observed click rate is taken as its true mean. A table with no column that names the
     test holds a single one. Rows for the same arm of a test, such as one a day, are added up.
     """
-    table = read_table(path, needs=["impressions", "clicks"])
-    shown, clicks = (table.numbers(name, whole=True) for name in ("impressions", "clicks"))
+    sheet = read_sheet(path, needs=["impressions", "clicks"])
+    shown, clicks = (sheet.numbers(name, whole=True) for name in ("impressions", "clicks"))
     for row in np.flatnonzero(~((clicks >= 0) & (clicks <= shown)))[:1]:
-        raise table.error("needs impressions and clicks, with clicks from 0 to impressions", row)
+        raise sheet.error("needs impressions and clicks, with clicks from 0 to impressions", row)
 
     tests: dict[str, dict[object, Floats]] = defaultdict(dict)
-    for row, (test, arm) in enumerate(_tests_and_arms(table)):
+    for row, (test, arm) in enumerate(_tests_and_arms(sheet)):
         if shown[row] > 0:
             tests[test][arm] = tests[test].get(arm, 0) + np.array([clicks[row], shown[row]])
     counts = {name: np.array([*arms.values()]).T for name, arms in tests.items() if len(arms) > 1}
     worlds = [Means((c / n).tolist(), name, int(n.sum())) for name, (c, n) in counts.items()]
     if not worlds:
-        raise table.error("has no test in which two arms or more were shown")
+        raise sheet.error("has no test in which two arms or more were shown")
     if lone := len(tests) - len(worlds):
-        table.note(f"left out {lone:,} tests with only one arm")
-    worlds[0].notes = table.notes
+        sheet.note(f"left out {lone:,} tests with only one arm")
+    worlds[0].notes = sheet.notes
     return worlds
 
 
-def _tests_and_arms(table: Table) -> Iterator[tuple[str, object]]:
-    test = table.find("test_id", "test", "experiment_id", "experiment")
-    arm = table.find("arm", "variant")
+def _tests_and_arms(sheet: Sheet) -> Iterator[tuple[str, object]]:
+    test = sheet.find("test_id", "test", "experiment_id", "experiment")
+    arm = sheet.find("arm", "variant")
     if test is None:
         # A column whose values repeat may be what tells tests apart.
-        for name in set(table.names) - {table.column("impressions"), table.column("clicks")}:
-            if 1 < len(set(table.cells(name))) < len(table):
-                raise table.error(
-                    f"needs a column 'test_id' that names the test; {table.listing()}"
+        for name in set(sheet.names) - {sheet.column("impressions"), sheet.column("clicks")}:
+            if 1 < len(set(sheet.cells(name))) < len(sheet):
+                raise sheet.error(
+                    f"needs a column 'test_id' that names the test; {sheet.listing()}"
                 )
-    tests = table.categories(test) if test else [table.path.name] * len(table)
-    arms = table.categories(arm) if arm else [None] * len(table)
+    tests = sheet.categories(test) if test else [sheet.path.name] * len(sheet)
+    arms = sheet.categories(arm) if arm else [None] * len(sheet)
     for row, test_name in enumerate(tests):
         if test_name is None:
-            raise table.error(f"has no {test!r}", row)
+            raise sheet.error(f"has no {test!r}", row)
         yield test_name, arms[row] or row

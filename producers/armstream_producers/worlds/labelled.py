@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armstream_producers.csv.table import Table, read_table
+from armstream_producers.csv.sheet import Sheet, read_sheet
 from armstream_producers.csv.values import spreadsheet_day
 from armstream_producers.worlds.base import Contexts, Floats, Integers, Numbers, World
 from armstream_schemas import limits
@@ -20,25 +20,25 @@ class Labelled(World):
     """Plays the rows in a shuffled order, and shuffles again after each pass."""
 
     def __init__(self, path: Path | str, label: str) -> None:
-        table = read_table(path, needs=[label])
-        label = table.column(label)
-        labels = table.categories(label)
+        sheet = read_sheet(path, needs=[label])
+        label = sheet.column(label)
+        labels = sheet.categories(label)
         self._rows = np.flatnonzero([value is not None for value in labels])
         if unlabelled := len(labels) - len(self._rows):
-            table.note(f"left out {unlabelled:,} rows with no {label!r}")
+            sheet.note(f"left out {unlabelled:,} rows with no {label!r}")
 
         features: dict[str, Any] = {}
         self._values: dict[str, list[Any]] = {}
         # Sorted, so that the order of the columns changes no result.
-        for name in sorted(set(table.names) - {label}, key=str.casefold):
-            if inferred := infer_feature(table, name):
+        for name in sorted(set(sheet.names) - {label}, key=str.casefold):
+            if inferred := infer_feature(sheet, name):
                 features[name], self._values[name] = inferred
         if len(features) > limits.FEATURES:
-            raise table.error(f"has {len(features):,} features; the limit is {limits.FEATURES}")
+            raise sheet.error(f"has {len(features):,} features; the limit is {limits.FEATURES}")
 
-        super().__init__(table.path.name, _classes(table, label, labels), features)
+        super().__init__(sheet.path.name, _classes(sheet, label, labels), features)
         self.rounds = len(self._rows)
-        self.notes = table.notes
+        self.notes = sheet.notes
         self._right = np.array([self._column.get(value or "", -1) for value in labels])
 
     def contexts(self, seed: int, numbers: Numbers) -> Contexts:
@@ -69,39 +69,39 @@ def _shuffle(seed: int, lap: int, size: int) -> Integers:
     return np.random.default_rng([seed, 2, lap]).permutation(size)
 
 
-def _classes(table: Table, label: str, labels: list[str | None]) -> list[str]:
+def _classes(sheet: Sheet, label: str, labels: list[str | None]) -> list[str]:
     classes = sorted({value for value in labels if value is not None}, key=str.casefold)
     if not 2 <= len(classes) <= limits.ARMS:
-        raise table.error(
+        raise sheet.error(
             f"a label needs 2 to {limits.ARMS:,} different values; {label!r} has {len(classes):,}"
         )
     if len(longest := max(classes, key=len)) > limits.NAME_CHARS:
-        raise table.error(f"the label {longest[:40]!r} is over {limits.NAME_CHARS} characters long")
+        raise sheet.error(f"the label {longest[:40]!r} is over {limits.NAME_CHARS} characters long")
     return classes
 
 
-def infer_feature(table: Table, name: str) -> tuple[Any, list[Any]] | None:
+def infer_feature(sheet: Sheet, name: str) -> tuple[Any, list[Any]] | None:
     """A column's declaration as a feature and its values, or None if it tells no rows apart."""
-    if (numbers := _numbers(table, name)) is not None:
+    if (numbers := _numbers(sheet, name)) is not None:
         span = _span(numbers[~np.isnan(numbers)])
         return (span, [None if math.isnan(x) else x for x in numbers.tolist()]) if span else None
-    values = table.categories(name)
+    values = sheet.categories(name)
     distinct = list(dict.fromkeys(value for value in values if value is not None))
     if len(set(values)) < 2:
         return None
     if len(distinct) <= _LISTED_CATEGORIES:
         return distinct, values
     if len(distinct) > len(values) / 2:
-        table.note(f"left out the column {name!r}: its text hardly ever repeats")
+        sheet.note(f"left out the column {name!r}: its text hardly ever repeats")
         return None
     return {"buckets": _LISTED_CATEGORIES}, values
 
 
-def _numbers(table: Table, name: str) -> Floats | None:
+def _numbers(sheet: Sheet, name: str) -> Floats | None:
     """A date is the number that a spreadsheet would have saved for it."""
-    if table.is_numeric(name):
-        return table.numbers(name, strict=False)
-    return spreadsheet_day(table.times(name)) if table.is_dates(name) else None
+    if sheet.is_numeric(name):
+        return sheet.numbers(name, strict=False)
+    return spreadsheet_day(sheet.times(name)) if sheet.is_dates(name) else None
 
 
 def _span(numbers: Floats) -> dict[str, float] | None:

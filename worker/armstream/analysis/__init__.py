@@ -1,1 +1,1 @@
-"""Simulation and offline evaluation. Nothing here talks to Kafka."""
+"""What a live experiment or a log of past decisions tells: status, evaluate and warm start."""

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from armstream.analysis.logs.log import Log
-from armstream.analysis.logs.row import Row
+from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.formats.history import History
 from armstream.formats.snapshots import lineage_of
 from armstream.model.model import Model
@@ -34,7 +34,7 @@ _OPENING_ROWS = 50
 class _Lesson:
     """A log in order of time, encoded. With no times, every row is at 0."""
 
-    rows: list[Row]
+    rows: list[LoggedOutcome]
     times: list[int]
     features: np.ndarray
     hashes: np.ndarray
@@ -76,7 +76,7 @@ def prepare(log: Log, name: str, experiment: Experiment) -> None:
         log.notes.append("no row has features, so the log teaches only how arms do overall")
 
 
-def _has_actions(row: Row, experiment: Experiment) -> bool:
+def _has_actions(row: LoggedOutcome, experiment: Experiment) -> bool:
     action = row.action or {}
     return all(
         name in action and limit.min <= action[name] <= limit.max

@@ -11,7 +11,7 @@ from armstream_schemas.times import duration_ms
 
 if TYPE_CHECKING:
     from armstream.analysis.logs.log import Log
-    from armstream.analysis.logs.row import Columns
+    from armstream.analysis.logs.outcome import Columns
 
 _PANEL = "Reading the log"
 

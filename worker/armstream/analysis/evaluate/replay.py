@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from armstream.analysis.evaluate.values import Floats, Value, value_of
 from armstream.analysis.logs.log import Log
-from armstream.analysis.logs.row import Row
+from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.model.model import Model
 from armstream.stats.ledger import scale
 from armstream_schemas import Experiment
@@ -113,7 +113,7 @@ class _Choices(NamedTuple):
 
 def _choices_of(
     candidate: Experiment,
-    rows: Sequence[Row],
+    rows: Sequence[LoggedOutcome],
     names: list[str],
     played: np.ndarray,
     means: np.ndarray,
@@ -143,7 +143,9 @@ def _choices_of(
     return choices
 
 
-def walk(rows: Sequence[Row], experiment: Experiment) -> Iterator[tuple[slice, Model, np.ndarray]]:
+def walk(
+    rows: Sequence[LoggedOutcome], experiment: Experiment
+) -> Iterator[tuple[slice, Model, np.ndarray]]:
     """Yield each block with its features and a model that has been taught the blocks before it."""
     model, known = Model(experiment), set(experiment.arm_names)
     most = max(_FIRST_BLOCK, _BLOCK_CELLS // max(len(known), 100))
@@ -164,7 +166,7 @@ def walk(rows: Sequence[Row], experiment: Experiment) -> Iterator[tuple[slice, M
         start = block.stop
 
 
-def _eligible(rows: Sequence[Row], names: list[str]) -> np.ndarray:
+def _eligible(rows: Sequence[LoggedOutcome], names: list[str]) -> np.ndarray:
     """(rows, arms): whether the row could have been given the arm."""
     menus = {arms: at for at, arms in enumerate(dict.fromkeys(row.arms for row in rows))}
     table = np.array([[arms is None or name in arms for name in names] for arms in menus])

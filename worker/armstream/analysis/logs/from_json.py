@@ -6,14 +6,14 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from armstream.analysis.logs.row import Columns, Row
+from armstream.analysis.logs.outcome import Columns, LoggedOutcome
 from armstream_producers.csv.values import unit_of_time
 from armstream_schemas.times import instant_ms
 
 _LEAST_SECONDS = 1e8
 
 
-def parser_of(columns: Columns) -> Callable[[bytes], Row]:
+def parser_of(columns: Columns) -> Callable[[bytes], LoggedOutcome]:
     """Fields have an outcome's names unless `columns` renames them. Raises ValueError."""
     names = {kind: getattr(columns, kind) or kind for kind in Columns.NAMED}
     fields: list[Any] = [
@@ -40,7 +40,7 @@ def parser_of(columns: Columns) -> Callable[[bytes], Row]:
     decode = msgspec.json.Decoder(kind, strict=False).decode
     flat = msgspec.json.Decoder(dict[str, Raw]).decode
 
-    def parse(record: bytes) -> Row:
+    def parse(record: bytes) -> LoggedOutcome:
         given = decode(record)
         if given.arm is None and given.action is None and not columns.actions:
             raise ValueError(f"no field {names['arm']!r}; name the arm's with --arm-column")
@@ -55,7 +55,7 @@ def parser_of(columns: Columns) -> Callable[[bytes], Row]:
         probability, time = given.probability, given.time
         if probability is None and not columns.probability:
             probability = given.propensity_score if given.propensity is None else given.propensity
-        return Row(
+        return LoggedOutcome(
             arm="" if given.arm is None else str(given.arm),
             action=action,
             reward=None if given.reward is None else float(given.reward),

@@ -12,9 +12,9 @@ from typing import IO
 
 import msgspec
 
-from armstream.analysis.logs.from_csv import rows_of_table
 from armstream.analysis.logs.from_json import parser_of
-from armstream.analysis.logs.row import Columns, Row
+from armstream.analysis.logs.from_sheet import rows_of_table
+from armstream.analysis.logs.outcome import Columns, LoggedOutcome
 from armstream_producers.csv.layout import MAX_BYTES, MAX_ROWS
 from armstream_schemas import ArmstreamError, limits
 from armstream_schemas.errors import did_you_mean
@@ -27,11 +27,11 @@ class Log:
     """One experiment's rows. `left_out` counts, by cause, those that were dropped."""
 
     source: str
-    rows: list[Row]
+    rows: list[LoggedOutcome]
     notes: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
 
-    def drop(self, cause: str, unwanted: Callable[[Row], object]) -> None:
+    def drop(self, cause: str, unwanted: Callable[[LoggedOutcome], object]) -> None:
         kept = [row for row in self.rows if not unwanted(row)]
         if len(kept) < len(self.rows):
             self.left_out[cause] += len(self.rows) - len(kept)
@@ -78,7 +78,7 @@ def read_records(
     """Read JSON objects, each given with its place in the source."""
     parse = parser_of(columns)
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[LoggedOutcome]:
         for place, record in records:
             try:
                 yield parse(record)
@@ -109,8 +109,10 @@ def _items(file: IO[bytes] | gzip.GzipFile) -> Iterator[tuple[str, bytes]]:
     return ((f"item {number}", bytes(item)) for number, item in enumerate(items, start=1))
 
 
-def _of_one_experiment(source: str, rows: Iterable[Row], wanted: str | None) -> list[Row]:
-    kept: list[Row] = []
+def _of_one_experiment(
+    source: str, rows: Iterable[LoggedOutcome], wanted: str | None
+) -> list[LoggedOutcome]:
+    kept: list[LoggedOutcome] = []
     seen: set[str] = set()
     for row in rows:
         if row.experiment is not None:

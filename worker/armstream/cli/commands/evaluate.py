@@ -41,7 +41,7 @@ def evaluate(
     """Estimate from logged outcomes what each arm, and other policies, would have earned."""
     from armstream.analysis.evaluate import replay as evaluating
     from armstream.analysis.evaluate.setup import candidates_of, experiment_of
-    from armstream.analysis.logs.row import Columns
+    from armstream.analysis.logs.outcome import Columns
 
     from_file = load_experiments(candidates) if candidates else {}
     features = {name: kind for it in from_file.values() for name, kind in it.features.items()}

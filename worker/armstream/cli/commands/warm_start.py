@@ -32,7 +32,7 @@ def warm_start(
 ) -> None:
     """Teach a live experiment from a log. Rows that it has been taught before are left out."""
     from armstream.analysis.logs.log import listing
-    from armstream.analysis.logs.row import Columns
+    from armstream.analysis.logs.outcome import Columns
     from armstream.analysis.warm_start import OVERLAPPING, prepare
     from armstream.cli.commands.warm_start_send import Teacher
     from armstream_producers.registry import read_experiments

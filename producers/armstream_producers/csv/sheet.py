@@ -15,13 +15,13 @@ from armstream_schemas.errors import ArmstreamError, did_you_mean
 _NUMERIC_SHARE = 0.9
 
 
-def read_table(path: Path | str, needs: Sequence[str] = ()) -> "Table":
+def read_sheet(path: Path | str, needs: Sequence[str] = ()) -> "Sheet":
     """Read a CSV file in UTF-8, gzipped if its name ends in .gz. Raises ArmstreamError.
 
     `needs` are columns that it must have. They also help to find a header below a title.
     """
     try:
-        table = Table(Path(path), read_layout(Path(path), needs))
+        table = Sheet(Path(path), read_layout(Path(path), needs))
     except ArmstreamError as error:
         raise ArmstreamError(f"{path}: {error}") from None
     for name in needs:
@@ -29,7 +29,7 @@ def read_table(path: Path | str, needs: Sequence[str] = ()) -> "Table":
     return table
 
 
-class Table:
+class Sheet:
     """Columns are asked for by name, whatever its letter case, spaces, dashes or underscores."""
 
     def __init__(self, path: Path, layout: Layout) -> None:

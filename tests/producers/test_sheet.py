@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from armstream_producers.csv import layout as table_layout
-from armstream_producers.csv.table import read_table
+from armstream_producers.csv.sheet import read_sheet
 from armstream_schemas.errors import ArmstreamError
 
 CLEAN = "arm,price,count\nshort,1.5,1200\nlong,-2.25,7\nshort,3,9\n"
@@ -16,7 +16,7 @@ def table(tmp_path):
     def read(text, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(path, **options)
+        return read_sheet(path, **options)
 
     return read
 
@@ -55,7 +55,7 @@ def test_a_file_as_users_save_it_reads_like_a_clean_one(table, text):
 
 def test_a_gzipped_file_is_read(tmp_path):
     (path := tmp_path / "table.csv.GZ").write_bytes(gzip.compress(CLEAN.encode()))
-    assert len(read_table(path)) == 3
+    assert len(read_sheet(path)) == 3
 
 
 def test_needed_columns_find_the_header_below_rows_that_are_as_wide(table):

@@ -8,16 +8,16 @@ from typing import Any
 
 import msgspec
 
-from armstream.analysis.logs.row import Columns, Row
-from armstream_producers.csv.table import Table, read_table
+from armstream.analysis.logs.outcome import Columns, LoggedOutcome
+from armstream_producers.csv.sheet import Sheet, read_sheet
 from armstream_producers.csv.values import is_missing, same_text
 from armstream_schemas import Feature
 
 
-def rows_of_table(path: Path, columns: Columns) -> tuple[list[Row], list[str]]:
+def rows_of_table(path: Path, columns: Columns) -> tuple[list[LoggedOutcome], list[str]]:
     """The rows, and what the user should be told about how they were read."""
     arm, reward = columns.arm or "arm", columns.reward or "reward"
-    table = read_table(path, needs=[reward] if columns.actions else [arm, reward])
+    table = read_sheet(path, needs=[reward] if columns.actions else [arm, reward])
     probability = columns.probability or table.find("probability", "propensity", "propensity_score")
     time = columns.time or table.find("time", "timestamp")
     arms: Sequence[str | None] = [""] * len(table)
@@ -39,16 +39,16 @@ def rows_of_table(path: Path, columns: Columns) -> tuple[list[Row], list[str]]:
         parts["action"] = _actions(table, columns.actions)
     parts |= _outcome_fields(table, {name for name in arms if name})
 
-    rows: list[Row] = []
+    rows: list[LoggedOutcome] = []
     for values in zip(*parts.values(), strict=False):
         try:
-            rows.append(Row(**dict(zip(parts, values, strict=True))))
+            rows.append(LoggedOutcome(**dict(zip(parts, values, strict=True))))
         except ValueError as error:
             raise table.error(str(error), len(rows)) from None
     return rows, table.notes
 
 
-def _outcome_fields(table: Table, arms: set[str]) -> dict[str, Iterable[Any]]:
+def _outcome_fields(table: Sheet, arms: set[str]) -> dict[str, Iterable[Any]]:
     """The further columns that an export of the outcomes topic has."""
     parts: dict[str, Iterable[Any]] = {}
     for name in filter(table.find, ("reason", "status")):
@@ -71,7 +71,7 @@ def _outcome_fields(table: Table, arms: set[str]) -> dict[str, Iterable[Any]]:
     return parts
 
 
-def _features(table: Table, columns: Columns) -> Iterable[bytes]:
+def _features(table: Sheet, columns: Columns) -> Iterable[bytes]:
     """From a column of JSON objects, or from one column a feature, as NAME or features.NAME."""
     if table.find("features"):
         objects = _json_cells(table, "features", dict[str, msgspec.Raw], "a JSON object")
@@ -97,7 +97,7 @@ def _features(table: Table, columns: Columns) -> Iterable[bytes]:
     return [msgspec.json.encode(dict(zip(found, row, strict=True))) for row in rows]
 
 
-def _actions(table: Table, names: Sequence[str]) -> list[Any]:
+def _actions(table: Sheet, names: Sequence[str]) -> list[Any]:
     if table.find("action") and "action" not in names:
         return _json_cells(table, "action", dict[str, float], "a JSON object of numbers")
     values = [_given(table.numbers(table.find(f"action.{name}") or name)) for name in names]
@@ -107,7 +107,7 @@ def _actions(table: Table, names: Sequence[str]) -> list[Any]:
     ]
 
 
-def _spelt_as(table: Table, column: str, known: Sequence[str]) -> list[str | None]:
+def _spelt_as(table: Sheet, column: str, known: Sequence[str]) -> list[str | None]:
     """The column's categories, spelt as the experiment spells them where it knows them."""
     meant = {same_text(name): name for name in known} | {name: name for name in known}
     read = dict(zip(table.cells(column), table.categories(column), strict=True))
@@ -115,7 +115,7 @@ def _spelt_as(table: Table, column: str, known: Sequence[str]) -> list[str | Non
     return [read[cell] for cell in table.cells(column)]
 
 
-def _json_cells(table: Table, column: str, kind: Any, expected: str) -> list[Any]:
+def _json_cells(table: Sheet, column: str, kind: Any, expected: str) -> list[Any]:
     decode = msgspec.json.Decoder(kind).decode
     values: list[Any] = []
     for cell in table.cells(column):

@@ -34,7 +34,7 @@ class Columns:
             raise ArmstreamError("the arm, reward, probability and time need a column each")
 
 
-class Row(Struct, gc=False, kw_only=True):
+class LoggedOutcome(Struct, gc=False, kw_only=True):
     """Raises ValueError for values that no log can have. With continuous arms, the arm is ""."""
 
     arm: str
