@@ -1,14 +1,14 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t armstream:0.1.0 .
-FROM python:3.11-slim AS build
+# From the repository's root: docker build -f deploy/Dockerfile -t armstream:0.2.0 .
+# The full image has a C compiler. faust-streaming needs one on ARM, for which it has no wheel.
+FROM python:3.11 AS build
 WORKDIR /build/armstream
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY schemas schemas
 COPY producers producers
 COPY worker worker
 RUN python -m venv --without-pip /opt/armstream
-# The base image has no compiler, so every dependency must come as a wheel.
 RUN python -m pip --python /opt/armstream/bin/python install \
-    --no-cache-dir --only-binary=:all: -c constraints.txt .
+    --no-cache-dir -c constraints.txt .
 
 FROM python:3.11-slim
 COPY --from=build /opt/armstream /opt/armstream
