@@ -29,13 +29,7 @@ def regret() -> Dashboard:
         .with_row(Row("Experiments side by side"))
         .with_panel(_side_by_side("True regret", _true_regret(JOB)))
         .with_panel(_side_by_side("Estimated regret", _level("regret_estimate", JOB)))
-        .with_panel(
-            _side_by_side(
-                "Mean reward",
-                f"{_all_arms(_level('arm_reward_sum', JOB, 'experiment, arm'))}"
-                f" / ({_all_arms(_level('arm_outcomes', JOB, 'experiment, arm'))} > 0)",
-            )
-        )
+        .with_panel(_side_by_side("Mean reward", _mean_of_all_arms()))
     )
 
 
@@ -55,6 +49,13 @@ def _slope(metric: str, labels: str = _CHOSEN, by: str = "experiment") -> str:
 
 def _all_arms(query: str) -> str:
     return f"sum by (experiment) ({query})"
+
+
+def _mean_of_all_arms() -> str:
+    """The means that `status` shows, each weighted by its arm's outcomes."""
+    means = _level("arm_mean_reward", JOB, "experiment, arm")
+    outcomes = _level("arm_outcomes", JOB, "experiment, arm")
+    return f"{_all_arms(f'{means} * {outcomes}')} / ({_all_arms(f'{outcomes} and {means}')} > 0)"
 
 
 def _cumulative() -> timeseries.Panel:
@@ -102,13 +103,13 @@ def _shares() -> timeseries.Panel:
 
 
 def _means() -> timeseries.Panel:
-    outcomes = f"topk({_MOST_LINES}, {_level('arm_outcomes', by='arm')} > 0)"
+    outcomes = f"topk({_MOST_LINES}, {_level('arm_outcomes', by='arm')})"
     return graph(
         "Mean reward by arm",
-        f"Over all its outcomes, for the {_MOST_LINES} arms with the most. With features, arms see"
-        " different contexts, so this does not rank them.",
+        f"As `armstream status` shows it, for the {_MOST_LINES} arms with the most outcomes. With"
+        " features, arms see different contexts, so this does not rank them.",
         "short",
-        {"{{arm}}": f"{_level('arm_reward_sum', by='arm')} / {outcomes}"},
+        {"{{arm}}": f"{_level('arm_mean_reward', by='arm')} and {outcomes}"},
     )
 
 
