@@ -97,7 +97,7 @@ def test_ucb_tree_over_finite_arms_is_algorithm_4():
 def test_ucb_tree_over_continuous_arms_is_algorithm_4():
     table = Table(TREE, "", features={"x": UNIT}, actions={"p": UNIT}, baseline={"p": 0})
     tree = [Leaf([0, 0], [1, 1])]
-    for t in range(1, 500):
+    for t in range(1, 800):
         x = table.rng.random((1, 1), np.float32)
         draw = table.decide(x)
         point = [x[0, 0], draw.actions[0, 0]]

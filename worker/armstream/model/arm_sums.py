@@ -1,14 +1,16 @@
 """Pulls and rewards of each arm, by name. Removed arms are remembered, after the live ones."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from armstream.policies.arrays import NEW, Floats, Indices, Stateful, rearranged
 from armstream.policies.base import Evidence
+from armstream.policies.checks import HUGE, need, need_array
 
 
-class Tally(Stateful):
+class ArmSums(Stateful):
     stored = ("names", "sums", "pending", "tried")
 
     def __init__(self) -> None:
@@ -20,23 +22,35 @@ class Tally(Stateful):
         self.pending: list[int] = []
         self.tried = np.zeros(0, bool)
 
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        need(type(self.names) is list and set(map(type, self.names)) == {str}, "names of arms")
+        need(type(self.pending) is list, "pending pulls")
+        arms = len(self.names)
+        self.index = dict(zip(self.names, range(arms), strict=True))
+        need(len(self.index) == len(self.pending) == arms, "number of arms")
+        need(min(self.pending) >= 0 and sum(self.pending) <= HUGE, "pending pulls")
+        need_array(self.tried, "tried arms", (arms,), np.bool_)
+        need_array(self.sums, "sums of rewards", (arms, 3), low=0)
+        need(not np.count_nonzero(self.sums[:, 1:] > self.sums[:, :2] * 1.000001), "rewards")
+
     def arrange(self, live: Sequence[str], met: Sequence[str], retired: int) -> Indices | None:
         """Put `live` first, then `met`, then up to `retired` others. Returns the order, if new."""
+        if live == self.names and not met:
+            return None
         first = dict.fromkeys([*live, *met])
         others = [name for name in self.names if name not in first]
         names = [*first, *others[: max(0, retired - len(met))]]
-        before = {name: i for i, name in enumerate(self.names)}
         if names == self.names:
-            self.index = before
             return None
-        order = np.array([before.get(name, NEW) for name in names], np.intp)
+        order = np.array([self.index.get(name, NEW) for name in names], np.intp)
         self.names, self.index = names, {name: i for i, name in enumerate(names)}
         self.sums, self.tried = rearranged(self.sums, order), rearranged(self.tried, order)
         self.pending = [0 if old == NEW else self.pending[old] for old in order.tolist()]
         return order
 
     def release(self, arms: Indices) -> None:
-        left = np.array(self.pending) - np.bincount(arms, minlength=len(self.names))
+        left = np.subtract(self.pending, np.bincount(arms, minlength=len(self.names)))
         self.pending = np.maximum(left, 0).tolist()
 
     def add(self, arms: Indices, rewards: Floats, weights: Floats) -> None:

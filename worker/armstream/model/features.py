@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from operator import attrgetter
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from armstream.policies.arrays import Encoded
 from armstream_schemas import Experiment
@@ -41,11 +42,12 @@ class Encoder:
                 self._cycles.append((column, duration_ms(feature.cycle)))
             else:
                 numbers[name] = (column, feature.min or 0.0, feature.max or 0.0)
-        self._numbers = [column for column, _, _ in numbers.values()]
-        self._low = np.array([[low] for _, low, _ in numbers.values()])
-        self._high = np.array([[high] for _, _, high in numbers.values()])
+        self._numbers = np.array([column for column, _, _ in numbers.values()], np.intp)
+        self._low = np.array([[low for _, low, _ in numbers.values()]], float)
+        self._high = np.array([[high for _, _, high in numbers.values()]], float)
+        self._span = self._high - self._low
         self._names = (*numbers, *(name for _, name, _ in self._coders))
-        self._getters = [attrgetter(f"f{i}") for i in range(len(self._names))]
+        self._decode = _rows_decoder(self._names, len(numbers)).decode
 
     def encode(self, features: Sequence[Any], times: Sequence[int] | int) -> tuple[Encoded, int]:
         """Return a row for each JSON object, and the count of values that could not be read."""
@@ -54,38 +56,41 @@ class Encoder:
             x[:, column] = np.asarray(times) % period / period
         if not self._names or not features:
             return x, 0
-        columns, unreadable = self._read(features)
-        if self._numbers:
-            values = np.array(columns[: len(self._numbers)], np.float64)
-            if not (finite := np.isfinite(values)).all():
-                absent = sum(column.count(None) for column in columns[: len(self._numbers)])
-                unreadable += int((~finite).sum()) - absent
-                values[~finite] = np.nan
-            values = np.minimum(np.maximum(values, self._low), self._high)
-            x[:, self._numbers] = ((values - self._low) / (self._high - self._low)).T
-        for (column, _, code), given in zip(
-            self._coders, columns[len(self._numbers) :], strict=True
-        ):
-            x[:, column] = list(map(code, given))
+        values, unreadable = self._read(features)
+        step, numbers = len(self._names), len(self._numbers)
+        # Taking the categories out, from the last, leaves the numbers.
+        for column, _, code in reversed(self._coders):
+            x[:, column] = list(map(code, values[step - 1 :: step]))
+            del values[step - 1 :: step]
+            step -= 1
+        if numbers:
+            given = np.fromiter(values, float, len(values)).reshape(-1, numbers)
+            if (finite := np.count_nonzero(np.isfinite(given))) < len(values):
+                unreadable += len(values) - int(finite) - values.count(None)
+                given[np.isinf(given)] = np.nan
+            given = np.minimum(np.maximum(given, self._low), self._high)
+            x[:, self._numbers] = (given - self._low) / self._span
         return x, unreadable
 
-    def _read(self, features: Sequence[Any]) -> tuple[list[Sequence[Any]], int]:
-        """The values of each feature: typed decoding of the whole batch, else row by row."""
-        decode = _rows_decoder(self._names, len(self._numbers)).decode
-        with suppress(*_UNREADABLE):
-            rows = decode(b"[%b]" % b",".join([item or b"{}" for item in features]))
-            if len(rows) == len(features):
-                return [list(map(get, rows)) for get in self._getters], 0
-        values, unreadable = [], 0
+    def _read(self, features: Sequence[Any]) -> tuple[list[Any], int]:
+        """All values, row after row: typed decoding of the whole batch, else of each row."""
+        try:
+            rows = self._decode(b"[%b]" % b",".join([item or b"{}" for item in features]))
+        except _UNREADABLE:
+            rows = []
+        if len(rows) == len(features):
+            return list(chain.from_iterable(map(astuple, rows))), 0
+        values: list[Any] = []
+        unreadable = 0
         for item in features:
             try:
-                (row,) = decode(b"[%b]" % bytes(item or b"{}"))
-                values.append(msgspec.structs.astuple(row))
+                (row,) = self._decode(b"[%b]" % bytes(item or b"{}"))
+                values += astuple(row)
             except (*_UNREADABLE, ValueError):
                 row, failures = self._read_leniently(item or b"{}")
-                values.append(row)
+                values += row
                 unreadable += failures
-        return list(zip(*values, strict=True)), unreadable
+        return values, unreadable
 
     def _read_leniently(self, item: bytes) -> tuple[tuple[Any, ...], int]:
         values: list[Any] = [None] * len(self._names)
@@ -111,7 +116,7 @@ def _rows_decoder(names: tuple[str, ...], numbers: int) -> msgspec.json.Decoder[
     fields: Any = [(f"f{i}", kind, None) for i, kind in enumerate(kinds)]
     rename = {f"f{i}": name for i, name in enumerate(names)}
     try:
-        row: Any = msgspec.defstruct("Row", fields, rename=rename, gc=False)
+        row: Any = msgspec.defstruct("Features", fields, rename=rename, gc=False)
     except ValueError:
         # No Struct field can have a quote in its name. Match no object, so all read leniently.
         row = int

@@ -5,39 +5,57 @@ from typing import Any
 
 import numpy as np
 
-from armstream.model.arm_sums import Tally
+from armstream.model.arm_sums import ArmSums
 from armstream.model.open_windows import OpenWindows
 from armstream.policies.arrays import Floats, Indices, Mask, Stateful
 from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence, Outcomes
+from armstream.policies.checks import HUGE, need, need_numbers
 from armstream_schemas import Experiment, limits
 from armstream_schemas.times import duration_ms
 
 _RETIRED_BYTES = 10_000_000
 # Fading touches the whole model, so it is done in this many steps a half-life.
 _FADES = 16
+_RIPENING_MS = 100
 
 
 class Knowledge(Stateful):
-    stored = ("tally", "policy", "latest", "faded_at")
-
     def __init__(self, policy: BasePolicy) -> None:
-        self.policy = policy
-        self.tally = Tally()
+        self.policy: Any = policy
+        self.arms = ArmSums()
         self.windows: OpenWindows | None = None
         self.latest = 0
         self.faded_at: int | None = None
-        # Rises whenever the evidence changes in more than its pending pulls.
-        self.version = 0
-        self._contextual = policy if isinstance(policy, ContextualPolicy) else None
+        # One counts changes to the pending pulls alone, and the other all other changes.
+        self.openings = self._version = 0
+        self.contextual = policy if isinstance(policy, ContextualPolicy) else None
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), "windows": self.windows}
+        return {
+            "tally": self.arms,
+            "policy": self.policy,
+            "latest": self.latest,
+            "faded_at": self.faded_at,
+            "windows": self.windows,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
+        self.arms.restore(state["tally"])
+        self.policy.restore(state["policy"])
+        self.latest, self.faded_at = state["latest"], state["faded_at"]
+        need_numbers((self.latest, self.faded_at or 0), "times", low=-HUGE)
+        if self.contextual:
+            self.contextual.check_restored(len(self.arms.names))
+        else:
+            need(not state["policy"] or self.policy.state(), "state for a policy that keeps none")
         if state["windows"] is not None:
             self.windows = OpenWindows()
             self.windows.restore(state["windows"])
+            self.windows.check(len(self.arms.names))
+
+    def version_at(self, now: int) -> tuple[int, int]:
+        """Changes with the evidence, pending pulls aside. That of open windows ripens with time."""
+        return self._version, 0 if self.windows is None else now // _RIPENING_MS
 
     def configure(self, experiment: Experiment) -> None:
         self.live = experiment.arm_names or [""]
@@ -47,13 +65,13 @@ class Knowledge(Stateful):
             self.windows = None
         elif self.windows is None:
             self.windows = OpenWindows()
-            self.windows.rearrange(np.full(len(self.tally.names), -1))
+            self.windows.rearrange(np.full(len(self.arms.names), -1))
         self._arrange(())
 
     def numbers(self, arms: Collection[str]) -> Indices:
         """Each arm's number. An arm never met before joins the removed ones."""
         try:
-            return np.fromiter(map(self.tally.index.__getitem__, arms), np.intp, len(arms))
+            return np.fromiter(map(self.arms.index.__getitem__, arms), np.intp, len(arms))
         except KeyError:
             live = set(self.live)
             self._arrange([arm for arm in dict.fromkeys(arms) if arm not in live])
@@ -61,27 +79,28 @@ class Knowledge(Stateful):
 
     def evidence(self, now: int) -> tuple[Evidence, Mask]:
         """What is known of the live arms, and which of them have had an outcome."""
-        evidence, tried = self.tally.evidence(len(self.live)), self.tally.tried[: len(self.live)]
+        evidence, tried = self.arms.evidence(len(self.live)), self.arms.tried[: len(self.live)]
         if self.windows is None:
             return evidence, tried
         evidence = self.windows.add_to(evidence, now, self._window)
         return evidence, tried | (evidence.outcomes >= 1)
 
     def open(self, pulls: Mapping[str, int], time: int) -> None:
-        if not pulls.keys() <= self.tally.index.keys():
+        if not pulls.keys() <= self.arms.index.keys():
             self.numbers(pulls)
-        index, pending = self.tally.index, self.tally.pending
+        index, pending = self.arms.index, self.arms.pending
         for arm, count in pulls.items():
             pending[index[arm]] += count
         self.latest = max(self.latest, int(time))
+        self.openings += 1
         if self.windows is not None and pulls:
             self.windows.open(self.numbers(pulls), list(pulls.values()), time, self._window)
-            self.version += 1
+            self._version += 1
 
     def hint(self, arms: list[str], changes: Floats, times: Floats) -> None:
         if self.windows is not None:
             self.windows.hint(self.numbers(arms), changes, self.latest - times)
-            self.version += 1
+            self._version += 1
 
     def close(
         self,
@@ -91,8 +110,8 @@ class Knowledge(Stateful):
         delays: Sequence[int | None] | None,
         hinted: Sequence[float] | None,
     ) -> None:
-        self.tally.release(arms)
-        self.version += 1
+        self.arms.release(arms)
+        self._version += 1
         if self._half_life:
             self.latest = max(self.latest, int(np.max(times)))
             # A log with dates in the future must not make all that follows look old.
@@ -122,22 +141,23 @@ class Knowledge(Stateful):
         return weights
 
     def learn(self, outcomes: Outcomes) -> None:
-        self.tally.add(outcomes.arms, outcomes.rewards, outcomes.weights)
-        if self._contextual:
-            self._contextual.learn(outcomes)
-        self.version += 1
+        self.arms.add(outcomes.arms, outcomes.rewards, outcomes.weights)
+        if self.contextual:
+            self.contextual.learn(outcomes)
+        self._version += 1
 
     def _fade(self, factor: float) -> None:
-        self.tally.sums *= factor
-        for part in (self.windows, self._contextual):
+        self.arms.sums *= factor
+        self._version += 1
+        for part in (self.windows, self.contextual):
             if part:
                 part.fade(factor)
 
     def _arrange(self, met: Sequence[str]) -> None:
-        size = self._contextual.arm_bytes() if self._contextual else 0
+        size = self.contextual.arm_bytes() if self.contextual else 0
         retired = min(limits.RETIRED_ARMS, max(2, _RETIRED_BYTES // max(size, 1)))
-        if (order := self.tally.arrange(self.live, met, retired)) is not None:
-            for part in (self.windows, self._contextual):
+        if (order := self.arms.arrange(self.live, met, retired)) is not None:
+            for part in (self.windows, self.contextual):
                 if part:
                     part.rearrange(order)
-        self.version += 1
+        self._version += 1

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armstream.model import sampler
 from armstream.model.actions import ActionSpace
-from armstream.model.chooser import Chooser, Offered
+from armstream.model.chooser import Chooser, ContextChooser, Offered
+from armstream.model.eligibility import Eligibility
 from armstream.model.features import Encoder
 from armstream.model.knowledge import Knowledge
+from armstream.model.plain_chooser import PlainChooser
 from armstream.policies import arrays
 from armstream.policies.arrays import Encoded, Floats, Indices
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
@@ -34,20 +35,25 @@ class Model:
 
     def __init__(self, experiment: Experiment, state: bytes | None = None) -> None:
         """`experiment` is resolved. `state` is from `dump`, perhaps under other arms."""
-        self._policy = policy_class(experiment.policy_name)(experiment)
-        self._encoder = Encoder(experiment)
+        self._experiment, self._encoder = experiment, Encoder(experiment)
         self._space = ActionSpace(experiment) if experiment.actions else None
-        self._knowledge = Knowledge(self._policy)
+        self._eligibility = Eligibility(experiment)
         self.width = self._encoder.width
+        self.load(state)
+
+    def load(self, state: bytes | None) -> None:
+        """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
+        policy = policy_class(self._experiment.policy_name)(self._experiment)
+        knowledge = Knowledge(policy)
         if state is not None:
-            self._restore(state)
-        self.configure(experiment)
+            _restore(knowledge, state)
+        self._policy, self._knowledge = policy, knowledge
+        self._follow_experiment()
 
     def configure(self, experiment: Experiment) -> None:
         """Follow a change that keeps the model's basis. Statistics follow each arm's name."""
-        self._knowledge.configure(experiment)
-        self._chooser = Chooser(experiment, self._policy, self._knowledge)
-        self._floor = experiment.min_exploration
+        self._experiment, self._eligibility = experiment, Eligibility(experiment)
+        self._follow_experiment()
 
     def encode(self, features: Sequence[Any], times: Sequence[int] | int) -> tuple[Encoded, int]:
         """A row for each JSON object, and how many values were unreadable. Never raises."""
@@ -55,12 +61,13 @@ class Model:
 
     def available(self, now: int) -> list[str]:
         """The arms that are inside their `from` and `until`."""
-        return self._chooser.available(now)
+        self._eligibility.advance(now)
+        return self._eligibility.available
 
     @property
     def known_arms(self) -> Collection[str]:
         """The experiment's arms, and the removed ones that are still remembered."""
-        return self._knowledge.tally.index.keys()
+        return self._knowledge.arms.index.keys()
 
     def decide(
         self, x: Encoded, offered: Offered, now: int, rng: sampler.Randomness, crowd: int = 0
@@ -71,20 +78,23 @@ class Model:
         `available` are ignored, and each row must have one that is. `crowd` is how many decisions
         all processes together will make before this model hears of them.
         """
-        if not len(x):
+        if not (rows := len(x)):
             return Draw([], [], self.best_actions(x) if self._space else None)
+        picks = max(rows, crowd)
         if self._space is None:
-            arms, probabilities = self._chooser.draw(x, offered, now, rng, crowd)
-            names = self._knowledge.tally.names
-            return Draw([names[arm] for arm in arms.tolist()], probabilities.tolist())
-        regions = self._policy.regions(x, self._knowledge.tally.pending[0])
-        points, density = sampler.draw_actions(regions, len(x), self._floor, rng)
+            arms, probabilities = self._chooser.draw(x, offered, now, picks, rng.random((rows,)))
+            names = self._knowledge.live
+            return Draw([names[arm] for arm in arms], probabilities)
+        regions = self._policy.regions(x, self._knowledge.arms.pending[0] + picks - rows)
+        points, density = sampler.draw_actions(regions, rows, self._experiment.min_exploration, rng)
         density /= self._space.volume
-        return Draw([""] * len(x), density.tolist(), self._space.to_user(points))
+        return Draw([""] * rows, density.tolist(), self._space.to_user(points))
 
-    def probabilities(self, x: Encoded, offered: Offered, now: int) -> Floats:
+    def probabilities(self, x: Encoded, offered: Offered, now: int, crowd: int = 0) -> Floats:
         """What `decide` draws from: a row for each context, a column for each arm."""
-        return self._chooser.probabilities(x, offered, now)
+        if not len(x):
+            return np.empty((0, len(self._experiment.arms)))
+        return np.concatenate(list(self._chooser.blocks(x, offered, now, max(len(x), crowd))))
 
     def opened(self, pulls: Mapping[str, int], time: int) -> None:
         """Count decisions whose outcomes are still to come."""
@@ -152,18 +162,10 @@ class Model:
         policy: ContinuousPolicy = self._policy
         return policy
 
-    def _restore(self, state: bytes) -> None:
-        if state[:1] > bytes([FORMAT]):
-            raise ArmstreamError(
-                f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
-                "run the release that wrote it, or a later one"
-            )
-        try:
-            self._knowledge.restore(arrays.unpack(memoryview(state)[1:]))
-        except (msgspec.DecodeError, KeyError, TypeError, ValueError) as error:
-            raise ArmstreamError(
-                f"a stored model is damaged or belongs to another policy ({error!r})"
-            ) from None
+    def _follow_experiment(self) -> None:
+        self._knowledge.configure(self._experiment)
+        chooser = ContextChooser if self._knowledge.contextual else PlainChooser
+        self._chooser: Chooser = chooser(self._experiment, self._knowledge, self._eligibility)
 
     def _with_actions(self, x: Encoded, actions: ArrayLike | None) -> Encoded:
         if self._space is None or actions is None:
@@ -180,7 +182,21 @@ class Model:
     ) -> None:
         weights = self._knowledge.weigh(times)
         batch = Outcomes(arms, self._with_actions(x, actions), np.asarray(rewards, float), weights)
-        if (blank := np.isnan(batch.rewards)).any():
+        if np.count_nonzero(blank := np.isnan(batch.rewards)):
             batch = Outcomes._make(column[~blank] for column in batch)
         if len(batch.arms):
             self._knowledge.learn(batch)
+
+
+def _restore(knowledge: Knowledge, state: bytes) -> None:
+    if len(state) and state[0] > FORMAT:
+        raise ArmstreamError(
+            f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
+            "run the release that wrote it, or a later one"
+        )
+    try:
+        knowledge.restore(arrays.unpack(memoryview(state)[1:]))
+    except Exception as error:  # The bytes may be anything, and a user's policy may raise anything.
+        raise ArmstreamError(
+            f"a stored model is damaged or belongs to another policy ({error!r:.200})"
+        ) from None

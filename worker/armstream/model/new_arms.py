@@ -12,11 +12,16 @@ from armstream.policies.arrays import Floats, Mask
 from armstream.policies.base import Evidence
 
 
+def takes_turns(tried: Mask, evidence: Evidence) -> bool:
+    """Whether this may be the very start, when shares depend on the pulls that are pending."""
+    return 0 < np.count_nonzero(tried) < len(tried) and evidence.outcomes.sum() < len(tried)
+
+
 def share_with_new_arms(
     policy: Callable[[Mask], Floats], eligible: Mask, tried: Mask, evidence: Evidence, picks: int
 ) -> Floats:
     """`eligible` is one row or a matrix, and `policy` gives shares for a mask of that shape."""
-    if tried.all():
+    if np.count_nonzero(tried) == len(tried):
         return policy(eligible)
     arms = eligible.sum(axis=-1, keepdims=True)
     known, new = eligible & tried, eligible & ~tried

@@ -8,6 +8,7 @@ import numpy as np
 
 from armstream.policies.arrays import TINY, Floats, Indices, Stateful, rearranged
 from armstream.policies.base import Evidence
+from armstream.policies.checks import need_array
 
 # Delays in ms, each bin 1.41 times as long as the last, up to ten years.
 _EDGES = np.append(0.0, 2 ** (np.arange(78) / 2))
@@ -32,6 +33,13 @@ class OpenWindows(Stateful):
         # Recent pulls in cohorts: each one's time, and its pulls by arm.
         self.times: Floats = np.zeros(0)
         self.pulls: Floats = np.zeros((0, 0))
+
+    def check(self, arms: int) -> None:
+        need_array(self.hinted, "early rewards", (arms,))
+        for delays in (self.closed, self.arrived):
+            need_array(delays, "delays", (arms, _BINS), low=0)
+        need_array(self.times, "times of pulls", (len(self.times),))
+        need_array(self.pulls, "recent pulls", (arms, len(self.times)), low=0)
 
     def rearrange(self, order: Indices) -> None:
         for name in ("hinted", "closed", "arrived", "pulls"):

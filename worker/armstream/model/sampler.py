@@ -21,20 +21,31 @@ def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
     """Spread the share `floor` of each row evenly over its eligible arms."""
     if not floor:
         return shares
-    mixed: Floats = (1 - floor) * shares + eligible * (floor / eligible.sum(-1, keepdims=True))
+    mixed: Floats = (1 - floor) * shares
+    if np.count_nonzero(eligible) == eligible.size:
+        mixed += floor / eligible.shape[-1]
+    else:
+        mixed += eligible * (floor / eligible.sum(-1, keepdims=True))
     return mixed
 
 
-def draw_alike(cumulative: Floats, points: Floats) -> Indices:
-    """Draw arms from one distribution. An arm of probability zero is never drawn."""
-    return cumulative.searchsorted(points * cumulative[-1], side="right")
+class Distribution:
+    """One row of probabilities, ready for many draws. An arm of probability zero is never drawn."""
+
+    def __init__(self, probabilities: Floats) -> None:
+        ends = np.add.accumulate(probabilities)
+        self._ends, self._probabilities = ends / ends[-1], probabilities
+
+    def draw(self, points: Floats) -> tuple[list[int], list[float]]:
+        """An arm for each point in [0, 1), and its probability."""
+        arms = self._ends.searchsorted(points, "right")
+        return arms.tolist(), self._probabilities[arms].tolist()
 
 
-def draw_rows(probabilities: Floats, rng: Randomness) -> Indices:
-    """Draw one arm for each row."""
-    cumulative = probabilities.cumsum(axis=1)
-    points = rng.random((len(cumulative), 1)) * cumulative[:, -1:]
-    arms: Indices = (cumulative > points).argmax(axis=1)
+def draw_rows(probabilities: Floats, points: Floats) -> Indices:
+    """An arm for each row, at its point in [0, 1)."""
+    ends = np.add.accumulate(probabilities, axis=1)
+    arms: Indices = (ends > ends[:, -1:] * points[:, None]).argmax(axis=1)
     return arms
 
 

@@ -33,6 +33,17 @@ class Stateful:
                 setattr(self, name, state[name])
 
 
+def row_sums(array: NDArray[Any]) -> Floats:
+    """Sums along the last axis, which stays so that they broadcast."""
+    sums: Floats = np.add.reduce(array, axis=-1, keepdims=True)
+    return sums
+
+
+def row_maxima(array: Floats) -> Floats:
+    maxima: Floats = np.maximum.reduce(array, axis=-1, keepdims=True)
+    return maxima
+
+
 def rearranged(array: NDArray[Any], order: Indices) -> NDArray[Any]:
     """The rows that `order` names, and zeros where it says NEW."""
     result = np.zeros((len(order), *array.shape[1:]), array.dtype)

@@ -1,26 +1,36 @@
 """What a policy is. The model around it keeps names, the exploration floor, new arms and time."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Mask, Stateful, rearranged
+from armstream.policies.checks import need
 from armstream.policies.columns import Columns
 from armstream_schemas import Experiment
 from armstream_schemas.errors import did_you_mean
 
 MODEL_BYTES = 50_000_000
 
+_Method = TypeVar("_Method", bound=Callable[..., Floats])
 
-class Evidence(NamedTuple):
-    """What is known of some arms, one entry an arm. Rewards are scaled to [0, 1]."""
 
+class _Sums(NamedTuple):
     outcomes: Floats
     total: Floats
     squares: Floats
     pending: Floats
+
+
+class Evidence(_Sums):
+    """What is known of some arms, one entry an arm. Rewards are scaled to [0, 1]."""
+
+    # For a policy with context: if other processes decide from this same evidence, how many
+    # decisions they will all make. It is no field, as policies unpack the four above.
+    crowd = 0
 
     @property
     def means(self) -> Floats:
@@ -54,11 +64,11 @@ class BasePolicy(Stateful, ABC):
 
     @classmethod
     def read_options(cls, experiment: Experiment) -> Any:
-        known = cls.Options.__struct_fields__
-        for key in experiment.policy_options.keys() - set(known):
+        given, known = experiment.policy_options, cls.Options.__struct_fields__
+        for key in given.keys() - known:
             hint = did_you_mean(key, known) or f"; it has {', '.join(known) or 'none'}"
             raise ValueError(f"{experiment.policy_name} has no option {key!r}{hint}")
-        return msgspec.convert(experiment.policy_options, cls.Options, strict=False)
+        return msgspec.convert(given, cls.Options, strict=False)
 
     @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
@@ -70,10 +80,20 @@ class BasePolicy(Stateful, ABC):
         return cls.read_options(experiment)
 
 
+def takes_stacks(shares: _Method) -> _Method:
+    """Marks a `shares` that also takes matrices of evidence, and divides each row by itself.
+
+    Contexts that offer different arms then need one call, not one each. The mark is on the
+    method, so a subclass that writes its own `shares` does not inherit it.
+    """
+    vars(shares)["takes_stacks"] = True
+    return shares
+
+
 class Policy(BasePolicy):
     """A policy without context. It keeps no state: all it needs is in the evidence."""
 
-    # Set this to False if `shares` reads neither pending pulls nor `picks`; it is then cached.
+    # Set this to False if `shares` reads neither pending pulls nor `picks`; it is then asked less.
     counts_pulls: ClassVar[bool] = True
 
     @abstractmethod
@@ -131,6 +151,11 @@ class ContextualPolicy(BasePolicy):
         """Multiply the weight of every outcome so far by `factor`."""
         for name in self.per_arm:
             setattr(self, name, getattr(self, name) * factor)
+
+    def check_restored(self, arms: int) -> None:
+        """Raise ValueError if the restored state cannot be that of so many arms."""
+        for name in self.per_arm:
+            need(len(getattr(self, name)) == arms, name)
 
     def arm_bytes(self) -> int:
         """The memory that one more arm needs."""

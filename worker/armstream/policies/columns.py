@@ -39,7 +39,7 @@ class Columns:
         self._values = np.array([i for size in sizes for i in range(size)], np.float32)
 
     def expand(self, x: Encoded) -> Encoded:
-        numbers = x[:, self._numbers]
+        numbers = x.take(self._numbers, axis=1)
         numbers[np.isnan(numbers)] = 0.5
         if self.count == self.numbers:
             return numbers

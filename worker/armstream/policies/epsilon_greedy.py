@@ -5,8 +5,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from armstream.policies.arrays import Floats
-from armstream.policies.base import Evidence, Policy
+from armstream.policies.arrays import Floats, row_sums
+from armstream.policies.base import Evidence, Policy, takes_stacks
 from armstream.policies.ties import best_of
 
 
@@ -26,8 +26,14 @@ class EpsilonGreedy(Policy):
     class Options(Policy.Options):
         k: Annotated[float, Meta(gt=0, le=1e12)] = 100.0
 
+    @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
-        arms = len(evidence.outcomes)
-        rounds = evidence.pulls.sum() + np.arange(1, picks + 1)
-        epsilon = float(np.minimum(1, self.options.k * arms / rounds).sum()) / picks
-        return epsilon / arms + (1 - epsilon) * best_of(evidence.means)
+        arms, played = evidence.outcomes.shape[-1], row_sums(evidence.pulls)
+        # The mean of min(1, km/t) over the next rounds, with an integral for the sum of 1/t.
+        scale = self.options.k * arms
+        random = np.minimum(np.maximum(np.floor(scale - played), 0), picks)
+        first = np.minimum(picks - random, 1) / (played + random + 1)
+        rest = np.log((played + picks + 0.5) / (played + np.minimum(random + 1, picks) + 0.5))
+        epsilon = np.minimum((random + scale * (first + rest)) / picks, 1)
+        shares: Floats = epsilon / arms + (1 - epsilon) * best_of(evidence.means)
+        return shares

@@ -8,7 +8,7 @@ from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
 from armstream.policies.linear.prior import Prior
 from armstream.policies.linear.regressions import Regressions
-from armstream.policies.linear.terms import terms_for
+from armstream.policies.linear.terms import expansion_for
 from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds
 from armstream_schemas import Experiment
@@ -39,8 +39,8 @@ class KernelUCB(ContextualPolicy):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        self._terms = terms_for(self.columns.ordered, tuple(self.columns.sizes))
-        self.regressions, self.noise = Regressions(Prior(self._terms)), Noise()
+        self._expansion = expansion_for(self.columns.ordered, tuple(self.columns.sizes))
+        self.regressions, self.noise = Regressions(Prior(self._expansion)), Noise()
 
     def learn(self, outcomes: Outcomes) -> None:
         errors, spreads = self.regressions.learn(outcomes, self._design(outcomes.x))
@@ -51,9 +51,12 @@ class KernelUCB(ContextualPolicy):
         return self.regressions.means(self._design(x), arms)
 
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
-        z, arms = self._design(x), eligible.shape[1]
-        bonuses = self.options.exploration * self.noise.size * self.regressions.spreads(z, arms)
-        return highest_bounds(self.regressions.means(z, arms), bonuses, eligible, evidence)
+        means, bonuses = self.regressions.estimate(self._design(x), eligible.shape[1])
+        bonuses *= self.options.exploration * self.noise.size
+        return highest_bounds(means, bonuses, eligible, evidence)
+
+    def check_restored(self, arms: int) -> None:
+        self.regressions.check(arms)
 
     def rearrange(self, order: Indices) -> None:
         self.regressions.rearrange(order)
@@ -66,4 +69,4 @@ class KernelUCB(ContextualPolicy):
         return 12 * (self.regressions.size + 1) ** 2
 
     def _design(self, x: Encoded) -> Encoded:
-        return self._terms(self.columns.expand(x))
+        return self._expansion(self.columns.expand(x))

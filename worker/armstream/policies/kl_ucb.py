@@ -1,11 +1,9 @@
 """KL-UCB."""
 
-import math
-
 import numpy as np
 
-from armstream.policies.arrays import Floats
-from armstream.policies.base import Evidence, Policy
+from armstream.policies.arrays import Floats, row_maxima, row_sums
+from armstream.policies.base import Evidence, Policy, takes_stacks
 from armstream.policies.optimism import shares_in_a_row
 
 _EDGE = 1e-9
@@ -23,9 +21,10 @@ class KLUCB(Policy):
     array([0., 1.])
     """
 
+    @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
         means, pulls = evidence.means.clip(_EDGE, 1 - 2 * _EDGE), evidence.pulls
-        budget = math.log(max(pulls.sum() + picks, 2))
+        budget = np.log(np.maximum(row_sums(pulls) + picks, 2))
         misses = 1 - means
         entropy = means * np.log(means) + misses * np.log(misses)
 
@@ -34,4 +33,4 @@ class KLUCB(Policy):
             needed: Floats = budget / np.maximum(divergence, 1e-14)
             return needed
 
-        return shares_in_a_row(pulls_to_reach, pulls, picks, means.max(), 1 - _EDGE)
+        return shares_in_a_row(pulls_to_reach, pulls, picks, row_maxima(means), 1 - _EDGE)

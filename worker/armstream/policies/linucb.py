@@ -47,6 +47,9 @@ class LinUCB(ContextualPolicy):
         means, spreads = self.ridges.estimate(self._design(x), eligible.shape[1])
         return highest_bounds(means, self.options.exploration * spreads, eligible, evidence)
 
+    def check_restored(self, arms: int) -> None:
+        self.ridges.check(arms)
+
     def rearrange(self, order: Indices) -> None:
         self.ridges.rearrange(order)
 

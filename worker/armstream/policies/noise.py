@@ -1,8 +1,10 @@
 """How far rewards stray from a model's estimates. Exploration is in proportion to it."""
 
 import math
+from typing import Any
 
 from armstream.policies.arrays import Floats, Stateful
+from armstream.policies.checks import need_numbers
 
 # Until there are outcomes, the noise is the most that a reward in [0, 1] can have.
 _GUESS, _GUESSED = 0.5, 10
@@ -13,6 +15,10 @@ class Noise(Stateful):
 
     def __init__(self) -> None:
         self.count = self.squares = 0.0
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        need_numbers((self.count, self.squares), "noise")
 
     @property
     def size(self) -> float:

@@ -4,35 +4,45 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armstream.policies.arrays import Floats, Indices, Mask
+from armstream.policies.arrays import Floats, Indices, Mask, row_maxima, row_sums
 from armstream.policies.base import Evidence
-from armstream.policies.ties import best_of
+from armstream.policies.ties import TIE, best_of
 
-_LEVELS = np.linspace(0, 1, 17)[:, None]
-_SEARCHES = 9
+_SEARCH_BITS = 36
 _CHUNKS = 16
 
 
 def shares_in_a_row(
-    pulls_to_reach: Callable[[Floats], Floats], pulls: Floats, picks: int, low: float, high: float
+    pulls_to_reach: Callable[[Floats], Floats],
+    pulls: Floats,
+    picks: int,
+    low: Floats | float,
+    high: Floats | float,
 ) -> Floats:
-    """The arms' shares of `picks` picks in a row.
+    """The arms' shares of `picks` picks in a row. `pulls` may be a stack, with a row an offer.
 
     `pulls_to_reach` says how many pulls bring each arm's bound down to each of a column of levels.
     The search is for the level, between `low` and `high`, that takes exactly `picks` more.
     """
-    for _ in range(_SEARCHES):
-        levels = low + (high - low) * _LEVELS
-        taken = np.minimum(np.maximum(np.ceil(pulls_to_reach(levels) - pulls), 0), picks)
-        totals = taken.sum(axis=1)
-        last = min(max(int(np.count_nonzero(totals >= picks)) - 1, 0), len(levels) - 2)
-        if totals[last] == picks:
-            return np.asarray(taken[last] / picks)
-        low, high = levels[last, 0], levels[last + 1, 0]
-    sure, tied = taken[last + 1], taken[last] - taken[last + 1]
-    shares: Floats = sure + tied * max(picks - sure.sum(), 0) / max(tied.sum(), 1)
-    shares /= shares.sum()
-    return shares
+
+    def taken_at(levels: Floats) -> Floats:
+        taken: Floats = np.ceil(pulls_to_reach(levels) - pulls)
+        return np.minimum(np.maximum(taken, 0, out=taken), picks, out=taken)
+
+    # One offer pays for each numpy call, so it tries many levels at once. A stack pays by size.
+    parts = 16 if pulls.ndim == 1 else 2
+    marks = (np.arange(1, parts) / parts).reshape(-1, *[1] * pulls.ndim)
+    width, ones = high - low, np.ones((pulls.shape[-1], 1))
+    for _ in range(_SEARCH_BITS // (parts.bit_length() - 1)):
+        totals = taken_at(low + width * marks) @ ones
+        width = width / parts
+        low = low + width * np.add.reduce(totals >= picks)
+        if np.count_nonzero(totals == picks) and (totals == picks).any(axis=0).all():
+            break
+    enough, sure = taken_at(np.array([low, low + width]))
+    tied = enough - sure
+    shares = sure + tied * np.maximum(picks - row_sums(sure), 0) / np.maximum(row_sums(tied), 1)
+    return shares / row_sums(shares)
 
 
 def highest_bounds(means: Floats, bonuses: Floats, eligible: Mask, evidence: Evidence) -> Floats:
@@ -41,14 +51,32 @@ def highest_bounds(means: Floats, bonuses: Floats, eligible: Mask, evidence: Evi
     Where pending pulls fell is not kept. They are taken to lie where the arm's outcomes do.
     """
     means = np.where(eligible, means, -np.inf)
-    outcomes = np.maximum(evidence.outcomes, 1)
+    outcomes = np.maximum(evidence.outcomes, 1.0)
     pulls = outcomes + evidence.pending
+    if evidence.crowd:
+        return _shares_of_a_crowd(means, bonuses * np.sqrt(outcomes), pulls, evidence.crowd)
     shares = np.empty(means.shape)
     size = max(-(-len(means) // _CHUNKS), int(pulls.sum()) // (8 * len(pulls)))
     for start in range(0, len(means), size):
         rows = slice(start, start + size)
         shares[rows] = best_of(means[rows] + bonuses[rows] * np.sqrt(outcomes / pulls))
         pulls += shares[rows].sum(axis=0)
+    return shares
+
+
+def _shares_of_a_crowd(means: Floats, scales: Floats, pulls: Floats, crowd: int) -> Floats:
+    """Divide `crowd` picks in each row's context, where a bound is `mean + scale / √pulls`.
+
+    The highest bound ends no lower than if one arm took them all. Each arm's share is in
+    proportion to the picks that would bring its own bound down to that level.
+    """
+    after = pulls + crowd
+    # With `TIE` no bonus is zero, so the level is above every mean, and equal arms share.
+    least = scales / np.sqrt(after) + TIE
+    lowest = means + least
+    needed = after * np.square(least / (row_maxima(lowest) - lowest + least)) - pulls
+    np.maximum(needed, 0.0, out=needed)
+    shares: Floats = needed / row_sums(needed)
     return shares
 
 

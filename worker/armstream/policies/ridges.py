@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from armstream.policies.arrays import Encoded, Floats, Indices, Stateful, groups, rearranged
+from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful, groups, rearranged
+from armstream.policies.checks import need_array
 from armstream.policies.linear.symmetric import halved, mirrored
 
 # Up to this many columns, one operation over all models beats a loop over them.
@@ -18,7 +19,7 @@ class Ridges(Stateful):
     stored = ("sums", "penalty")
 
     def __init__(self, penalty: Floats) -> None:
-        self.size = len(penalty)
+        self.size = self._given_size = len(penalty)
         self.penalty = penalty
         # For each model, the weighted sum of v vᵀ, where v is the columns and then the reward.
         self.sums: Floats = np.zeros((0, self.size + 1, self.size + 1))
@@ -31,6 +32,13 @@ class Ridges(Stateful):
         self.penalty, self.size = state["penalty"], len(state["penalty"])
         self.sums = mirrored(state["sums"], self.size + 1)
         self._unsolve()
+
+    def check(self, models: int) -> None:
+        """Raise ValueError unless restored state is that of so many models, of the size given."""
+        size = self._given_size
+        need_array(self.penalty, "penalties", (size,), low=TINY)
+        need_array(self.sums, "sums of products", (models, size + 1, size + 1))
+        need_array(self.sums.diagonal(0, 1, 2), "sums of squares", (models, size + 1), low=0)
 
     def _unsolve(self) -> None:
         self._solved = np.zeros(len(self.sums), bool)
@@ -60,7 +68,7 @@ class Ridges(Stateful):
 
     def solved(self, models: Indices | slice) -> tuple[Floats, Floats]:
         """The coefficients and inverse matrices of all models; those of `models` are current."""
-        if not self._solved[models].all():
+        if np.count_nonzero(~self._solved[models]):
             wanted = np.zeros_like(self._solved)
             wanted[models] = True
             stale = np.flatnonzero(wanted & ~self._solved)

@@ -1,11 +1,14 @@
 """Thompson sampling."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from armstream.policies.arrays import TINY, Floats
-from armstream.policies.base import Evidence, Policy
+from armstream.policies.arrays import TINY, Floats, row_maxima, row_sums
+from armstream.policies.base import Evidence, Policy, takes_stacks
 
 _GRID = np.linspace(0, 1, 49)
+# A stack is integrated this many arms at a time, so that the work stays in the CPU's cache.
+_CHUNK = 320
 
 
 class Thompson(Policy):
@@ -21,6 +24,7 @@ class Thompson(Policy):
 
     counts_pulls = False
 
+    @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
         return chance_of_best(*posterior(evidence))
 
@@ -31,38 +35,50 @@ def posterior(evidence: Evidence) -> tuple[Floats, Floats]:
     # Rewards such as revenue vary less than clicks of the same mean, so each one says more.
     # The ratio of the variances is 1 for clicks, and starts at the size of a typical reward.
     explained = total * evidence.means
-    size = (squares.sum() + TINY) / (total.sum() + TINY)
-    ratio = (np.maximum(squares - explained, 0) + size * size) / (total - explained + size)
-    wins, losses = total / ratio, np.maximum(outcomes - total, 0) / ratio
-    mean = (total.sum() + size) / (outcomes.sum() + 2)
-    strength = 1 / min(mean, 1 - mean)
-    return wins + strength * mean, losses + strength * (1 - mean)
+    earned = row_sums(total)
+    size = (row_sums(squares) + TINY) / (earned + TINY)
+    ratio = (np.maximum(squares - explained, 0.0) + size * size) / (total - explained + size)
+    mean = (earned + size) / (row_sums(outcomes) + 2.0)
+    strength = 1.0 / np.minimum(mean, 1.0 - mean)
+    wins = strength * mean
+    return total / ratio + wins, np.maximum(outcomes - total, 0.0) / ratio + (strength - wins)
 
 
 def chance_of_best(a: Floats, b: Floats) -> Floats:
-    """For independent Beta(a, b) variables, the chance that each is the largest."""
+    """For independent Beta(a, b) variables along the last axis, the chance that each is largest."""
     # In log odds, the largest is almost surely above `start`. Every arm with a chance reaches
     # down to there, so a grid that widens as it leaves `start` fits narrow and wide arms alike.
-    centre, spread = np.log(a / b), np.sqrt(1 / a + 1 / b)
-    floors, ceilings = centre - 4.5 * spread, centre + 5.5 * spread
-    leader = floors.argmax()
-    start, scale = floors[leader], 4 * spread[leader]
-    grid = start + scale * np.expm1(_GRID * np.log1p((ceilings.max() - start) / scale))
-    below = _beta_cdf(a[:, None], b[:, None], centre[:, None], grid)
+    centre, spread = np.log(a / b), np.sqrt(1.0 / a + 1.0 / b)
+    floors = centre - 4.5 * spread
+    start = row_maxima(floors)
+    # A point r of the grid is where the odds are (1 + r)³ times those at `start`.
+    scale = row_maxima(spread * (floors == start))
+    scale /= 0.75 + scale
+    reach = np.expm1((row_maxima(centre + 5.5 * spread) - start) / 3.0)
+    grid = np.exp(_GRID * np.log1p(reach / scale), dtype=np.float32) - 1.0
+    r = np.multiply(scale, grid, dtype=np.float32)[..., None, :]
+
+    # Paulson's approximation to each Beta CDF, in a form for which single precision is enough.
+    base, other, root = (1 / 9) / a, (1 / 9) / b, np.exp((start - centre) / 3.0)
+    slope = (1.0 - other) * root
+    terms = np.array([slope + base - 1.0, slope, base, other * root * root], np.float32)[..., None]
+    if a.ndim == 1:
+        return _integrate(terms, r)
+    step = _CHUNK // a.shape[1] or 1
+    return np.concatenate(
+        [_integrate(terms[:, i : i + step], r[i : i + step]) for i in range(0, len(a), step)]
+    )
+
+
+def _integrate(terms: NDArray[np.float32], r: NDArray[np.float32]) -> Floats:
+    level, slope, base, growth = terms
+    z = ((level + slope * r) / np.sqrt(base + growth * np.square(1.0 + r))).clip(-9.0, 9.0)
+    # Each arm's CDF is the normal one at z. This is minus its log, from a logistic fit.
+    logs = np.log(1.0 + np.exp(z * (-1.5976 - 0.070566 * z * z))).astype(float)
     # The chance that the largest falls in a cell is shared by how fast each arm's log CDF rises.
-    logs = np.log(below)
-    rises = np.maximum(logs[:, 1:] - logs[:, :-1], 1e-30)
-    largest = np.exp(logs.sum(axis=0))
-    chances: Floats = rises @ (np.maximum(largest[1:] - largest[:-1], 0) / rises.sum(axis=0))
-    chances /= chances.sum()
-    return chances
-
-
-def _beta_cdf(a: Floats, b: Floats, centre: Floats, log_odds: Floats) -> Floats:
-    """Paulson's cube-root approximation, through a logistic fit to the normal CDF."""
-    root = np.exp(log_odds / 3) * np.exp(centre / -3)
-    a, b = 1 / (9 * a), 1 / (9 * b)
-    z = ((1 - b) * root - (1 - a)) / np.sqrt(b * root * root + a)
-    z = np.minimum(np.maximum(z, -9), 9)
-    below: Floats = 1 / (1 + np.exp(z * (-1.5976 - 0.070566 * z * z)))
-    return below
+    rises = np.abs(logs[..., :-1] - logs[..., 1:]) + 1e-30
+    over_arms = np.ones(z.shape[-2])
+    largest = np.exp(-over_arms @ logs)
+    cells = np.abs(largest[..., 1:] - largest[..., :-1]) / (over_arms @ rises)
+    chances: Floats = (rises @ cells[..., None])[..., 0]
+    return chances / row_sums(chances)

@@ -1,11 +1,9 @@
 """UCB."""
 
-import math
-
 import numpy as np
 
-from armstream.policies.arrays import TINY, Floats
-from armstream.policies.base import Evidence, Policy
+from armstream.policies.arrays import TINY, Floats, row_maxima, row_sums
+from armstream.policies.base import Evidence, Policy, takes_stacks
 from armstream.policies.optimism import shares_in_a_row
 from armstream.policies.ties import best_of
 
@@ -22,9 +20,10 @@ class UCB(Policy):
     array([0.03, 0.97])
     """
 
+    @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
         means, pulls = evidence.means, np.maximum(evidence.pulls, 1e-3)
-        budget = 2 * math.log(max(pulls.sum() + picks, 2))
+        budget = 2 * np.log(np.maximum(row_sums(pulls) + picks, 2))
         bounds = means + np.sqrt(budget / pulls)
         if picks == 1:
             return best_of(bounds)
@@ -32,6 +31,6 @@ class UCB(Policy):
             lambda level: budget / np.maximum(level - means, TINY) ** 2,
             pulls,
             picks,
-            means.max(),
-            bounds.max() + 1e-6,
+            row_maxima(means),
+            row_maxima(bounds) + 1e-6,
         )

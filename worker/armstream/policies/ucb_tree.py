@@ -94,7 +94,8 @@ class UCBTree(ContinuousPolicy):
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
         points = self.trees.points(x)
         leaves = self.trees.forest.find(points, np.arange(eligible.shape[1]))
-        means, bonuses = self._index(points, leaves, evidence.pending.sum() + len(x))
+        picks = max(len(x), evidence.crowd)
+        means, bonuses = self._index(points, leaves, evidence.pending.sum() + picks)
         return highest_bounds(means, bonuses, eligible, evidence)
 
     def regions(self, x: Encoded, pending: float) -> Regions:
@@ -114,6 +115,9 @@ class UCBTree(ContinuousPolicy):
         order = np.lexsort(((self.noise.size * spreads - means)[:, 0], rows))
         best = order[rows.searchsorted(np.arange(len(x)))]
         return points[best, self.trees.columns.count :].astype(float)
+
+    def check_restored(self, arms: int) -> None:
+        self.trees.check(arms)
 
     def rearrange(self, order: Indices) -> None:
         self.trees.rearrange(order)

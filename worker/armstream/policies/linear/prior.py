@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from armstream.policies.arrays import Floats, Indices, Stateful
-from armstream.policies.linear.terms import CATEGORY, CONSTANT, LINE, Terms
+from armstream.policies.checks import need_array, need_numbers
+from armstream.policies.linear.terms import CATEGORY, CONSTANT, LINE, Expansion
 
 _FIRST_FIT, _GROWTH, _MOST_STEPS = 8, 0.15, 8
 # A kind starts at this share of its full variance, and a group at its kind's, with these weights.
@@ -24,16 +25,24 @@ _LEAST_PENALTY = 1e-9
 class Prior(Stateful):
     stored = ("moments", "unfitted", "penalties", "centre", "typical")
 
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, expansion: Expansion) -> None:
+        self._expansion = expansion
         # Outcomes, their sum and the sum of their squares; and how many came since the last fit.
         self.moments: Floats = np.zeros(3)
         self.unfitted = 0.0
         # Noise over variance, for each term: of an arm's own coefficients, and of the shared ones.
-        self.penalties: Floats = np.tile(1 / terms.units, (2, 1))
+        self.penalties: Floats = np.tile(1 / expansion.units, (2, 1))
         # The shared coefficients, and the mean of each term.
-        self.centre: Floats = 0.5 * (terms.kinds == CONSTANT)
-        self.typical: Floats = 1.0 * (terms.kinds == CONSTANT)
+        self.centre: Floats = 0.5 * (expansion.kinds == CONSTANT)
+        self.typical: Floats = 1.0 * (expansion.kinds == CONSTANT)
+
+    def check(self) -> None:
+        size = len(self._expansion.kinds)
+        need_numbers([self.unfitted], "count of outcomes")
+        need_array(self.moments, "moments of rewards", (3,), low=0)
+        need_array(self.penalties, "penalties", (2, size), low=_LEAST_PENALTY, high=1e100)
+        for coefficients in (self.centre, self.typical):
+            need_array(coefficients, "shared coefficients", (size,))
 
     def precision(self, shared: bool = False) -> Floats:
         """The constant's penalty holds the reward of a typical context, wherever that lies."""
@@ -62,9 +71,9 @@ class Prior(Stateful):
         signal = min(mean**2, (squares - total**2 / count + 0.5) / (count + 2))
         spread = (np.einsum("aii->i", sums)[:-1] - kept * self.typical**2 + 10 / 3) / (kept + 10)
         # A number that keeps to a small part of its range needs a steeper line to matter.
-        steeper = np.where(self._terms.kinds == LINE, (3 * np.maximum(spread, 0.01)) ** -0.5, 1)
-        full = signal * self._terms.units * steeper
-        straight = np.isin(self._terms.kinds, (LINE, CATEGORY))
+        steeper = np.where(self._expansion.kinds == LINE, (3 * np.maximum(spread, 0.01)) ** -0.5, 1)
+        full = signal * self._expansion.units * steeper
+        straight = np.isin(self._expansion.kinds, (LINE, CATEGORY))
         doubt = np.where(straight, _DOUBT_LINES, _DOUBT_CURVES)
         doubt /= 1 + kept / len(sums) * signal / noise / _DOUBT_OUTCOMES
         for _ in range(min(int(math.log1p(growth) / math.log1p(_GROWTH)), _MOST_STEPS) or 1):
@@ -83,7 +92,7 @@ class Prior(Stateful):
         # How far an arm's coefficients are set by its own outcomes, not by the shared ones.
         settled = np.eye(len(own)) - inverses @ own
         unsure = np.linalg.inv(shared + own @ settled.sum(axis=0))
-        flat = mean * (self._terms.kinds == CONSTANT)
+        flat = mean * (self._expansion.kinds == CONSTANT)
         self.centre = unsure @ (own @ alone.sum(axis=0) + shared @ flat)
         variances = np.einsum("aii->i", inverses) + (settled @ unsure * settled).sum(axis=(0, 2))
         return [
@@ -99,5 +108,5 @@ class Prior(Stateful):
             shares: Floats = (size + weight * guess) / (count + weight)
             return shares
 
-        kind = pooled(self._terms.kinds, _KIND_GUESS, _KIND_WEIGHT)
-        return pooled(self._terms.groups, kind, _GROUP_WEIGHT)
+        kind = pooled(self._expansion.kinds, _KIND_GUESS, _KIND_WEIGHT)
+        return pooled(self._expansion.groups, kind, _GROUP_WEIGHT)

@@ -9,6 +9,7 @@ import numpy as np
 
 from armstream.policies.arrays import NEW, Encoded, Floats, Indices, Stateful, groups, rearranged
 from armstream.policies.base import Outcomes
+from armstream.policies.checks import need_array
 from armstream.policies.linear.prior import Prior
 from armstream.policies.linear.symmetric import halved, mirrored
 
@@ -45,6 +46,15 @@ class Regressions(Stateful):
         self._roots = mirrored(state["roots"], self.size)
         self._roots *= np.tri(self.size, dtype=np.float32)
         self._coefficients, self._leverage = state["coefficients"], state["leverage"]
+
+    def check(self, arms: int) -> None:
+        size = self.size
+        self.prior.check()
+        need_array(self.sums, "sums of products", (arms, size + 1, size + 1))
+        need_array(self.sums.diagonal(0, 1, 2), "sums of squares", (arms, size + 1), low=0)
+        need_array(self._roots, "roots", (arms, size, size), np.float32, low=-1e9, high=1e9)
+        need_array(self._coefficients, "coefficients", (arms, size), low=-1e9, high=1e9)
+        need_array(self._leverage, "leverage", (arms,), low=0, high=_LEVERAGE)
 
     def rearrange(self, order: Indices) -> None:
         for name in ("sums", "_coefficients", "_roots", "_leverage"):
@@ -87,20 +97,21 @@ class Regressions(Stateful):
     def means(self, z: Encoded, arms: int) -> Floats:
         """A row for each row of `z`, and a column for each of the first `arms` arms."""
         self._solve()
-        return z @ self._coefficients[:arms].T
+        means: Floats = np.dot(z, self._coefficients[:arms].T)
+        return means
 
-    def spreads(self, z: Encoded, arms: int) -> Floats:
-        """The standard errors of `means`, if the noise has a variance of 1."""
-        self._solve()
-        roots, variances = self._roots[:arms].reshape(-1, self.size).T, np.empty((len(z), arms))
-        step = max(32, _BLOCK_CELLS // (arms * self.size))
+    def estimate(self, z: Encoded, arms: int) -> tuple[Floats, Floats]:
+        """`means`, and their standard errors if the noise has a variance of 1."""
+        means = self.means(z, arms)
+        roots = self._roots[:arms].reshape(-1, self.size).T
+        step, variances = max(32, _BLOCK_CELLS // (arms * self.size)), []
         for start in range(0, len(z), step):
-            white = (z[start : start + step] @ roots).reshape(-1, arms, self.size)
-            variances[start : start + step] = np.einsum("nai,nai->na", white, white)
-        return np.sqrt(variances)
+            white = np.dot(z[start : start + step], roots).reshape(-1, arms, self.size)
+            variances.append(np.vecdot(white, white))
+        return means, np.sqrt(np.concatenate(variances, dtype=float))
 
     def _solve(self) -> None:
-        if len(stale := np.flatnonzero(self._leverage >= _LEVERAGE)):
+        if len(stale := (self._leverage >= _LEVERAGE).nonzero()[0]):
             sums, precision = self.sums[stale], self.prior.precision()
             pull = (precision @ self.prior.centre)[:, None]
             roots = np.tril(np.linalg.inv(np.linalg.cholesky(sums[:, :-1, :-1] + precision)))

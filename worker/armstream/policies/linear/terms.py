@@ -1,11 +1,11 @@
 """The terms that kernel UCB regresses on: straight lines, curves in one feature, and waves."""
 
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 
 from armstream.policies.arrays import Encoded, Floats, Indices
-from armstream.policies.linucb import linear_terms
 
 CONSTANT, LINE, CATEGORY, CURVE, WAVE, BROAD_WAVE = range(6)
 
@@ -17,14 +17,13 @@ _CATEGORY_PACE = 0.35
 _BROAD = 4  # One wave in so many crosses all features.
 
 
-class Terms:
+class Expansion:
     """Each term has a kind, a group within its kind, and a prior variance if the signal's is 1.
 
     A stored model means nothing under other terms: a change here needs a new model format.
     """
 
     def __init__(self, ordered: int, sizes: tuple[int, ...]) -> None:
-        self._ordered = ordered
         features = ordered + len(sizes)
         owners = np.repeat(np.arange(features), [1] * ordered + list(sizes))
         is_number = owners < ordered
@@ -34,8 +33,15 @@ class Terms:
         curves = np.pi * turns * (np.arange(len(owners))[:, None] == curved)
         reach, paces = _waves(features, owners)
         paces *= np.where(is_number, 1, _CATEGORY_PACE)[:, None]
-        self._paces = np.hstack([curves, paces]).astype(np.float32)
-        self._curves, waves = len(curved), len(reach)
+        waves = len(reach)
+
+        # A term is an affine function of the columns: for the constant and the lines that is all,
+        # and the rest are its cosine. Each wave comes twice, a quarter of a turn apart.
+        lines = np.diag(np.append(0, 1 + is_number))[1:]
+        self._slopes = np.hstack([lines, curves, paces, paces]).astype(np.float32)
+        phases = np.repeat([0, -np.pi / 2], [len(curved) + waves, waves])
+        self._offsets = np.hstack([1, -1 * is_number, phases]).astype(np.float32)[None]
+        self._straight = 1 + len(owners)
 
         wave_kinds = np.tile(np.where(reach > 2, BROAD_WAVE, WAVE), 2)
         self.kinds: Indices = np.concatenate(
@@ -48,9 +54,11 @@ class Terms:
         self.units: Floats = np.concatenate([[1], single, np.ones(2 * waves) / max(waves, 1)])
 
     def __call__(self, columns: Encoded) -> Encoded:
-        angles = columns @ self._paces
-        parts = [np.cos(angles), np.sin(angles[:, self._curves :])]
-        return np.concatenate([linear_terms(columns, self._ordered), *parts], axis=1)
+        terms = np.dot(columns, self._slopes)
+        terms += self._offsets
+        angles = terms[:, self._straight :]
+        np.cos(angles, out=angles)
+        return cast(Encoded, terms)
 
 
 def _waves(features: int, owners: Indices) -> tuple[Indices, Floats]:
@@ -65,4 +73,4 @@ def _waves(features: int, owners: Indices) -> tuple[Indices, Floats]:
     return reach, paces * crossed[owners] / np.sqrt(reach)
 
 
-terms_for = lru_cache(maxsize=256)(Terms)
+expansion_for = lru_cache(maxsize=256)(Expansion)

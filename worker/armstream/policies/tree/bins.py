@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful, rearranged
+from armstream.policies.checks import need_array
 
 BINS = 8
 _FEWEST = 3
@@ -26,6 +27,11 @@ class Bins(Stateful):
         self.totals: Floats = np.zeros((0, columns, BINS))
         # For each leaf: outcomes, their sum and the sum of their squares.
         self.moments: Floats = np.zeros((0, 3))
+
+    def check(self, leaves: int, columns: int) -> None:
+        for sums in (self.counts, self.totals):
+            need_array(sums, "bins", (leaves, columns, BINS), low=0)
+        need_array(self.moments, "moments of leaves", (leaves, 3), low=0)
 
     def rearrange(self, order: Indices) -> None:
         for name in self.stored:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from armstream.policies.arrays import NEW, Encoded, Indices, Stateful, renumbering
+from armstream.policies.checks import need, need_array
 
 
 class Forest(Stateful):
@@ -23,6 +24,30 @@ class Forest(Stateful):
         self.depth: Indices = np.zeros(0, np.intp)
         self.low: Encoded = np.zeros((0, columns), np.float32)
         self.high: Encoded = np.zeros((0, columns), np.float32)
+
+    def check(self, trees: int, columns: int) -> None:
+        """Raise ValueError unless these are so many whole trees, each leaf reached just once."""
+        nodes, leaves = len(self.child), len(self.tree)
+        for numbers, size, low, end in (
+            (self.roots, trees, 0, nodes),
+            (self.column, nodes, 0, columns or 1),
+            (self.child, nodes, 0, nodes),
+            (self.leaf, nodes, NEW, leaves),
+            (self.tree, leaves, 0, trees),
+            (self.depth, leaves, 0, leaves),
+        ):
+            need_array(numbers, "numbering of a tree", (size,), np.intp, low=low, high=end - 1)
+        need_array(self.threshold, "thresholds", (nodes,), np.float32, low=0, high=np.inf)
+        for corner in (self.low, self.high):
+            need_array(corner, "boxes", (leaves, columns), np.float32, low=0, high=1)
+        need((self.low < self.high).all(), "boxes")
+        ends = self.leaf != NEW
+        need((ends == (self.child == np.arange(nodes))).all(), "leaves")
+        need((ends == np.isinf(self.threshold)).all(), "thresholds")
+        reached = np.concatenate([self.roots, self.child[~ends], self.child[~ends] + 1])
+        need(np.array_equal(np.sort(reached), np.arange(nodes)), "branches")
+        found = self.find((self.low + self.high) / 2, self.tree[:, None])[:, 0]
+        need(np.array_equal(found, np.arange(leaves)) and ends.sum() == leaves, "leaves")
 
     def find(self, points: Encoded, trees: Indices) -> Indices:
         """The leaf of each point in its trees. `trees` has a row a point, or one for all."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from armstream.policies.arrays import NEW, Encoded, Floats, Indices, Stateful
+from armstream.policies.checks import need_array
 
 KEPT = 2048
 
@@ -11,10 +12,19 @@ class Recent(Stateful):
     stored = ("leaves", "x", "rewards", "weights")
 
     def __init__(self, width: int) -> None:
+        self._width = width
         self.leaves: Indices = np.zeros(0, np.intp)
         self.x: Encoded = np.zeros((0, width), np.float32)
         self.rewards: Floats = np.zeros(0)
         self.weights: Floats = np.zeros(0)
+
+    def check(self, leaves: int) -> None:
+        rows = len(self.leaves)
+        need_array(self.leaves, "recent leaves", (rows,), np.intp, low=0, high=leaves - 1)
+        # NaN is a missing feature here.
+        need_array(np.fmax(self.x, 0), "recent contexts", (rows, self._width), np.float32)
+        for values in (self.rewards, self.weights):
+            need_array(values, "recent outcomes", (rows,), low=0, high=1)
 
     def add(self, leaves: Indices, x: Encoded, rewards: Floats, weights: Floats) -> None:
         for name, new in zip(self.stored, (leaves, x, rewards, weights), strict=True):

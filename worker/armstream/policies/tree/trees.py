@@ -77,6 +77,13 @@ class Trees(Stateful):
             leaves = self._split(rule(self, leaves))
         return means[:, 0], spreads[:, 0]
 
+    def check(self, trees: int) -> None:
+        leaves, columns = len(self.forest.tree), len(self._cells)
+        self.forest.check(trees, columns)
+        self.ridges.check(leaves)
+        self.bins.check(leaves, columns)
+        self.recent.check(leaves)
+
     def rearrange(self, order: Indices) -> None:
         before = len(self.counts)
         leaves = self.forest.rearrange(order)
