@@ -6,8 +6,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from armstream_schemas import ArmstreamError, Experiment
-from armstream_schemas.resolve import model_basis
+from armstream_producers.defaults import keep_defaults
+from armstream_schemas import ArmstreamError, Experiment, Feature
+from armstream_schemas.resolve import model_basis, policy_class
+from armstream_schemas.times import duration_ms
+
+Restart = Literal["model", "lift", "locks"]
 
 
 class Difference(msgspec.Struct):
@@ -25,6 +29,7 @@ class Change(msgspec.Struct):
     action: Literal["create", "update", "reset", "unchanged"]
     experiment: Experiment
     differences: list[Difference] = []
+    restarts: list[Restart] = []
 
 
 def plan_change(
@@ -33,30 +38,61 @@ def plan_change(
     """Compare two resolved experiments. Raises ArmstreamError if the model cannot carry over."""
     if old is None:
         return Change(name, "create", replace(new, epoch=new_epoch))
-    new = replace(new, epoch=old.epoch)
-    differences = list(_differences("", _plain(old), _plain(new)))
     if reset:
-        return Change(name, "reset", replace(new, epoch=new_epoch), differences)
-    before, after = model_basis(old), model_basis(new)
+        differences = _differences(old, new)
+        new = replace(new, epoch=new_epoch)
+        return Change(name, "reset", new, differences, _restarts(old, new))
+    new = keep_defaults(name, old, new)
+    before, after = _meaning(old), _meaning(new)
     if broken := [key for key in before if before[key] != after[key]]:
         raise ArmstreamError(
             f"experiments.{name}: a change of {' and '.join(broken)} makes its model meaningless; "
             f"to forget what it has learned and start again, use --reset {name}"
         )
-    if not differences:
-        return Change(name, "unchanged", old)
-    # The order of features and actions is that of the model's columns, so it stays as it was.
-    new = replace(new, features=old.features, actions=old.actions)
-    return Change(name, "update", new, differences)
+    # Their spelling names the model and orders its columns, so it stays as it was.
+    new = replace(new, policy=old.policy, features=old.features, actions=old.actions)
+    if differences := _differences(old, new):
+        new = replace(new, epoch=old.epoch)
+        return Change(name, "update", new, differences, _restarts(old, new))
+    return Change(name, "unchanged", old)
 
 
-def _plain(experiment: Experiment) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(experiment))
+def _meaning(experiment: Experiment) -> dict[str, Any]:
+    """The model's basis, in a form that is equal however it is spelt or ordered."""
+    name = experiment.policy_name
+    return model_basis(experiment) | {
+        "policy": (name, policy_class(name).read_options(experiment)),
+        "features": {key: _feature_meaning(it) for key, it in experiment.features.items()},
+    }
 
 
-def _differences(path: str, before: Any, after: Any) -> Iterator[Difference]:
+def _feature_meaning(feature: list[str | int] | Feature) -> Any:
+    if isinstance(feature, list):
+        return set(map(str, feature))
+    return replace(feature, cycle=feature.cycle and f"{duration_ms(feature.cycle)}ms")
+
+
+def _restarts(old: Experiment, new: Experiment) -> list[Restart]:
+    reset = old.epoch != new.epoch
+    other_comparison = (old.holdout, old.baseline) != (new.holdout, new.baseline)
+    # A lock on an arm outlives a reset, and one on an action does not.
+    choices_end = reset if old.actions else not set(old.arm_names) <= set(new.arm_names)
+    restarts: dict[Restart, Any] = {
+        "model": reset,
+        "lift": old.holdout and (reset or other_comparison),
+        "locks": old.lock and not old.paused and (new.paused or not new.lock or choices_end),
+    }
+    return [what for what, does in restarts.items() if does]
+
+
+def _differences(old: Experiment, new: Experiment) -> list[Difference]:
+    before, after = (msgspec.json.decode(msgspec.json.encode(it)) for it in (old, new))
+    return [it for it in _compare("", before, after) if it.key != "epoch"]
+
+
+def _compare(path: str, before: Any, after: Any) -> Iterator[Difference]:
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
-            yield from _differences(f"{path}.{key}", before.get(key), after.get(key))
+            yield from _compare(f"{path}.{key}", before.get(key), after.get(key))
     elif before != after:
         yield Difference(path.removeprefix("."), before, after)

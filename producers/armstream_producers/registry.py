@@ -1,41 +1,43 @@
 """Read, apply and delete experiments: the `experiments` topic, keyed by name."""
 
-import hashlib
 import time
+import zlib
 from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from armstream_producers.changes import Change, plan_change
+from armstream_producers.defaults import guess_given_keys
 from armstream_producers.kafka_clients import (
     REQUEST_TIMEOUT_MS,
     explained,
+    open_admin,
     open_consumer,
     open_producer,
     partitions_of,
 )
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
 from armstream_schemas.errors import did_you_mean
+from armstream_schemas.stored_experiment import read_stored, write_stored
 
-# A digest of the definition as it was written, before defaults were filled in.
-_DIGEST_HEADER = "armstream-definition"
+# Lists the keys that the definition gave, since the record itself spells out the defaults too.
+_GIVEN_HEADER = "armstream-given"
+_HOUR_MS = 3_600_000
 
 
 @dataclass
-class _History:
+class _Records:
     """What the topic still holds for one name."""
 
-    values: list[bytes] = field(default_factory=list)
-    before_delete: list[bytes] = field(default_factory=list)
-    digest: bytes | None = None
+    live: list[Any] = field(default_factory=list)
+    deleted: list[Any] = field(default_factory=list)
+    last_offset: int = -1
 
 
 def read_experiments(connection: Connection) -> dict[str, Experiment]:
     """Every live experiment, resolved and with its epoch."""
-    latest = {name: _latest(name, it.values) for name, it in _read(connection).items()}
+    latest = {name: _latest(name, it.live) for name, it in _read(connection).items()}
     return {name: experiment for name, experiment in latest.items() if experiment}
 
 
@@ -48,62 +50,81 @@ def apply_experiments(
 ) -> list[Change]:
     """Create or change experiments, each given as a mapping or an Experiment. Deletes none.
 
-    Everything is checked before anything is published. A definition that is the same as when it
-    was last applied keeps its stored defaults, whatever this release would fill in.
+    Everything is checked before anything is published. A setting that a definition leaves out
+    keeps its stored default, whatever this release would fill in.
     """
     experiments = {name: parse_experiment(name, given) for name, given in definitions.items()}
     for name in set(reset) - experiments.keys():
         hint = did_you_mean(name, experiments)
         raise ArmstreamError(f"cannot reset {name!r}: it is not among those being applied{hint}")
-    stored = _read(connection)
-    live = {name for name, history in stored.items() if history.values}
+    topic, stored = _topic_identity(connection), _read(connection)
+    live = {name for name, records in stored.items() if records.live}
     if len(live | experiments.keys()) > max(limits.EXPERIMENTS, len(live)):
         raise ArmstreamError(f"that would make more than {limits.EXPERIMENTS:,} experiments")
 
-    changes, records = [], []
+    changes, to_publish = [], []
     for name, new in experiments.items():
-        history, digest = stored.get(name, _History()), _digest(definitions[name])
-        old = _latest(name, history.values)
-        if old and digest == history.digest and name not in reset:
-            new = old
-        previous = old or _latest(name, history.before_delete)
-        epoch = max(time.time_ns() // 1_000_000, previous.epoch + 1 if previous else 0)
+        records = stored.get(name, _Records())
+        old = _latest(name, records.live)
+        previous = old or _latest(name, records.deleted)
+        epoch = _new_epoch(f"{topic}/{name}/{records.last_offset}", previous)
         change = plan_change(name, old, new, reset=name in reset, new_epoch=epoch)
         changes.append(change)
-        if change.action != "unchanged" or digest != history.digest:
-            value = msgspec.json.encode(change.experiment)
-            records.append(
-                {"key": name.encode(), "value": value, "headers": [(_DIGEST_HEADER, digest)]}
-            )
-    if records and not dry_run:
-        _publish(connection, records)
+        if change.action != "unchanged" or _is_outdated(name, records.live[-1], new):
+            value = write_stored(change.experiment)
+            headers = [(_GIVEN_HEADER, " ".join(sorted(new.given_keys)).encode())]
+            to_publish.append({"key": name.encode(), "value": value, "headers": headers})
+    if to_publish and not dry_run:
+        _publish(connection, to_publish)
     return changes
 
 
 def delete_experiments(connection: Connection, names: Collection[str]) -> None:
     """Remove experiments and their models. Pending decisions still get their outcomes."""
-    live = {name for name, history in _read(connection).items() if history.values}
+    live = {name for name, records in _read(connection).items() if records.live}
     for name in set(names) - live:
         raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, live)}")
     _publish(connection, [{"key": name.encode(), "value": None} for name in names])
 
 
-def _digest(definition: Any) -> bytes:
-    return hashlib.sha256(msgspec.json.encode(definition)).hexdigest().encode()
+def _new_epoch(seen: str, previous: Experiment | None) -> int:
+    """A moment in the coming hour, which `seen` picks.
+
+    So clients that saw the same records choose the same epoch, and need no lock to agree.
+    """
+    now = time.time_ns() // 1_000_000
+    moment = now + 1 + (zlib.crc32(seen.encode()) - now) % _HOUR_MS
+    return max(moment, previous.epoch + 1 if previous else 0)
 
 
-def _latest(name: str, values: list[bytes]) -> Experiment | None:
+def _topic_identity(connection: Connection) -> str:
+    """Tells this `experiments` topic from one of the same name on another cluster."""
+    with explained(connection), open_admin(connection) as admin:
+        [topic] = admin.describe_topics([connection.topics.experiments])
+    return f"{topic['name']}/{topic.get('topic_id')}"
+
+
+def _is_outdated(name: str, last_record: Any, new: Experiment) -> bool:
+    """Whether the record is invalid, or counts as given a key that is now left to its default."""
+    stored = _latest(name, [last_record])
+    return stored is None or not stored.given_keys <= new.given_keys
+
+
+def _latest(name: str, records: list[Any]) -> Experiment | None:
     """Any program may write to the topic, so pass over what is not an experiment."""
-    for value in reversed(values):
-        with suppress(ArmstreamError, ValueError, RecursionError):
-            return parse_experiment(name, msgspec.json.decode(value))
+    for record in reversed(records):
+        with suppress(ArmstreamError):
+            experiment = read_stored(name, record.value)
+            listed = (dict(record.headers).get(_GIVEN_HEADER) or b"").decode(errors="replace")
+            experiment.given_keys = frozenset(listed.split()) or guess_given_keys(experiment)
+            return experiment
     return None
 
 
-def _read(connection: Connection) -> dict[str, _History]:
+def _read(connection: Connection) -> dict[str, _Records]:
     topic = connection.topics.experiments
     partitions = partitions_of(connection, topic)[topic]
-    stored: dict[str, _History] = {}
+    stored: dict[str, _Records] = {}
     with explained(connection), closing(open_consumer(connection)) as consumer:
         consumer.assign(partitions)
         ends = consumer.end_offsets(partitions)
@@ -117,15 +138,15 @@ def _read(connection: Connection) -> dict[str, _History]:
     return stored
 
 
-def _take(stored: dict[str, _History], record: Any) -> None:
+def _take(stored: dict[str, _Records], record: Any) -> None:
     name = (record.key or b"").decode(errors="replace")
-    history = stored.setdefault(name, _History())
-    history.digest = dict(record.headers).get(_DIGEST_HEADER)
+    records = stored.setdefault(name, _Records())
+    records.last_offset = record.offset
     if record.value is None:
-        history.before_delete += history.values
-        history.values = []
+        records.deleted += records.live
+        records.live = []
     else:
-        history.values.append(record.value)
+        records.live.append(record)
 
 
 def _publish(connection: Connection, records: list[dict[str, Any]]) -> None:

@@ -1,6 +1,7 @@
 """Read experiments from YAML or from plain values, and say where a mistake is."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -10,15 +11,17 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from armstream_schemas import limits
-from armstream_schemas.errors import ArmstreamError, did_you_mean
-from armstream_schemas.experiment import Action, Arm, Experiment, Feature, Name, RewardSettings
+from armstream_schemas.errors import ArmstreamError
+from armstream_schemas.experiment import (
+    Action,
+    Experiment,
+    Feature,
+    Name,
+    RewardSettings,
+    given_keys,
+)
+from armstream_schemas.key_hints import unknown_key_hint, wrong_level_hint
 from armstream_schemas.resolve import resolve
-
-_KEYS = [
-    key
-    for kind in (Experiment, RewardSettings, Feature, Action, Arm)
-    for key in kind.__struct_encode_fields__
-]
 
 
 class ExperimentFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -61,7 +64,10 @@ def read_definitions(path: Path | str) -> dict[str, Any]:
 
 def parse_experiment(name: str, given: Any) -> Experiment:
     """Check and resolve one experiment, given as a mapping or an Experiment."""
-    return check_and_resolve(name, to_experiment(name, given))
+    experiment = check_and_resolve(name, to_experiment(name, given))
+    is_parsed = isinstance(given, Experiment)
+    experiment.given_keys = given.given_keys if is_parsed else given_keys(given)
+    return experiment
 
 
 def to_experiment(name: str, given: Any) -> Experiment:
@@ -71,6 +77,8 @@ def to_experiment(name: str, given: Any) -> Experiment:
         raise ArmstreamError(f"{where:.80}: a name is text of 1 to {limits.NAME_CHARS} characters")
     if isinstance(given, Experiment):
         given = msgspec.to_builtins(given)
+    if not isinstance(given, Mapping) and (hint := wrong_level_hint(name)):
+        raise ArmstreamError(f"{where}: not an experiment{hint}")
     try:
         _check_named_parts(where, given)
         return msgspec.convert(_choices_in_lower_case(given), Experiment, strict=False)
@@ -84,7 +92,7 @@ def check_and_resolve(name: str, experiment: Experiment) -> Experiment:
     try:
         experiment = resolve(experiment)
     except ValueError as error:
-        raise ArmstreamError(_explain(f"{where}.policy", error)) from None
+        raise ArmstreamError(_explain(where, error, "policy")) from None
     if len(msgspec.json.encode(experiment)) > limits.EXPERIMENT_BYTES:
         raise ArmstreamError(f"{where}: larger than {limits.EXPERIMENT_BYTES:,} bytes as JSON")
     return experiment
@@ -124,15 +132,20 @@ def _check_named_parts(where: str, given: Any) -> None:
             try:
                 msgspec.convert(part, kind, strict=False)
             except msgspec.ValidationError as error:
-                raise ArmstreamError(_explain(f"{where}.{key}.{name}", error)) from None
+                hint = "" if isinstance(part, dict | list) else wrong_level_hint(name)
+                raise ArmstreamError(_explain(where, error, f"{key}.{name}") + hint) from None
 
 
-def _explain(where: str, error: Exception) -> str:
-    """Turn "problem - at `$.a.b`" into "where.a.b: problem"."""
+def _explain(where: str, error: Exception, part: str = "") -> str:
+    """Turn "problem - at `$.a.b`" into "where.part.a.b: problem"."""
     problem, _, path = str(error).partition(" - at `$")
-    where += path.rstrip("`")
+    path = (part and f".{part}") + path.rstrip("`")
+    where += path
+    level = re.split(r"\W", path.removeprefix("."))[0]
+    if option := re.fullmatch(r"(.* has no option '(\w+)')(.*)", problem):
+        problem = option[1] + (wrong_level_hint(option[2], level) or option[3])
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        return f"{where}.{unknown[1]}: unknown key{did_you_mean(unknown[1], _KEYS)}"
+        return f"{where}.{unknown[1]}: unknown key{unknown_key_hint(unknown[1], level)}"
     if problem.startswith("Invalid enum value") and path.startswith(".reward."):
         choices = get_args(get_type_hints(RewardSettings)[where.rpartition(".")[2]])
         return f"{where}: must be one of {', '.join(choices)}"

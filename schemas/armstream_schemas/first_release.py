@@ -41,6 +41,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "thompson": {},
     "ucb": {},
 }
+OPTION_NAMES = ("k", "exploration", "split", "leaves", "lipschitz", "noise", "max_leaves")
 
 
 def default_policy(experiment: Experiment) -> str:

@@ -11,6 +11,9 @@ _DAY = 86_400 * _SECOND
 _UNITS = {"ms": 1, "s": _SECOND, "m": 60 * _SECOND, "h": 3_600 * _SECOND, "d": _DAY, "w": 7 * _DAY}
 _PART = r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?"
 _LONGEST = 3_650 * _DAY
+_WORD_BEFORE_OFFSET = re.compile(r"(?<![A-Za-z/])([A-Z]{1,5}|(?i:utc|gmt|z)) *(?=[+-]\d)")
+_DATE_BEFORE_OFFSET = re.compile(r"^\d{4}-\d\d-\d\d(?=\+)")
+_KNOWN_WORDS = parser.parserinfo()
 
 
 @lru_cache(maxsize=1024)
@@ -37,7 +40,8 @@ def instant_ms(text: str) -> int:
     True
     """
     try:
-        moment = datetime.fromisoformat(text.strip())
+        # In 2026-12-01+02:00, Python would take the offset for the time of day.
+        moment = datetime.fromisoformat(_DATE_BEFORE_OFFSET.sub(r"\g<0>T00:00", text.strip()))
     except ValueError:
         moment = _only_reading(text)
     return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * _SECOND)
@@ -47,9 +51,10 @@ def _only_reading(text: str) -> datetime:
     """A date in another spelling, if it is whole and its day cannot be taken for its month."""
     advice = "write 2026-12-01 or 2026-12-01T09:00+01:00"
     day_first = not re.match(r"\s*\d{4}", text)
+    plain = _WORD_BEFORE_OFFSET.sub(_without_zone, text)
     try:
-        one: datetime = parser.parse(text, default=datetime(2000, 1, 1), tzinfos=_zone)
-        other = parser.parse(text, default=datetime(2004, 3, 3), tzinfos=_zone, dayfirst=day_first)
+        one: datetime = parser.parse(plain, default=datetime(2000, 1, 1), tzinfos=_zone)
+        other = parser.parse(plain, default=datetime(2004, 3, 3), tzinfos=_zone, dayfirst=day_first)
     except (ValueError, OverflowError):
         raise ValueError(f"{text!r} is not a date: {advice}") from None
     # A year of two digits would be read by today's date.
@@ -58,8 +63,16 @@ def _only_reading(text: str) -> datetime:
     return one
 
 
+def _without_zone(word: re.Match[str]) -> str:
+    """Leave only the offset of "UTC+2": after a zone's name, dateutil reverses the sign."""
+    is_zone = _KNOWN_WORDS.month(word[1]) is None and _KNOWN_WORDS.ampm(word[1]) is None
+    return " " if is_zone else word[0]
+
+
 def _zone(name: str | None, offset: int | None) -> int | None:
     """Refuse a zone's abbreviation: it names different zones in different countries."""
     if name and offset is None:
         raise ValueError(name)
+    if abs(offset or 0) * _SECOND >= _DAY:
+        raise ValueError(offset)
     return offset

@@ -1,13 +1,15 @@
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pytest
-from msgspec.structs import replace
 
 from armstream_producers import registry
 from armstream_producers.registry import apply_experiments, delete_experiments, read_experiments
 from armstream_schemas import ArmstreamError, limits, parse_experiment
 from testkit.topics import producer, records
+from testkit.waiting import PATIENCE
 
 pytestmark = pytest.mark.kafka
 
@@ -94,13 +96,49 @@ def test_an_unedited_definition_keeps_its_defaults_through_an_upgrade(connection
     apply(connection, AB)
 
     def next_release(name, given):
-        parsed = parse_experiment(name, given)
-        return parsed if "min_exploration" in given else replace(parsed, min_exploration=0.5)
+        parsed = parse_experiment(name, {"min_exploration": 0.5} | given)
+        parsed.given_keys = frozenset(given)
+        return parsed
 
     monkeypatch.setattr(registry, "parse_experiment", next_release)
     assert apply(connection, AB).action == "unchanged"
     edited = apply(connection, AB | {"paused": True})
-    assert [it.key for it in edited.differences] == ["min_exploration", "paused"]
+    assert [it.key for it in edited.differences] == ["paused"]
+    assert apply(connection, AB, reset=["e"]).experiment.min_exploration == 0.5
+
+
+def test_a_setting_that_is_taken_out_goes_back_to_its_default(connection):
+    apply(connection, AB | {"paused": True, "baseline": "a"})
+    change = apply(connection, {"arms": ["b", "a"]})
+    assert (change.experiment.paused, change.experiment.baseline) == (False, "b")
+
+
+def test_a_default_that_was_once_spelt_out_is_a_default_again_when_taken_out(connection):
+    apply(connection, AB | {"baseline": "a"})
+    assert apply(connection, AB).action == "unchanged"
+    assert apply(connection, {"arms": ["new", "a", "b"]}).experiment.baseline == "a"
+
+
+@pytest.mark.parametrize("deleted_before", [False, True])
+def test_clients_that_create_an_experiment_at_once_publish_one_epoch(
+    connection, monkeypatch, deleted_before
+):
+    if deleted_before:
+        apply(connection, AB)
+        delete_experiments(connection, ["e"])
+    before, all_have_read, publish = published(connection), Barrier(4), registry._publish
+
+    def publish_together(*arguments):
+        all_have_read.wait(PATIENCE)
+        publish(*arguments)
+
+    monkeypatch.setattr(registry, "_publish", publish_together)
+    with ThreadPoolExecutor(4) as pool:
+        changes = list(pool.map(apply, [connection] * 4, [AB] * 4))
+    values = [value for _, value in published(connection)[len(before) :]]
+    [epoch] = {json.loads(it)["epoch"] for it in values}
+    assert {it.experiment.epoch for it in changes} == {epoch}
+    assert epoch not in [json.loads(value)["epoch"] for _, value in before if value]
 
 
 def test_junk_from_another_program_does_not_cost_the_model(connection):

@@ -11,6 +11,11 @@ from armstream.cli.terminal import output
 from armstream_schemas import Connection, load_experiments
 
 _DONE = {"create": "created", "update": "updated", "reset": "reset"}
+_RESTARTS = {
+    "model": "restarts the model and the ledger: what was learned is forgotten",
+    "lift": "restarts the lift: the comparison with the holdout begins again",
+    "locks": "ends locks: their units get a new draw",
+}
 
 
 @with_settings
@@ -45,6 +50,8 @@ def apply(
         )
         for difference in change.differences:
             output.say(f"  {difference.key}: {_describe(difference.before, difference.after)}")
+        for what in change.restarts:
+            output.say(f"  This {_RESTARTS[what]}.")
 
 
 def _describe(before: Any, after: Any) -> str:

@@ -1,0 +1,58 @@
+"""A setting that a definition leaves out keeps the default that it was stored with."""
+
+from typing import Any
+
+import msgspec
+
+from armstream_schemas import Experiment, first_release, parse_experiment
+from armstream_schemas.experiment import flat_settings
+from armstream_schemas.stored_experiment import write_stored
+
+
+def keep_defaults(name: str, old: Experiment, new: Experiment) -> Experiment:
+    """`new`, with the values of `old` for the keys that neither of their definitions gave."""
+    stored, fresh = (flat_settings(msgspec.to_builtins(it)) for it in (old, new))
+    kept = {
+        key: value
+        for key, value in stored.items()
+        if key not in old.given_keys and _still_fits(key, old, new)
+    }
+    given = {key: value for key, value in fresh.items() if key in new.given_keys}
+    definition: dict[str, Any] = {"policy": {"name": new.policy_name}, "reward": {}}
+    for key, value in (kept | given).items():
+        group, dot, inner = key.partition(".")
+        if dot:
+            definition[group][inner] = value
+        else:
+            definition[key] = value
+    experiment = parse_experiment(name, definition)
+    experiment.given_keys = new.given_keys
+    return experiment
+
+
+def guess_given_keys(stored: Experiment) -> frozenset[str]:
+    """For a record that does not list them: the keys whose values are not 0.1.0's defaults."""
+    # The defaults of a user's policy are unknown, so each of its options may be one.
+    options = first_release.default_options(stored) or stored.policy_options
+    defaults = first_release.SETTINGS | {
+        "policy": {"name": first_release.default_policy(stored), **options},
+        "reward": first_release.REWARD | {"grace": first_release.default_grace(stored)},
+        "baseline": next(iter(stored.arm_names), None),
+        "epoch": stored.epoch,
+    }
+    settings = flat_settings(msgspec.json.decode(write_stored(stored))).items()
+    unset = flat_settings(defaults).items()
+    return frozenset(key for key, value in settings if (key, value) not in unset)
+
+
+def _still_fits(key: str, old: Experiment, new: Experiment) -> bool:
+    """Some defaults follow from other settings, and are worked out again when those change."""
+    if key == "baseline":
+        return old.baseline_arm in new.arm_names
+    if key == "reward.grace":
+        return old.reward.window_ms == new.reward.window_ms
+    if not key.startswith("policy."):
+        return True
+    if "policy.name" in old.given_keys | new.given_keys:
+        return old.policy_name == new.policy_name
+    return first_release.default_policy(old) == first_release.default_policy(new)

@@ -1,0 +1,36 @@
+"""Advice on a key that is not known where it stands: misspelt, or at the wrong level."""
+
+import difflib
+from collections.abc import Collection
+
+from armstream_schemas import first_release
+from armstream_schemas.experiment import Action, Arm, Experiment, Feature, RewardSettings
+
+# Each level's keys, and how to tell a user where they go.
+_LEVELS: dict[str, tuple[Collection[str], str]] = {
+    "": (Experiment.__struct_encode_fields__, "directly under the experiment's name"),
+    "reward": (RewardSettings.__struct_encode_fields__, "under reward"),
+    "arms": (Arm.__struct_encode_fields__, "to an arm, as in arms: [{KEY: ...}]"),
+    "features": (Feature.__struct_encode_fields__, "to a feature, as in features: {x: {KEY: ...}}"),
+    "actions": (Action.__struct_encode_fields__, "to an action, as in actions: {x: {KEY: ...}}"),
+    "policy": (first_release.OPTION_NAMES, "to a policy, as in policy: {KEY: ...}"),
+}
+
+
+def unknown_key_hint(key: str, level: str) -> str:
+    """`level` is the experiment's key under which `key` stands, or "" for the experiment itself."""
+    every_key = [it for keys, _ in _LEVELS.values() for it in keys]
+    for close in difflib.get_close_matches(key.lower(), every_key, n=1):
+        is_here = level in _LEVELS and close in _LEVELS[level][0]
+        return f"; did you mean {close!r}?" if is_here else wrong_level_hint(close, level)
+    return ""
+
+
+def wrong_level_hint(key: str, level: str | None = None) -> str:
+    """Say where a known key belongs, other than at `level`; or nothing."""
+    places = [
+        place.replace("KEY", key)
+        for other, (keys, place) in _LEVELS.items()
+        if other != level and key in keys
+    ]
+    return f"; {key!r} belongs {' or '.join(places)}" if places else ""
