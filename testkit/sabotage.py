@@ -14,10 +14,10 @@ def command_without(safeguard):
 
 def _no_fencing():
     """Each owner of a slot has a transactional id of its own, so none shuts another out."""
-    from armstream.runtime.kafka import writer
+    from armstream.runtime.kafka import transport
 
-    real = writer.Producer
-    writer.Producer = lambda cluster, _, timeout_ms: real(cluster, uuid.uuid4().hex, timeout_ms)
+    real = transport.Producer
+    transport.Producer = lambda cluster, _, timeout_ms: real(cluster, uuid.uuid4().hex, timeout_ms)
 
 
 def _no_stored_offsets():

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+import aiokafka.consumer.consumer
 import faust
 from faust.app.base import BootStrategy
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
@@ -12,6 +13,9 @@ from mode import CrashingSupervisor
 from mode.threads import ServiceThread, WorkerThread
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
+from armstream.runtime.kafka.client import Client
+from armstream.runtime.kafka.cluster import Cluster
+from armstream.runtime.kafka.groups import owns_slot
 from armstream.runtime.settings import WorkerSettings
 
 T = TypeVar("T")
@@ -26,6 +30,8 @@ class _DaemonThread(WorkerThread):
 
 
 AIOKafkaConsumerThread.Worker = _DaemonThread
+# Faust's consumer too must make no topic, and must find brokers that have moved.
+aiokafka.consumer.consumer.AIOKafkaClient = Client
 
 
 class _NoProducer(BootStrategy):
@@ -37,6 +43,10 @@ class _App(faust.App):
 
     async def on_first_start(self) -> None:
         """Make no data directory: a worker keeps nothing on disk."""
+
+    def _init_fixups(self) -> list[Any]:
+        """Faust would load Django's settings if the environment names any."""
+        return []
 
 
 class _SteadyChannel(faust.Channel[Any]):
@@ -53,8 +63,12 @@ class Member:
     """This worker, as a member of the group. Owning partition p of `slots` is owning slot p."""
 
     def __init__(
-        self, settings: WorkerSettings, on_assigned: Callable[[set[int]], Awaitable[None]]
+        self,
+        settings: WorkerSettings,
+        cluster: Cluster,
+        on_assigned: Callable[[set[int]], Awaitable[None]],
     ) -> None:
+        self._cluster = cluster
         self.group = f"{settings.prefix}.slots"
         # Clients tell a worker of 0.1.0 by its id, which has no "v2".
         self.client_id = f"armstream-v2-{uuid.uuid4().hex[:12]}"
@@ -88,6 +102,9 @@ class Member:
         if self.app.crash_reason:
             raise self.app.crash_reason
 
+    async def owns(self, slot: int) -> bool:
+        return await owns_slot(self._cluster, self.group, self.client_id, slot)
+
     async def run(self, step: Callable[[], T]) -> T:
         """Hand a synchronous step to the agent, and wait for its result or its error."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -100,6 +117,8 @@ def _make_app(settings: WorkerSettings, group: str, client_id: str) -> faust.App
     timeout = settings.group_timeout_ms / 1000
     return _App(
         group,
+        # Otherwise variables such as APP_VERSION and BROKER_URL override these arguments.
+        env={},
         loop=asyncio.get_running_loop(),
         broker=[f"kafka://{broker}" for broker in options["bootstrap_servers"]],
         broker_credentials=_credentials(options),

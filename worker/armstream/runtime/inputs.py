@@ -1,16 +1,23 @@
 """A slot's input: which partitions it reads, from where, and how much of each it takes."""
 
+import time
+
+from armstream.engine.budget import Budget
 from armstream.engine.slot import Slot
-from armstream.formats.records import Batch, Offsets, Record
-from armstream.runtime.kafka.cluster import Cluster, Partition
-from armstream.runtime.kafka.fetcher import Fetcher, OutOfRange
+from armstream.formats.records import Batch, Offsets
+from armstream.runtime.feed import Allowance, Feed
+from armstream.runtime.lost_input import go_past_loss
 from armstream.runtime.observe import logs
+from armstream.runtime.reward_hold import RewardHold
 from armstream.runtime.settings import WorkerSettings
-from armstream_schemas import ArmstreamError, Topics
+from armstream.runtime.transport import LostInput, Partition, Transport
+from armstream_schemas import Topics
 
 _BACKLOG = 1_000
-_BACKLOG_FETCH_SECONDS = 0.2
-_ROWS_AN_EXPERIMENT, _MOST_ROWS, _MOST_FETCHES = 25, 25_000, 8
+_BACKLOG_SECONDS = 1.0
+_BACKLOG_ROWS, _ROWS_AN_EXPERIMENT = 10_000, 50
+# A record of `relay` or `updates` holds many rows, so it is weighed by its size.
+_BYTES_A_ROW = 100
 
 
 def input_topics(topics: Topics) -> tuple[str, str, str, str]:
@@ -19,102 +26,141 @@ def input_topics(topics: Topics) -> tuple[str, str, str, str]:
 
 
 class Inputs:
-    """Gathers fetched records in `batch`, until the runner takes it."""
+    """Gathers records in `batch`, until the runner takes it.
 
-    def __init__(self, settings: WorkerSettings, slot: Slot, cluster: Cluster) -> None:
-        self.fetcher = Fetcher(cluster, settings.check_crcs)
+    Each topic may fill the budget by itself, so that none can crowd out another.
+    """
+
+    def __init__(self, settings: WorkerSettings, slot: Slot, transport: Transport) -> None:
+        self.feed = Feed(transport)
+        self.feed.topic_ids = dict(slot.topic_ids)
         self.batch = Batch()
         self.paused = False
+        self.holds_rewards = False
         self._settings = settings
         self._topics = settings.topics
         self._slot = slot
-        self._cluster = cluster
-        self._waiting = 0
+        self._transport = transport
+        self._budget = Budget()
+        self._left: dict[str, Allowance] = {}
+        self._hold = RewardHold()
+        self._steps = 0
 
     async def assign(self, partitions: list[Partition]) -> None:
         """Read those partitions that are this slot's, from the stored offset or from the start."""
-        positions, stored = self.fetcher.positions, self._slot.offsets
-        new = [at for at in partitions if at not in positions]
-        if unread := [at for at in new if at not in stored]:
-            await self._cluster.refresh()
-            positions |= await self._cluster.offsets(unread, "start")
-        positions |= {at: stored[at] for at in new if at in stored}
+        positions, stored = self.feed.positions, self._slot.offsets
+        positions |= {at: stored[at] for at in partitions if at in stored and at not in positions}
+        if new := [at for at in partitions if at not in positions]:
+            await self._transport.refresh()
+            await self.feed.open([at for at in new if at in self._transport.partitions(at[0])])
 
-    async def gather(self, seconds: float) -> None:
-        """Fetch once, waiting `seconds` at most."""
-        room = self._slot.shard.room - len(self.batch.contexts)
-        if room <= 0 and not self.paused:
+    async def gather(self, seconds: float, budget: Budget, experiments: int) -> None:
+        """Wait `seconds` at most for records. On a backlog, go on to make a large batch."""
+        if not self._left:
+            self._budget, self._left = budget, self._allowances(budget)
+        await self._gather_once(seconds)
+        # A step has a fixed cost for each experiment in it, so many share a larger batch.
+        enough = max(_BACKLOG_ROWS, _ROWS_AN_EXPERIMENT * experiments)
+        deadline = time.monotonic() + _BACKLOG_SECONDS
+        while len(self.batch) < enough and self.is_behind() and not self.is_full():
+            if self.paused or (seconds := deadline - time.monotonic()) <= 0:
+                return
+            await self._gather_once(seconds)
+
+    def take(self) -> tuple[Batch, Offsets, Budget]:
+        """The batch, the offsets at which it ends, and the most that it has of one topic."""
+        batch, self.batch = self.batch, Batch()
+        given = self._allowances(self._budget)
+        sizes = [given[topic].size - left.size for topic, left in self._left.items()]
+        rows = max(len(batch.contexts), len(batch.rewards), max(sizes[2:]) // _BYTES_A_ROW)
+        self._left = {}
+        self._steps += 1
+        self._hold.stepped(filter(self.feed.has_unread, self.feed.partitions(self._topics.rewards)))
+        return batch, dict(self.feed.positions), Budget(rows, max(sizes))
+
+    def is_full(self) -> bool:
+        return any(allowance.is_spent for allowance in self._left.values())
+
+    def is_behind(self) -> bool:
+        """Whether a backlog is waiting, which the slot is free to read."""
+        feed, unwanted = self.feed, self._unwanted()
+        wanted = (at for at in feed.positions if at[0] not in unwanted)
+        return any(feed.has_unread(at) or feed.behind(at) > _BACKLOG for at in wanted)
+
+    def complete_at(self) -> float:
+        """All that the slot was free to read at this time has been gathered."""
+        return self.feed.complete_at([self._topics.contexts] if self.paused else [])
+
+    def _allowances(self, budget: Budget) -> dict[str, Allowance]:
+        rows, size = budget
+        packed = min(size, rows * _BYTES_A_ROW)
+        sizes = zip(input_topics(self._topics), (size, size, packed, packed), strict=True)
+        return {topic: Allowance(rows, most) for topic, most in sizes}
+
+    async def _gather_once(self, seconds: float) -> None:
+        self._note_pause()
+        try:
+            await self.feed.fill(seconds, self._unwanted())
+        except LostInput as error:
+            await go_past_loss(error.partition, self.feed, self._transport, self._settings)
+        self._store_topic_ids()
+        self._take_contexts()
+        self._take_rewards()
+        topics, batch = self._topics, self.batch
+        for topic, records in (topics.relay, batch.relay), (topics.updates, batch.updates):
+            for at in self.feed.partitions(topic):
+                records += self.feed.take(at, self._left[topic])
+
+    def _take_contexts(self) -> None:
+        """Contexts that would pass the cap on pending decisions are left unread."""
+        left = self._left[self._topics.contexts]
+        for at in self._in_turn(self._topics.contexts):
+            allowed = Allowance(min(left.rows, self._room()), left.size)
+            if records := self.feed.take(at, allowed):
+                self._hold.took_contexts(at, records[-1].timestamp)
+            self.batch.contexts += records
+            left.rows, left.size = left.rows - len(records), allowed.size
+        self._note_pause()
+
+    def _take_rewards(self) -> None:
+        feed, left = self.feed, self._left[self._topics.rewards]
+        contexts = [] if self.paused else feed.partitions(self._topics.contexts)
+        behind = [at for at in contexts if feed.behind(at) > 0]
+        rewards = self._in_turn(self._topics.rewards)
+        # Past the cap, waiting rewards would be refused. Unmatched ones leave when their wait ends.
+        if not (behind and 2 * self._slot.shard.waiting.load >= self._settings.max_waiting):
+            for at in rewards:
+                if records := feed.take(at, left, self._hold.limit(at, behind)):
+                    self.batch.rewards += records
+                    self._hold.took_rewards(at)
+        self.holds_rewards = not left.is_spent and any(map(feed.has_unread, rewards))
+
+    def _in_turn(self, topic: str) -> list[Partition]:
+        partitions = self.feed.partitions(topic)
+        first = self._steps % max(len(partitions), 1)
+        return partitions[first:] + partitions[:first]
+
+    def _room(self) -> int:
+        return self._slot.shard.room - len(self.batch.contexts)
+
+    def _note_pause(self) -> None:
+        was_paused, self.paused = self.paused, self._room() <= 0
+        if self.paused and not was_paused:
             cap, slot = self._settings.max_pending, self._slot.number
             logs.warning("contexts paused until windows close", slot=slot, max_pending=cap)
-        self.paused = room <= 0
-        skip = [self._topics.contexts] if self.paused else []
-        if not self.paused and self._rewards_run_ahead():
-            skip.append(self._topics.rewards)
-        try:
-            fetched = await self.fetcher.fetch(seconds, skip)
-        except OutOfRange as error:
-            await self._go_past_loss(error.partition)
-            return
-        batch = self.batch
-        lists = batch.contexts, batch.rewards, batch.relay, batch.updates
-        by_topic = dict(zip(input_topics(self._topics), lists, strict=True))
-        for at, records in fetched.items():
-            if at[0] == self._topics.contexts:
-                room -= self._keep(at, records, room)
-            by_topic[at[0]] += records
 
-    async def gather_backlog(self, experiments: int) -> None:
-        """A step has a fixed cost for each experiment in it, so many share a larger batch."""
-        enough = min(_ROWS_AN_EXPERIMENT * experiments, _MOST_ROWS)
-        for _ in range(_MOST_FETCHES):
-            if self.paused or len(self.batch) >= enough or not self.is_behind():
-                return
-            await self.gather(_BACKLOG_FETCH_SECONDS)
+    def _unwanted(self) -> list[str]:
+        held = (self._topics.contexts, self.paused), (self._topics.rewards, self.holds_rewards)
+        return [topic for topic, is_held in held if is_held]
 
-    def take(self) -> tuple[Batch, Offsets]:
-        """The batch, and the offsets at which it ends."""
-        batch, self.batch = self.batch, Batch()
-        return batch, dict(self.fetcher.positions)
-
-    def is_behind(self, topic: str | None = None) -> bool:
-        """Whether a backlog is waiting, in one topic or in any."""
-        positions, ends = self.fetcher.positions, self.fetcher.stable_ends
-        return any(
-            end - positions[at] > _BACKLOG for at, end in ends.items() if topic in (None, at[0])
-        )
-
-    def _keep(self, at: Partition, records: list[Record], room: int) -> int:
-        """Leave in Kafka the contexts that would pass the cap."""
-        if len(records) > room:
-            self.fetcher.positions[at] = records[room].offset
-            del records[room:]
-        return len(records)
-
-    def _rewards_run_ahead(self) -> bool:
-        """Rewards are small, so in a backlog they outrun their contexts and fill the waiting room.
-
-        They are held while the number waiting moves. Rewards that match nothing do not move it, so
-        they do not hold up the others.
-        """
-        before, waiting = self._waiting, self._slot.shard.waiting.load
-        self._waiting = waiting
-        ahead = waiting not in (0, before) or 2 * waiting >= self._settings.max_waiting
-        return ahead and self.is_behind(self._topics.contexts)
-
-    async def _go_past_loss(self, at: Partition) -> None:
-        position = self.fetcher.positions[at]
-        start = (await self._cluster.offsets([at], "start"))[at]
-        if start <= position <= (await self._cluster.offsets([at], "high"))[at]:
-            return
-        cause = (
-            f"retention removed offsets {position} to {start - 1} before they were read"
-            if position < start
-            else f"it ends before offset {position}, so it was truncated or made again"
-        )
-        if not self._settings.skip_lost_input:
-            raise ArmstreamError(
-                f"{at[0]} partition {at[1]}: {cause}; "
-                "to go on from its oldest record, start once with --skip-lost-input"
-            )
-        logs.warning(f"skipped lost input of {at[0]} partition {at[1]}", cause=cause)
-        self.fetcher.positions[at] = start
+    def _store_topic_ids(self) -> None:
+        slot, feed = self._slot, self.feed
+        if feed.topic_ids != slot.topic_ids:
+            gone = slot.topic_ids.keys() - feed.topic_ids.keys()
+            # A step puts back the offsets that are being read. That makes it write the ids too.
+            slot.offsets = {
+                at: offset
+                for at, offset in slot.offsets.items()
+                if at[0] not in gone and at not in feed.positions
+            }
+            slot.topic_ids = dict(feed.topic_ids)

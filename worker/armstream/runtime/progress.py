@@ -2,34 +2,52 @@
 
 import asyncio
 import time
+from typing import Protocol
 
 from armstream.engine.join.watermark import Watermarks
+from armstream.engine.slot import Slot
 from armstream.formats.records import Offsets
 from armstream.runtime.clock import now_ms
 from armstream.runtime.inputs import input_topics
-from armstream.runtime.kafka.cluster import OUTAGE, Cluster, Partition, raise_if_denied
-from armstream.runtime.kafka.groups import ProgressGroup
+from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
 from armstream.runtime.observe import logs
 from armstream.runtime.settings import WorkerSettings
+from armstream.runtime.transport import Partition, Transport
 
 _TICK_SECONDS = 0.4
 
 
-class Progress:
-    """Runners keep `committed` current: for each slot, the offsets in its last transaction."""
+class SharedOffsets(Protocol):
+    """Where workers show each other their offsets. Those of a deleted topic are deleted with it."""
 
-    def __init__(self, settings: WorkerSettings, cluster: Cluster, slots: int) -> None:
-        self.committed: dict[int, Offsets] = {}
+    async def read(self, partitions: list[Partition]) -> Offsets: ...
+
+    async def write(self, offsets: Offsets) -> None: ...
+
+
+class Progress:
+    def __init__(
+        self, settings: WorkerSettings, transport: Transport, group: SharedOffsets, slots: int
+    ) -> None:
         self.watermarks = Watermarks(settings.topics)
         self.ends: Offsets = {}
         self.started = now_ms()
         self.last_contact = self.last_outage = time.monotonic()
-        self._topics = input_topics(settings.topics)
-        self._cluster = cluster
-        self._group = ProgressGroup(cluster, settings.prefix, slots)
+        self._topics = settings.topics
+        self._transport = transport
+        self._group = group
+        self._committed: dict[int, tuple[Offsets, dict[str, str]]] = {}
+        self._topic_ids: dict[str, str | None] = {}
         self._slots = slots
         self._partitions: list[Partition] = []
         self._by_slot: list[list[Partition]] = []
+
+    def note(self, slot: Slot) -> None:
+        """Call it when the slot's offsets are those of its last transaction."""
+        self._committed[slot.number] = dict(slot.offsets), dict(slot.topic_ids)
+
+    def forget(self, slot: int) -> None:
+        self._committed.pop(slot, None)
 
     def partitions_of(self, slot: int) -> list[Partition]:
         return self._by_slot[slot]
@@ -63,18 +81,34 @@ class Progress:
     async def _tick(self) -> None:
         now = now_ms()
         shared = await self._group.read(self._partitions)
-        own = {at: offset for slot in self.committed.values() for at, offset in slot.items()}
-        own = {at: own[at] for at in self._partitions if at in own}
+        own, topic_ids = self._own_offsets(), self._topic_ids
         await self._find_partitions()
-        self.ends = await self._cluster.offsets(self._partitions, "high")
-        self.watermarks.observe(now, self.ends, shared | own)
+        if self._topic_ids != topic_ids:
+            # A topic was made again. The old one's ends will never be reached.
+            self.watermarks = Watermarks(self._topics)
+            return
+        self.ends = await self._transport.offsets(self._partitions, "high")
+        # An offset past the end is in records that are gone, and says nothing of the new ones.
+        read = {at: it for at, it in (shared | own).items() if it <= self.ends.get(at, 0)}
+        self.watermarks.observe(now, self.ends, read)
         # Comparing with the group also mends offsets that expired, or were deleted or reset.
         if changed := {at: offset for at, offset in own.items() if shared.get(at) != offset}:
             await self._group.write(changed)
 
+    def _own_offsets(self) -> Offsets:
+        """Leaves out those in a topic that has since been deleted."""
+        return {
+            at: offsets[at]
+            for slot, (offsets, ids) in self._committed.items()
+            for at in self._by_slot[slot]
+            if at in offsets and ids.get(at[0]) in (None, self._topic_ids[at[0]])
+        }
+
     async def _find_partitions(self) -> None:
-        await self._cluster.refresh()
-        found = self._cluster.partitions(*self._topics)
+        await self._transport.refresh()
+        topics = input_topics(self._topics)
+        found = self._transport.partitions(*topics)
+        self._topic_ids = {topic: self._transport.topic_id(topic) for topic in topics}
         if found != self._partitions:
             self._partitions = found
             slots = range(self._slots)

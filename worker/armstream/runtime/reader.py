@@ -4,8 +4,8 @@ import asyncio
 
 from armstream.formats.snapshots import Snapshot
 from armstream.runtime.follower import Follower
-from armstream.runtime.kafka.cluster import connect
 from armstream.runtime.kafka.startup import need_topics, user_errors
+from armstream.runtime.kafka.transport import open_transport
 from armstream_schemas import Connection, Experiment
 
 _SECONDS = 120
@@ -24,10 +24,10 @@ def read_state(connection: Connection) -> tuple[dict[str, Experiment], dict[str,
 
 async def _read(connection: Connection) -> Follower:
     tables = connection.topics.experiments, connection.topics.policies
-    async with asyncio.timeout(_SECONDS), connect(connection) as cluster:
-        need_topics(cluster, tables)
-        ends = await cluster.offsets(cluster.partitions(*tables), "stable")
-        follower = Follower(connection, cluster)
+    async with asyncio.timeout(_SECONDS), open_transport(connection, tables) as transport:
+        need_topics(transport.cluster, tables)
+        ends = await transport.offsets(transport.partitions(*tables), "stable")
+        follower = Follower(connection.topics, transport)
         while not follower.has_reached(ends):
             await follower.read()
         return follower

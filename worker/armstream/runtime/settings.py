@@ -38,3 +38,8 @@ class WorkerSettings(Connection):
     log_level: Literal["info", "warning", "error"] = Field(
         default="info", description="The least severe messages to log."
     )
+
+    @property
+    def transaction_timeout_ms(self) -> int:
+        """A dead worker's open transaction blocks readers until it is fenced or times out."""
+        return max(self.group_timeout_ms, 10_000)

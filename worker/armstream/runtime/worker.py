@@ -5,25 +5,27 @@ import gc
 import signal
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, ProcessCollector
 
 from armstream.engine.shard import Shared
 from armstream.engine.slot import check_slot_count
 from armstream.runtime.app import Member
 from armstream.runtime.follower import Follower
 from armstream.runtime.inputs import input_topics
-from armstream.runtime.kafka.cluster import connect
+from armstream.runtime.kafka.groups import ProgressGroup
 from armstream.runtime.kafka.startup import check_topics, user_errors
+from armstream.runtime.kafka.transport import open_transport
 from armstream.runtime.observe import logs
-from armstream.runtime.observe.counters import Tally
+from armstream.runtime.observe.counters import Counters
 from armstream.runtime.observe.health import Health
 from armstream.runtime.observe.http import serve
 from armstream.runtime.observe.metrics import Metrics
 from armstream.runtime.progress import Progress
-from armstream.runtime.runner import Runner, Services
+from armstream.runtime.runner import Runner
+from armstream.runtime.services import Services
 from armstream.runtime.settings import WorkerSettings
 
 _STOP_SECONDS = 10
@@ -41,6 +43,7 @@ def run_worker(settings: WorkerSettings) -> None:
 
 class _Worker:
     _services: Services
+    _member: Member
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
@@ -56,26 +59,25 @@ class _Worker:
         settings, topics = self._settings, self._settings.topics
         slots = await check_topics(settings)
         async with AsyncExitStack() as stack:
-            tables = [topics.experiments, topics.policies]
             # Only the topics that are read: their metadata is fetched at every tick.
-            read = [*tables, *input_topics(topics)]
-            cluster = await stack.enter_async_context(connect(settings, read))
-            own_cluster = await stack.enter_async_context(connect(settings, tables))
-            follower = Follower(settings, own_cluster)
-            progress = self._health.progress = Progress(settings, cluster, slots)
+            read = [topics.experiments, topics.policies, *input_topics(topics)]
+            transport = await stack.enter_async_context(open_transport(settings, read))
+            follower = Follower(topics, transport)
+            group = ProgressGroup(transport.cluster, settings.prefix, slots)
+            progress = self._health.progress = Progress(settings, transport, group, slots)
             await progress.start()
             caps = settings.max_pending, settings.max_waiting
             rng = np.random.default_rng()
             shared = Shared(slots, *caps, follower.catalog, follower.snapshots, rng)
-            member = Member(settings, self._assign)
+            member = self._member = Member(settings, transport.cluster, self._assign)
+            used = [topic for topic in topics if topic not in (topics.slots, topics.experiments)]
+            connect = partial(open_transport, settings, used, settings.transaction_timeout_ms)
             self._services = Services(
-                settings, cluster, member, follower, progress, shared, Tally()
+                settings, connect, member, follower, progress, shared, Counters()
             )
-            registry = CollectorRegistry()
-            registry.register(Metrics(self._services, self._runners))
-            ProcessCollector(registry=registry)
+            metrics = Metrics(self._services, self._runners)
             stack.enter_context(
-                serve(settings.http_host, settings.http_port, registry, self._health)
+                serve(settings.http_host, settings.http_port, metrics.render, self._health)
             )
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self._ending.set)
@@ -108,7 +110,7 @@ class _Worker:
         runners = [self._runners.pop(slot) for slot in slots]
         await asyncio.gather(*(it.stop(self._runs.pop(it.number), seconds) for it in runners))
         for slot in slots:
-            self._services.progress.committed.pop(slot, None)
+            self._services.progress.forget(slot)
 
     async def _stop(self) -> None:
         """Finish the open transactions, then leave the group, so that others take over at once."""
@@ -117,7 +119,7 @@ class _Worker:
         async with self._assigning:
             await self._release(set(self._runners), _STOP_SECONDS)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._services.member.app.stop(), _STOP_SECONDS)
+            await asyncio.wait_for(self._member.app.stop(), _STOP_SECONDS)
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks, timeout=1)

@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaClient, TopicPartition, errors
+from aiokafka import TopicPartition, errors
 from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from armstream.formats.records import Offsets
+from armstream.runtime.kafka.client import Client, Lane
+from armstream.runtime.transport import End, Partition
 from armstream_schemas import ArmstreamError, Connection
 
 T = TypeVar("T")
-Partition = tuple[str, int]
 
 REQUEST_TIMEOUT_MS = 10_000
 # What a broker outage looks like from here. All of them can pass.
@@ -31,8 +33,22 @@ class Unreachable(errors.KafkaConnectionError):  # type: ignore[misc]
 class Cluster:
     """Each method makes one attempt, and raises one of OUTAGE if that fails."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Client) -> None:
         self.client = client
+        self._throttled_until: dict[tuple[int, Lane], float] = {}
+
+    async def send(self, broker: int, request: Any, lane: Lane) -> Any:
+        """A broker whose quota is passed ignores the connection for a time, which it tells."""
+        if (seconds := self._throttled_until.get((broker, lane), 0) - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
+        answer = await self.client.send(broker, request, group=lane)
+        self._throttled_until[broker, lane] = time.monotonic() + answer.throttle_time_ms / 1000
+        return answer
+
+    def throttle_seconds(self, lane: Lane) -> float:
+        """How much longer any broker ignores that lane."""
+        ends = (end for (_, it), end in self._throttled_until.items() if it == lane)
+        return max(0, max(ends, default=0) - time.monotonic())
 
     async def refresh(self) -> None:
         if not await self.client.force_metadata_update():
@@ -43,6 +59,7 @@ class Cluster:
         found = []
         for topic in topics:
             if not (numbers := self.client.cluster.partitions_for_topic(topic)):
+                self.client.force_metadata_update()
                 raise errors.UnknownTopicOrPartitionError(topic)
             found += [(topic, number) for number in sorted(numbers)]
         return found
@@ -55,10 +72,7 @@ class Cluster:
             split[-1 if leader is None else leader][partition] = value
         return split
 
-    async def offsets(
-        self, partitions: Iterable[Partition], end: Literal["start", "stable", "high"]
-    ) -> Offsets:
-        """The first offsets, the ends of what is committed, or the high watermarks."""
+    async def offsets(self, partitions: Iterable[Partition], end: End) -> Offsets:
         wanted = dict.fromkeys(partitions, (-2 if end == "start" else -1,))
         found: Offsets = {}
         for leader, share in self.by_leader(wanted).items():
@@ -92,7 +106,7 @@ class Cluster:
 @asynccontextmanager
 async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIterator[Cluster]:
     """Connect, and follow the metadata of some topics; with none given, of all."""
-    client = AIOKafkaClient(
+    client = Client(
         **connection.client_options(),
         client_id="armstream",
         request_timeout_ms=REQUEST_TIMEOUT_MS,

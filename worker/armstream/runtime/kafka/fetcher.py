@@ -1,121 +1,131 @@
-"""Read committed records from chosen partitions, on demand.
+"""Fetch committed records from chosen partitions, on demand.
 
 aiokafka's consumer is not used. It fails on the empty transaction markers that compaction leaves
-behind, fetches ahead of demand, and builds a large object for each record.
+behind, fetches ahead of demand, and expands all that it fetches at once.
 """
 
 import asyncio
-from collections.abc import Container, Iterable
-from typing import Any
+import random
+import time
+from typing import Any, NamedTuple
 
 from aiokafka import errors
-from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.record.memory_records import MemoryRecords
 
-from armstream.formats.records import Offsets, Record
-from armstream.runtime.kafka.cluster import OUTAGE, Cluster, Partition, by_topic, check
+from armstream.formats.records import Offsets
+from armstream.runtime.kafka.batches import committed_runs
+from armstream.runtime.kafka.client import Lane
+from armstream.runtime.kafka.cluster import OUTAGE, Cluster, by_topic, check, raise_if_denied
+from armstream.runtime.kafka.requests import FetchRequest
+from armstream.runtime.observe import logs
+from armstream.runtime.transport import Fetched, LostInput, Partition
 
-_LONG_POLL_MS = 1_000
+_LINGER_MS = 1_000
 _PARTITION_BYTES = 1024 * 1024
 _FETCH_BYTES = 8 * 1024 * 1024
-_RETRY_SECONDS = 0.25
 _READ_COMMITTED = 1
-_ABORT_KEY = bytes(4)
+_RETRY_SECONDS = 0.2
+# A leader that moves causes errors for less time than this.
+_QUIET_FAILURE_SECONDS = 3
+# A fetch names its topic, so records count only if the topic's id was looked up this recently.
+_FRESH_SECONDS = 2
 
 
-class OutOfRange(Exception):
-    """A partition no longer has, or never had, the offset that was to be read."""
-
-    def __init__(self, partition: Partition) -> None:
-        self.partition = partition
+class _Answer(NamedTuple):
+    asked: Offsets
+    asked_at: float
+    topics: list[Any]
 
 
 class Fetcher:
-    """`positions` are the next offsets to read, and may be changed between fetches."""
+    """Keeps at most one request open to each broker. One that outlasts a call serves the next."""
 
     def __init__(self, cluster: Cluster, check_crcs: bool) -> None:
-        self.positions: Offsets = {}
-        self.stable_ends: Offsets = {}
         self._cluster = cluster
         self._check_crcs = check_crcs
-        self._asking: dict[int, asyncio.Task[tuple[Offsets, Any]]] = {}
+        self._asking: dict[int, asyncio.Task[_Answer]] = {}
+        self._failing_since: dict[Partition, float] = {}
+        self._retry_at: dict[Partition, float] = {}
+        self._last_failure = float("-inf")
 
     async def fetch(
-        self, seconds: float, skip: Container[str] = ()
-    ) -> dict[Partition, list[Record]]:
-        """Wait until a broker answers, `seconds` at most, and leave the topics `skip` unread.
-
-        Outages are waited out. Raises OutOfRange, with no position changed.
-        """
-        wanted = {at: offset for at, offset in self.positions.items() if at[0] not in skip}
-        for leader, offsets in self._cluster.by_leader(wanted).items():
-            if leader not in self._asking:
-                self._asking[leader] = asyncio.create_task(self._ask(leader, offsets))
-        await asyncio.wait(self._asking.values(), timeout=seconds, return_when="FIRST_COMPLETED")
-        fetched: dict[Partition, list[Record]] = {}
-        moved: Offsets = {}
+        self, wanted: Offsets, seconds: float, *, linger: bool
+    ) -> dict[Partition, Fetched]:
+        now = time.monotonic()
+        ready = {at: offset for at, offset in wanted.items() if self._retry_at.get(at, 0) <= now}
+        wait_ms = _LINGER_MS if linger else 0
+        if len(ready) < len(wanted):
+            seconds, wait_ms = min(seconds, _RETRY_SECONDS), min(wait_ms, _LINGER_MS // 5)
+        new = {
+            leader: asyncio.create_task(self._ask(leader, offsets, wait_ms))
+            for leader, offsets in self._cluster.by_leader(ready).items()
+            if leader not in self._asking
+        }
+        self._asking |= new
+        if awaited := (self._asking if linger else new).values():
+            await asyncio.wait(awaited, timeout=seconds, return_when="FIRST_COMPLETED")
+        else:
+            await asyncio.sleep(min(seconds, _RETRY_SECONDS) if linger else 0)
+        fetched: dict[Partition, Fetched] = {}
         for leader in [leader for leader, task in self._asking.items() if task.done()]:
-            asked, topics = self._asking.pop(leader).result()
-            for topic, answers in topics:
-                for number, code, _, stable_end, *rest in answers:
-                    at = topic, number
-                    if asked[at] != wanted.get(at) or not self._is_usable(code, at):
-                        continue
-                    self.stable_ends[at] = stable_end
-                    if data := rest[-1]:
-                        aborted = next((it for it in rest if isinstance(it, list)), [])
-                        fetched[at], moved[at] = self._unpack(at, asked[at], data, aborted)
-        self.positions |= moved
+            fetched |= self._read(self._asking.pop(leader).result(), wanted)
         return fetched
 
     def close(self) -> None:
         for task in self._asking.values():
             task.cancel()
 
-    async def _ask(self, leader: int, offsets: Offsets) -> tuple[Offsets, Any]:
-        wanted = by_topic({at: (offset, _PARTITION_BYTES) for at, offset in offsets.items()})
-        request = FetchRequest(_LONG_POLL_MS, 1, _FETCH_BYTES, _READ_COMMITTED, wanted)
+    async def _ask(self, leader: int, offsets: Offsets, wait_ms: int) -> _Answer:
+        cluster, asked_at = self._cluster, time.monotonic()
+        request = FetchRequest(
+            *(wait_ms, 1, _FETCH_BYTES, _READ_COMMITTED, by_topic(self._rotated(offsets))),
+            leader_epochs=cluster.client.leader_epochs,
+        )
         try:
-            topics = (
-                (await self._cluster.client.send(leader, request)).topics if leader >= 0 else []
-            )
-        except OUTAGE:
-            topics = []
-        if not topics or any(answer[1] for _, answers in topics for answer in answers):
-            self._cluster.client.force_metadata_update()
-            await asyncio.sleep(_RETRY_SECONDS)
-        return offsets, topics
+            if leader < 0:
+                raise errors.LeaderNotAvailableError("it has no leader, or does not exist")
+            answer = await cluster.send(leader, request, Lane.FETCH)
+            check(getattr(answer, "error_code", 0), "fetch")
+            if any(it[-1] for _, partitions in answer.topics for it in partitions):
+                fresh = max(time.monotonic() - _FRESH_SECONDS, self._last_failure)
+                while cluster.client.metadata_time < fresh:
+                    await cluster.refresh()
+        except OUTAGE as error:
+            for at in offsets:
+                self._note_failure(at, error)
+            return _Answer(offsets, asked_at, [])
+        return _Answer(offsets, asked_at, answer.topics)
 
-    def _is_usable(self, code: int, at: Partition) -> bool:
-        if code == errors.OffsetOutOfRangeError.errno:
-            raise OutOfRange(at)
-        if code == errors.TopicAuthorizationFailedError.errno:
-            check(code, at[0])
-        return not code
+    def _rotated(self, offsets: Offsets) -> dict[Partition, tuple[int, int]]:
+        """Only the first partition that has records gets a batch that is over the limit."""
+        order = list(offsets)
+        first = random.randrange(len(order))
+        return {at: (offsets[at], _PARTITION_BYTES) for at in order[first:] + order[:first]}
 
-    def _unpack(
-        self, at: Partition, start: int, data: bytes, aborted: Iterable[tuple[int, int]]
-    ) -> tuple[list[Record], int]:
-        """The committed records from `start` on, and the offset after the last whole batch."""
-        topic, number = at
-        upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
-        aborting: set[int] = set()
-        records: list[Record] = []
-        batches, end = MemoryRecords(data), start
-        while batches.has_next():
-            batch = batches.next_batch()
-            if self._check_crcs and not batch.validate_crc():
-                raise errors.CorruptRecordException(f"{topic} partition {number}, offset {end}")
-            end = batch.next_offset
-            while upcoming and upcoming[-1][1] < end:
-                aborting.add(upcoming.pop()[0])
-            if batch.is_control_batch:
-                if aborting and any(marker.key == _ABORT_KEY for marker in batch):
-                    aborting.discard(batch.producer_id)
-            elif not (batch.is_transactional and batch.producer_id in aborting):
-                records += [
-                    Record(topic, number, it.offset, it.timestamp, it.key, it.value) for it in batch
-                ]
-        if records and records[0].offset < start:
-            records = [record for record in records if record.offset >= start]
-        return records, max(end, start)
+    def _read(self, answer: _Answer, wanted: Offsets) -> dict[Partition, Fetched]:
+        fetched = {}
+        for topic, partitions in answer.topics:
+            for number, code, _, stable_end, *rest, data in partitions:
+                at = topic, number
+                if (start := answer.asked[at]) != wanted.get(at):
+                    continue
+                aborted = next((it for it in rest if isinstance(it, list)), [])
+                try:
+                    check(code, topic)
+                    runs = committed_runs(at, start, data or b"", aborted, self._check_crcs)
+                except errors.OffsetOutOfRangeError:
+                    raise LostInput(at) from None
+                except errors.KafkaError as error:
+                    raise_if_denied(error)
+                    self._note_failure(at, error)
+                else:
+                    self._failing_since.pop(at, None)
+                    fetched[at] = Fetched(runs, stable_end, answer.asked_at)
+        return fetched
+
+    def _note_failure(self, at: Partition, error: Exception) -> None:
+        """Rest the partition, so that it holds up no other, and look for its new leader."""
+        self._last_failure = now = time.monotonic()
+        self._retry_at[at] = now + _RETRY_SECONDS
+        self._cluster.client.force_metadata_update()
+        if now - self._failing_since.setdefault(at, now) > _QUIET_FAILURE_SECONDS:
+            logs.warning("cannot read a partition", topic=at[0], partition=at[1], cause=repr(error))

@@ -11,11 +11,11 @@ from armstream.formats.records import Offsets
 from armstream.runtime.kafka.cluster import (
     OUTAGE,
     Cluster,
-    Partition,
     by_topic,
     check,
     numbers_by_topic,
 )
+from armstream.runtime.transport import Partition
 
 _TAG = "armstream slots="
 _GROUP_COORDINATOR = 0

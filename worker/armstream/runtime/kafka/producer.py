@@ -21,14 +21,15 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from armstream.formats.records import Write
 from armstream.runtime.clock import now_ms
+from armstream.runtime.kafka.client import Lane
 from armstream.runtime.kafka.cluster import (
     REQUEST_TIMEOUT_MS,
     Cluster,
-    Partition,
     by_topic,
     check,
     numbers_by_topic,
 )
+from armstream.runtime.transport import Partition
 
 T = TypeVar("T")
 
@@ -97,7 +98,7 @@ class Producer:
             if leader < 0:
                 raise errors.LeaderNotAvailableError(next(iter(batches)))
             request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, by_topic(batches))
-            for topic, answers in (await self._cluster.client.send(leader, request)).topics:
+            for topic, answers in (await self._cluster.send(leader, request, Lane.PRODUCE)).topics:
                 for number, code, *_ in answers:
                     if code != errors.DuplicateSequenceNumber.errno:
                         check(code, topic)

@@ -11,8 +11,7 @@ from armstream_schemas import ArmstreamError, Connection, topic_layout
 async def check_topics(connection: Connection) -> int:
     """Return the number of slots, or raise ArmstreamError."""
     topics = connection.topics
-    # All topics are listed, because asking for one by name may create it with the wrong settings.
-    async with connect(connection) as cluster:
+    async with connect(connection, topics) as cluster:
         need_topics(cluster, topics)
         configs = await cluster.configs(topics)
         if unchecked := [name for name in (topics.state, topics.policies) if name not in configs]:

@@ -1,6 +1,6 @@
 """Counts of this process's own work. Only what was committed is added."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from typing import get_args
 
@@ -24,10 +24,13 @@ class Histogram:
             values = sorted(milliseconds)
             counts = zip(self.cumulative, self.bounds, strict=True)
             self.cumulative = [old + bisect_right(values, 1000 * bound) for old, bound in counts]
-            self.total += sum(values) / 1000
+            # One wild timestamp must not ruin the sum, so a value counts as the last bound at most.
+            most = 1000 * self.bounds[-2]
+            low, high = bisect_left(values, 0), bisect_right(values, most)
+            self.total += (sum(values[low:high]) + most * (len(values) - high)) / 1000
 
 
-class Tally:
+class Counters:
     def __init__(self) -> None:
         # Series start at zero, so that Prometheus sees their first increase.
         self.counts: Counter[tuple[Counted, tuple[str, ...]]] = Counter()
@@ -42,6 +45,6 @@ class Tally:
 
     def add(self, out: Outbox, commit_seconds: float, now: int) -> None:
         self.counts.update(out.counts)
-        self.decision_latency.observe([now - it if it < now else 0 for it in out.context_times])
+        self.decision_latency.observe([now - it for it in out.context_times])
         self.reward_delay.observe(out.reward_delays)
         self.commit_time.observe([1000 * commit_seconds])

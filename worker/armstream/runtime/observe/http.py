@@ -1,15 +1,14 @@
 """Serve /metrics, /healthz and /readyz from a thread."""
 
+import gzip
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
-from http.server import ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
-
-from prometheus_client import CollectorRegistry, MetricsHandler
 
 from armstream.runtime.observe import logs
 from armstream.runtime.observe.health import Health
@@ -17,17 +16,16 @@ from armstream_schemas import ArmstreamError
 
 
 @contextmanager
-def serve(host: str, port: int, metrics: CollectorRegistry, health: Health) -> Iterator[None]:
+def serve(host: str, port: int, metrics: Callable[[], str], health: Health) -> Iterator[None]:
     probes = {"/healthz": health.not_alive, "/readyz": health.not_ready}
 
-    class Handler(MetricsHandler):
-        registry = metrics
+    class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
-                super().do_GET()
+                self._answer(HTTPStatus.OK, metrics(), "text/plain; version=0.0.4")
             elif path not in probes:
                 self._answer(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz")
             elif problem := probes[path]():
@@ -35,11 +33,18 @@ def serve(host: str, port: int, metrics: CollectorRegistry, health: Health) -> I
             else:
                 self._answer(HTTPStatus.OK, "ok")
 
-        def _answer(self, status: HTTPStatus, text: str) -> None:
+        def _answer(self, status: HTTPStatus, text: str, kind: str = "text/plain") -> None:
+            body = f"{text}\n".encode()
             self.send_response(status)
-            self.send_header("Content-Type", "text/plain; charset=utf-8")
+            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            if "gzip" in self.headers.get("Accept-Encoding", ""):
+                body = gzip.compress(body, compresslevel=1)
+                self.send_header("Content-Encoding", "gzip")
             self.end_headers()
-            self.wfile.write(f"{text}\n".encode())
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            """Requests are not logged."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -87,7 +87,10 @@ PAUSED = _declare(
     "contexts_paused", "gauge", "slot", "1 while the slot is at its cap on pending decisions."
 )
 INPUT_LAG = _declare(
-    "input_lag", "gauge", "slot topic", "Offsets not yet read: contexts, rewards, relay, updates."
+    "input_lag",
+    "gauge",
+    "slot topic",
+    "Offsets not yet processed: contexts, rewards, relay, updates.",
 )
 WATERMARK_AGE = _declare(
     "watermark_age_seconds", "gauge", "slot", "How far the watermark is behind the clock."

@@ -3,24 +3,20 @@
 import time
 from collections.abc import Iterator, Mapping
 
-from prometheus_client.metrics_core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
-from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from armstream.engine.outbox import Counted
 from armstream.runtime.clock import now_ms
 from armstream.runtime.observe import metric_list as m
-from armstream.runtime.runner import Runner, Services
+from armstream.runtime.observe.exposition import Lines, Sample, histogram_lines, lines_of, page
+from armstream.runtime.runner import Runner
+from armstream.runtime.services import Services
 from armstream.stats.report import Report
 from armstream.stats.report_cache import Reports
 from armstream_schemas import slot_of
 
-Sample = tuple[m.Metric, tuple[str, ...], float | None]
+# An idle follower hears from Kafka every second, of what was there a second before.
+_LEAST_TRUST_SECONDS = 3
 
 _COUNTERS: dict[Counted, m.Metric] = {
     "decisions": m.DECISIONS,
@@ -32,82 +28,89 @@ _COUNTERS: dict[Counted, m.Metric] = {
 }
 
 
-class Metrics(Collector):
+class Metrics:
     def __init__(self, services: Services, runners: Mapping[int, Runner]) -> None:
         self._services = services
         self._runners = runners
         self._reports = Reports(time.thread_time)
+        self._rendered: dict[str, tuple[Report, Lines]] = {}
+        self._process = CollectorRegistry()
+        ProcessCollector(registry=self._process)
 
-    def collect(self) -> Iterator[Metric]:
-        kinds = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
-        families = {
-            metric: kinds[metric.kind](metric.name, metric.meaning, labels=metric.labels)
-            for metric in m.METRICS
-            if metric.kind in kinds
-        }
-        runners = dict(self._runners)
-        working = {number for number, runner in runners.items() if runner.slot}
+    def render(self) -> str:
+        runners, counters = list(self._runners.values()), self._services.counters
+        working = sum(bool(runner.slot) for runner in runners)
+        reports, now = self._owned_reports(runners), now_ms()
         samples = [
-            (m.SLOTS, ("working",), len(working)),
-            (m.SLOTS, ("restoring",), len(runners) - len(working)),
+            (m.SLOTS, ("working",), working),
+            (m.SLOTS, ("restoring",), len(runners) - working),
             *self._counts(),
-            *(sample for runner in runners.values() for sample in self._slot(runner)),
-            *(sample for it in self._owned_reports(working) for sample in _experiment(it)),
+            *(sample for runner in runners for sample in self._slot(runner)),
+            *((m.MODEL_AGE, (it.experiment,), (now - it.time) / 1000) for it in reports),
         ]
-        for metric, labels, value in samples:
-            if value is not None:
-                families[metric].add_metric(labels, value)
-        yield from (family for family in families.values() if family.samples)
-        yield from self._histograms()
+        parts = [
+            lines_of(samples),
+            *self._report_lines(reports),
+            histogram_lines(m.DECISION_LATENCY, counters.decision_latency),
+            histogram_lines(m.REWARD_DELAY, counters.reward_delay),
+            histogram_lines(m.COMMIT_TIME, counters.commit_time),
+        ]
+        return "".join([*page(parts), generate_latest(self._process).decode()]).rstrip()
 
     def _counts(self) -> Iterator[Sample]:
-        tally, entries = self._services.tally, self._services.shared.catalog.entries
-        yield m.RESTORES, (), tally.restores
-        for (what, labels), count in dict(tally.counts).items():
+        counters, entries = self._services.counters, self._services.shared.catalog.entries
+        yield m.RESTORES, (), counters.restores
+        for (what, labels), count in dict(counters.counts).items():
             metric = _COUNTERS[what]
             if metric.labels[0] != "experiment" or labels[0] in entries:
                 yield metric, labels, count
 
-    def _histograms(self) -> Iterator[Metric]:
-        tally = self._services.tally
-        for metric, histogram in (
-            (m.DECISION_LATENCY, tally.decision_latency),
-            (m.REWARD_DELAY, tally.reward_delay),
-            (m.COMMIT_TIME, tally.commit_time),
-        ):
-            buckets = list(
-                zip(map(floatToGoString, histogram.bounds), histogram.cumulative, strict=True)
-            )
-            yield HistogramMetricFamily(metric.name, metric.meaning, buckets, histogram.total)
-
     def _slot(self, runner: Runner) -> Iterator[Sample]:
         slot, inputs, progress = runner.slot, runner.inputs, self._services.progress
+        label, done, ends = (str(runner.number),), runner.done, progress.ends
+        # A slot whose commits fail is restoring much of the time, and its lag matters most then.
+        for role in ("contexts", "rewards", "relay", "updates") if done else ():
+            topic = getattr(self._services.settings.topics, role)
+            lags = [ends.get(at, 0) - offset for at, offset in done.items() if at[0] == topic]
+            yield m.INPUT_LAG, (*label, role), sum(lag for lag in lags if lag > 0)
         if slot is None or inputs is None:
             return
-        label = (str(runner.number),)
         yield m.PENDING, label, slot.shard.windows.pending
         yield m.WAITING, label, len(slot.shard.waiting)
         yield m.PAUSED, label, inputs.paused
         yield m.RESTORE_TIME, label, runner.restore_seconds
         watermark = progress.watermarks.current.rewards or progress.started
         yield m.WATERMARK_AGE, label, (now_ms() - watermark) / 1000
-        positions, ends = dict(inputs.fetcher.positions), progress.ends
-        for role in ("contexts", "rewards", "relay", "updates"):
-            topic = getattr(self._services.settings.topics, role)
-            lags = [ends.get(at, 0) - read for at, read in positions.items() if at[0] == topic]
-            yield m.INPUT_LAG, (*label, role), sum(lag for lag in lags if lag > 0)
 
-    def _owned_reports(self, working: set[int]) -> list[Report]:
+    def _owned_reports(self, runners: list[Runner]) -> list[Report]:
         shared, owned = self._services.shared, {}
+        slots = {runner.number for runner in runners if self._is_current(runner)}
         for name, entry in dict(shared.catalog.entries).items():
             snapshot = shared.snapshots.latest.get(name)
             if (
                 snapshot
                 and snapshot.lineage == entry.terms.lineage
-                and slot_of(name.encode(), shared.slots) in working
+                and slot_of(name.encode(), shared.slots) in slots
             ):
                 owned[name] = entry.experiment, snapshot
         return self._reports.scrape(owned)
+
+    def _is_current(self, runner: Runner) -> bool:
+        """After a freeze or a cut, another worker may have taken the slot and learned more."""
+        sure_at = max(runner.last_commit, self._services.follower.complete_at())
+        trust = max(self._services.settings.group_timeout_ms / 1000, _LEAST_TRUST_SECONDS)
+        return bool(runner.slot) and time.monotonic() - sure_at < trust
+
+    def _report_lines(self, reports: list[Report]) -> list[Lines]:
+        """A report is written out once, however many scrapes show it."""
+        rendered = {}
+        for report in reports:
+            last = self._rendered.get(report.experiment)
+            if last is None or last[0] is not report:
+                last = report, lines_of(_experiment(report))
+            rendered[report.experiment] = last
+        self._rendered = rendered
+        return [lines for _, lines in rendered.values()]
 
 
 def _experiment(it: Report) -> Iterator[Sample]:
@@ -123,7 +126,6 @@ def _experiment(it: Report) -> Iterator[Sample]:
         (m.LIFT, it.lift),
         (m.LIFT_LOWER, it.lift_lower),
         (m.LIFT_UPPER, it.lift_upper),
-        (m.MODEL_AGE, (now_ms() - it.time) / 1000),
     ):
         yield metric, (name,), value
     for arm in it.arms:

@@ -1,14 +1,13 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import asynccontextmanager
 
 import pytest
 from aiokafka import AIOKafkaClient, errors
 
-from armstream.decide.catalog import Catalog
-from armstream.engine.outbox import Outbox
 from armstream.runtime.kafka.cluster import OUTAGE
-from armstream.runtime.kafka.writer import fence
+from armstream.runtime.kafka.transport import open_transport
 from armstream.runtime.settings import WorkerSettings
 from testkit import topics
 
@@ -20,10 +19,16 @@ def shared(cluster):
     return WorkerSettings(brokers=cluster.brokers, prefix=cluster.connection().prefix)
 
 
-def outbox(owner):
-    out = Outbox(0, 4, 1, Catalog())
-    out.state.append((b"owner", owner))
-    return out
+@asynccontextmanager
+async def fence(settings, slot):
+    async with open_transport(settings, settings.topics) as transport:
+        await transport.fence(slot)
+        yield transport
+
+
+def step(settings, owner, decisions=()):
+    records = {(settings.topics.state, 0): [(b"owner", owner)]}
+    return records | ({(settings.topics.decisions, 0): decisions} if decisions else {})
 
 
 def test_a_fenced_writer_writes_nothing_and_fails_in_a_way_that_its_runner_survives(connection):
@@ -33,8 +38,8 @@ def test_a_fenced_writer_writes_nothing_and_fails_in_a_way_that_its_runner_survi
         async with fence(settings, 0) as old, fence(settings, 0) as new:
             for _ in range(2):
                 with pytest.raises(OUTAGE):
-                    await old.commit(outbox(b"old"))
-            assert await new.commit(outbox(b"new"))
+                    await old.commit(step(settings, b"old"))
+            await new.commit(step(settings, b"new"))
 
     asyncio.run(take_over())
     assert [it.value for it in topics.records(connection, connection.topics.state)] == [b"new"]
@@ -48,24 +53,22 @@ def test_records_are_written_once_and_in_order_when_every_other_message_is_lost(
     real, attempts = AIOKafkaClient.send, Counter()
     kinds = {"InitProducerId", "AddPartitionsToTxn", "Produce", "EndTxn"}
 
-    async def send(self, node, request):
+    async def send(self, node, request, **options):
         kind = type(request).__name__.removesuffix("Request")
         attempts[kind] += 1
         if kind not in kinds or attempts[kind] % 2 == 0:
-            return await real(self, node, request)
+            return await real(self, node, request, **options)
         if lost == "answer":
-            await real(self, node, request)
+            await real(self, node, request, **options)
         raise errors.KafkaConnectionError
 
     # Each step is three batches.
-    steps = [[(b"%d-%d" % (step, at), bytes(100_000)) for at in range(20)] for step in range(3)]
+    steps = [[(b"%d-%d" % (turn, at), bytes(100_000)) for at in range(20)] for turn in range(3)]
 
     async def write():
         async with fence(settings, 0) as writer:
             for writes in steps:
-                out = outbox(b"owner")
-                out.decisions += writes
-                assert await writer.commit(out)
+                await writer.commit(step(settings, b"owner", writes))
 
     monkeypatch.setattr(AIOKafkaClient, "send", send)
     asyncio.run(write())
@@ -79,13 +82,12 @@ def test_nothing_is_committed_if_one_batch_is_refused(connection):
     settings = WorkerSettings(brokers=connection.brokers, prefix=connection.prefix)
 
     async def write():
-        out = outbox(b"refused")
-        out.decisions.append((b"id", bytes(20_000_000)))
+        out = step(settings, b"refused", [(b"id", bytes(20_000_000))])
         async with fence(settings, 0) as writer:
             with pytest.raises(errors.MessageSizeTooLargeError):
                 await writer.commit(out)
         async with fence(settings, 0) as writer:
-            await writer.commit(outbox(b"next"))
+            await writer.commit(step(settings, b"next"))
 
     asyncio.run(write())
     assert [it.value for it in topics.records(connection, connection.topics.state)] == [b"next"]
@@ -105,9 +107,9 @@ def test_a_writer_closes_cleanly_wherever_the_process_is_held_up(shared, turns):
                 loop.time = lambda: time.monotonic() + 5
 
         async with fence(shared, turns) as writer:
-            committed = await writer.commit(outbox(b"paused"))
+            await writer.commit(step(shared, b"paused"))
             pause_after(turns)
         await asyncio.sleep(0.01)
-        return committed, len(asyncio.all_tasks())
+        return len(asyncio.all_tasks())
 
-    assert asyncio.run(close_through_a_pause()) == (True, 1)
+    assert asyncio.run(close_through_a_pause()) == 1

@@ -1,0 +1,82 @@
+"""Turn the record batches of a fetch into runs of committed records."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.record.memory_records import MemoryRecords
+
+from armstream.formats.records import Record
+from armstream.runtime.kafka.compressed import expand_whole, is_compressed, stream_records
+from armstream.runtime.transport import Partition, Run
+
+_RUN_BYTES = 256 * 1024
+# A batch begins with its first offset, and the length of the rest.
+_FRAME = struct.Struct(">qi")
+_ABORT_KEY = bytes(4)
+
+
+def committed_runs(
+    at: Partition, start: int, data: bytes, aborted: Iterable[tuple[int, int]], check_crcs: bool
+) -> Iterator[Run]:
+    """Check the batches now, and expand them later. `aborted` has (producer, first offset)."""
+    upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
+    aborting: set[int] = set()
+    committed: list[tuple[Any, memoryview]] = []
+    batches, view, place, end = MemoryRecords(data), memoryview(data), 0, start
+    while batches.has_next():
+        batch, size = batches.next_batch(), _FRAME.size + _FRAME.unpack_from(data, place)[1]
+        if check_crcs and not batch.validate_crc():
+            raise errors.CorruptRecordException(f"at offset {end}")
+        end = max(end, batch.next_offset)
+        while upcoming and upcoming[-1][1] < end:
+            aborting.add(upcoming.pop()[0])
+        if batch.is_control_batch:
+            if aborting and any(marker.key == _ABORT_KEY for marker in batch):
+                aborting.discard(batch.producer_id)
+        elif not (batch.is_transactional and batch.producer_id in aborting):
+            committed.append((batch, view[place : place + size]))
+        place += size
+    return _runs(at, start, committed, end) if end > start else iter(())
+
+
+def _runs(
+    at: Partition, start: int, batches: list[tuple[Any, memoryview]], end: int
+) -> Iterator[Run]:
+    records: list[Record] = []
+    size = 0
+    for batch, raw in batches:
+        for more, more_size in _read(at, batch, raw):
+            records += more
+            size += more_size
+            if size >= _RUN_BYTES and records:
+                yield _from(start, Run(records, records[-1].offset + 1, size))
+                records, size = [], 0
+    yield _from(start, Run(records, end, size))
+
+
+def _read(at: Partition, batch: Any, raw: memoryview) -> Iterable[tuple[list[Record], int]]:
+    """A batch's records and their size, in pieces. aiokafka's reader is the quicker of the two."""
+    topic, number = at
+    size = len(raw)
+    if is_compressed(raw):
+        if (plain := expand_whole(raw)) is None:
+            return stream_records(at, raw)
+        batch, size = MemoryRecords(plain).next_batch(), len(plain)
+    try:
+        return [
+            (
+                [Record(topic, number, it.offset, it.timestamp, it.key, it.value) for it in batch],
+                size,
+            )
+        ]
+    except UnicodeDecodeError:  # It reads the keys of headers as text.
+        return stream_records(at, raw)
+
+
+def _from(start: int, run: Run) -> Run:
+    """A broker sends the whole batch that an offset is in."""
+    if run.records and run.records[0].offset < start:
+        return Run([it for it in run.records if it.offset >= start], max(run.end, start), run.size)
+    return run

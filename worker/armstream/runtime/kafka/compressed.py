@@ -1,0 +1,98 @@
+"""Read a record batch as a stream, so that one which expands to gigabytes needs little memory.
+
+The layout is at https://kafka.apache.org/documentation/#recordbatch.
+"""
+
+import gzip
+import struct
+from collections.abc import Callable, Iterator
+from io import BufferedReader, BytesIO
+from typing import IO, Any
+
+import lz4.frame  # type: ignore[import-untyped]
+import zstandard
+from aiokafka.codec import snappy_decode
+
+from armstream.formats.records import Record
+from armstream.runtime.transport import Partition
+
+# A key or a value is cut to this. That is far over the size of any record that can be used.
+FIELD_BYTES = 8 * 1024 * 1024
+
+_WHOLE_BYTES = 2 * 1024 * 1024
+_SKIP_BYTES = 1024 * 1024
+# The first offset, the attributes, the first and the greatest timestamp, and the count of records.
+_HEADER = struct.Struct(">q13xh4xqq14xi")
+_LENGTH_AT, _AFTER_LENGTH, _FORMAT_AT, _CODEC_AT = 8, 12, 16, 22
+_CODEC_BITS, _BROKERS_TIME_BIT = 0b111, 0b1000
+
+_CODECS: list[Callable[[BytesIO], Any]] = [
+    lambda data: data,
+    gzip.open,
+    # Snappy cannot be streamed, and cannot expand more than 22 times.
+    lambda data: BytesIO(snappy_decode(data.getvalue())),
+    lz4.frame.open,
+    lambda data: BufferedReader(
+        zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+    ),
+]
+
+
+def is_compressed(batch: memoryview) -> bool:
+    """The formats before Kafka 0.11 have another layout, and are left to aiokafka."""
+    return batch[_FORMAT_AT] >= 2 and bool(batch[_CODEC_AT] & _CODEC_BITS)
+
+
+def expand_whole(batch: memoryview) -> bytes | None:
+    """The same batch without compression, or None if that is large. Its checksum is stale."""
+    body = _open(batch).read(_WHOLE_BYTES)
+    if len(body) == _WHOLE_BYTES:
+        return None
+    header = bytearray(batch[: _HEADER.size])
+    header[_CODEC_AT] &= ~_CODEC_BITS
+    struct.pack_into(">i", header, _LENGTH_AT, len(header) + len(body) - _AFTER_LENGTH)
+    return bytes(header) + body
+
+
+def stream_records(at: Partition, batch: memoryview) -> Iterator[tuple[list[Record], int]]:
+    """Each record by itself, with its size. Headers are passed over."""
+    first_offset, attributes, first_time, last_time, count = _HEADER.unpack_from(batch)
+    stream = _open(batch)
+    for _ in range(count):
+        size = _number(stream)
+        end = stream.tell() + size
+        stream.read(1)  # Attributes, which are unused.
+        timestamp, offset = first_time + _number(stream), first_offset + _number(stream)
+        key, value = _field(stream), _field(stream)
+        _skip(stream, end - stream.tell())
+        if attributes & _BROKERS_TIME_BIT:
+            timestamp = last_time
+        yield [Record(*at, offset, timestamp, key, value)], size
+
+
+def _open(batch: memoryview) -> IO[bytes]:
+    stream: IO[bytes] = _CODECS[batch[_CODEC_AT] & _CODEC_BITS](BytesIO(batch[_HEADER.size :]))
+    return stream
+
+
+def _number(stream: IO[bytes]) -> int:
+    """A zigzag varint."""
+    value = shift = 0
+    while (byte := stream.read(1)[0]) & 0x80:
+        value |= (byte & 0x7F) << shift
+        shift += 7
+    value |= byte << shift
+    return (value >> 1) ^ -(value & 1)
+
+
+def _field(stream: IO[bytes]) -> bytes | None:
+    if (size := _number(stream)) < 0:
+        return None
+    kept = stream.read(min(size, FIELD_BYTES))
+    _skip(stream, size - len(kept))
+    return kept
+
+
+def _skip(stream: IO[bytes], size: int) -> None:
+    for start in range(0, size, _SKIP_BYTES):
+        stream.read(min(_SKIP_BYTES, size - start))

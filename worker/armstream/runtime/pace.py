@@ -1,0 +1,45 @@
+"""Size a slot's steps by how its last ones went."""
+
+from armstream.engine.budget import Budget
+
+FULL = Budget()
+# A step holds up the worker's other slots, and their open transactions.
+STEP_SECONDS = 1.0
+
+# Nothing is known at first of the CPU, the quota or what a record costs.
+_FIRST_SHARE = 1 / 32
+# Below this, a step's time is its fixed cost, which a smaller step would pay too.
+_LEAST_SHARE_FOR_TIME = 1 / 1024
+_AIM = 0.7
+_STEPS_BEFORE_REGROWTH = 4
+
+
+class Pace:
+    """Keeps the budget at a share of the full one. It outlives the slot's memory."""
+
+    def __init__(self, commit_seconds: float) -> None:
+        self._commit_seconds = commit_seconds
+        self._share = _FIRST_SHARE
+        self._steps_to_wait = 0
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(max(1, round(FULL.rows * self._share)), round(FULL.size * self._share))
+
+    def committed(self, work: Budget, step_seconds: float, commit_seconds: float) -> None:
+        """Take in what a step did and how long it took. A commit's time includes any throttle."""
+        load = max(step_seconds / STEP_SECONDS, commit_seconds / self._commit_seconds, 1e-6)
+        bearable = _AIM * self._share_of(work) / load
+        self._steps_to_wait -= 1
+        if load > 1:
+            self._share = min(self._share, max(bearable, _LEAST_SHARE_FOR_TIME))
+        elif self._steps_to_wait < 0:
+            self._share = max(self._share, min(bearable, 2 * self._share, 1))
+
+    def failed(self, work: Budget) -> None:
+        """The step may have been too large, so the next is smaller: in the end, one record."""
+        self._share = max(self._share_of(work) / 4, 1 / FULL.rows)
+        self._steps_to_wait = _STEPS_BEFORE_REGROWTH
+
+    def _share_of(self, work: Budget) -> float:
+        return min(self._share, max(work.rows / FULL.rows, work.size / FULL.size))
