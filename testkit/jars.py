@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-_POM = Path(__file__).with_name("pom.xml")
+POM = Path(__file__).with_name("pom.xml")
+OLDEST_POM = Path(__file__).with_name("pom-oldest.xml")
 
 
 def missing_tools():
@@ -15,15 +16,15 @@ def missing_tools():
     return [tool for tool in ("java", "mvn") if not shutil.which(tool)]
 
 
-def classpath():
+def classpath(pom=POM):
     """A Java class path with the broker, its tools and its clients."""
-    jars = ROOT / ".cache" / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:8]}"
+    jars = ROOT / ".cache" / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:8]}"
     jars.parent.mkdir(exist_ok=True)
     with jars.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not jars.exists():
             partial = jars.with_suffix(".partial")
             fetch = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
-            subprocess.run(["mvn", "-q", "-B", "-f", _POM, *fetch], check=True, timeout=600)
+            subprocess.run(["mvn", "-q", "-B", "-f", pom, *fetch], check=True, timeout=600)
             partial.rename(jars)
     return f"{jars}/*"

@@ -2,6 +2,7 @@
 
 import atexit
 import base64
+import os
 import random
 import shutil
 import socket
@@ -11,7 +12,7 @@ import uuid
 from pathlib import Path
 
 from armstream_schemas import Connection
-from testkit.jars import classpath
+from testkit.jars import POM, classpath
 from testkit.waiting import wait_for
 
 # Starts quickly and stays small. To measure speed, pass FAST_JVM instead.
@@ -21,12 +22,11 @@ FAST_JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
 _LOGGING = (
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaServer=info",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 )
-_STARTED = "Kafka Server started"
 _PROPERTIES = {
-    "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
     "inter.broker.listener.name": "PLAINTEXT",
     "auto.create.topics.enable": "false",
@@ -67,11 +67,26 @@ class Cluster:
     """Use it in a `with` block. Nodes are numbered from 0.
 
     `properties` adds to or replaces the brokers' settings. `listeners` maps the names of further
-    listeners to their security protocol; `address(name)` then says where they are.
+    listeners to their security protocol; `address(name)` then says where they are. Only the first
+    `controllers` nodes vote, if that is given. `plugins` are added to the brokers' class path.
     """
 
-    def __init__(self, nodes=1, *, properties=None, jvm=QUICK_JVM, listeners=None):
+    _POM = POM
+    _STARTED = "Kafka Server started"
+
+    def __init__(
+        self,
+        nodes=1,
+        *,
+        properties=None,
+        jvm=QUICK_JVM,
+        listeners=None,
+        controllers=None,
+        plugins=(),
+    ):
         self.nodes = nodes
+        self._controllers = controllers or nodes
+        self._plugins = plugins
         self._properties = properties or {}
         self._jvm = jvm
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
@@ -83,7 +98,7 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="armstream-kafka-"))
         atexit.register(self.close)
         try:
-            self._format()
+            self._prepare()
             self.start(*range(self.nodes))
         except BaseException:
             self.close()
@@ -136,27 +151,33 @@ class Cluster:
     def _has_started(self, node):
         if self._processes[node].poll() is not None:
             raise RuntimeError(f"node {node} ended:\n{self.log(node)[-4000:]}")
-        return _STARTED in self.log(node)
+        return self._STARTED in self.log(node)
 
-    def _format(self):
+    def _prepare(self):
         cluster_id = base64.urlsafe_b64encode(b"a" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
         for node in range(self.nodes):
-            settings = self._settings(node)
-            self._config(node).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+            self._configure(node, self._settings(node))
             command = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c"]
             with self._log(node).open("w") as log:
                 if self._java([*command, self._config(node)], log).wait():
                     raise RuntimeError(f"node {node} was not formatted:\n{self.log(node)}")
 
+    def _configure(self, node, settings):
+        self._config(node).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+
     def _settings(self, node):
         urls = {name: f"{name}://127.0.0.1:{ports[node]}" for name, ports in self._ports.items()}
         voters = [f"{at}@127.0.0.1:{port}" for at, port in enumerate(self._ports["CONTROLLER"])]
+        is_controller = node < self._controllers
+        if not is_controller:
+            del urls["CONTROLLER"]
         replicas, in_sync = min(self.nodes, 3), min(self.nodes, 2)
         return {
             **_PROPERTIES,
+            "process.roles": "broker,controller" if is_controller else "broker",
             "node.id": node,
             "log.dirs": self.folder / f"data-{node}",
-            "controller.quorum.voters": ",".join(voters),
+            "controller.quorum.voters": ",".join(voters[: self._controllers]),
             "listeners": ",".join(urls.values()),
             "advertised.listeners": ",".join(urls.values()),
             "listener.security.protocol.map": ",".join(map(":".join, self._protocols.items())),
@@ -169,7 +190,8 @@ class Cluster:
         }
 
     def _java(self, arguments, log):
-        command = ["java", *self._jvm, *_LOGGING, "-cp", classpath(), *arguments]
+        path = os.pathsep.join([classpath(self._POM), *map(str, self._plugins)])
+        command = ["java", *self._jvm, *_LOGGING, "-cp", path, *arguments]
         return subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self.folder
         )
