@@ -44,7 +44,7 @@ def costs(policy: str) -> Iterator[tuple[str, float]]:
     model, wide = Model(ten), Model(twenty)
     x, times = model.encode(contexts, 0)[0], [0] * ROWS
     for learner in (wide, model) * 20:
-        arms, rewards = learner.decide(x, None, 0, rng).arms, 1.0 * (rng.random(ROWS) < 0.1)
+        arms, rewards = learner.decide(x, None, 0, rng).arms, np.floor(rng.random(ROWS) + 0.1)
         learner.closed(arms, x, rewards, times)
     one, few, pulls, state = contexts[:1], x[:FEW], Counter(arms[:FEW]), model.dump()
     offers = cycle(

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from armstream.model.model import Model
-from tests.policies.table import POLICIES, UNIT, Table
+from tests.policies.player import POLICIES, UNIT, Player
 
 GOLDEN = Path(__file__).parent / "golden"
 CASES = {name: {"policy": name, "arms": "ab"} for name in POLICIES} | {
@@ -22,28 +22,28 @@ X = np.float32([[0.1, 0], [0.4, 1], [0.9, 0], [np.nan, np.nan]])
 ACTIONS = [[0.2], [0.7], [0.9], [0.4]]
 
 
-def play(table, rounds):
+def play(player, rounds):
     for _ in range(rounds // 20):
-        draw = table.decide(x := table.visitors(20))
+        draw = player.decide(x := player.visitors(20))
         high = np.array(draw.arms) == "b" if draw.actions is None else draw.actions[:, 0] > 0.5
         chances = np.where(high == (x[:, 0] > 0.4), 0.9, 0.1)
-        table.close(draw.arms, x, table.rng.random(20) < chances, actions=draw.actions)
+        player.close(draw.arms, x, player.rng.random(20) < chances, actions=draw.actions)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_stored_model_opens_with_its_estimates_and_goes_on_learning(name):
-    table = Table(**CASES[name])
-    table.model = Model(table.experiment, (GOLDEN / f"{name}.model").read_bytes())
+    player = Player(**CASES[name])
+    player.model = Model(player.experiment, (GOLDEN / f"{name}.model").read_bytes())
     stored = np.array(json.loads((GOLDEN / f"{name}.json").read_text()))
-    assert table.model.predict(X, ACTIONS) == pytest.approx(stored, abs=1e-4)
-    play(table, 100)
-    assert 0 < abs(table.model.predict(X, ACTIONS) - stored).mean() < 0.25
+    assert player.model.predict(X, ACTIONS) == pytest.approx(stored, abs=1e-4)
+    play(player, 100)
+    assert 0 < abs(player.model.predict(X, ACTIONS) - stored).mean() < 0.25
 
 
 if __name__ == "__main__":
     for name, settings in CASES.items():
         if not (path := GOLDEN / f"{name}.model").exists():
-            play(table := Table(**settings), 300)
-            path.write_bytes(table.model.dump())
-            estimates = table.model.predict(X, ACTIONS).round(6).tolist()
+            play(player := Player(**settings), 300)
+            path.write_bytes(player.model.dump())
+            estimates = player.model.predict(X, ACTIONS).round(6).tolist()
             path.with_suffix(".json").write_text(json.dumps(estimates) + "\n")

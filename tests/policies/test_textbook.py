@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.policies.table import UNIT, Table
+from tests.policies.player import UNIT, Player
 
 MEANS = [0.3, 0.6, 0.55, 0.1]
 
@@ -31,15 +31,15 @@ def algorithm_3(rewards, t):
     [({"name": "epsilon-greedy", "k": 11}, algorithm_2), ("ucb", algorithm_3)],
 )
 def test_each_round_has_the_algorithms_probabilities(policy, algorithm):
-    table, rewards = Table(policy, "0123", features={}), [[] for _ in MEANS]
-    x = table.encode([{}])
+    player, rewards = Player(policy, "0123", features={}), [[] for _ in MEANS]
+    x = player.encode([{}])
     for t in range(1, 600):
         unplayed = [not its for its in rewards]
         expected = evenly_among_the_highest(unplayed) if any(unplayed) else algorithm(rewards, t)
-        assert table.model.probabilities(x, None, 0)[0] == pytest.approx(expected)
-        (arm,) = table.decide(x).arms
-        rewards[int(arm)].append(float(table.rng.random() < MEANS[int(arm)]))
-        table.close([arm], x, rewards[int(arm)][-1:])
+        assert player.model.probabilities(x, None, 0)[0] == pytest.approx(expected)
+        (arm,) = player.decide(x).arms
+        rewards[int(arm)].append(float(player.rng.random() < MEANS[int(arm)]))
+        player.close([arm], x, rewards[int(arm)][-1:])
 
 
 C, L = 0.3, 0.6
@@ -81,29 +81,29 @@ def learn(tree, point, reward, t):
 
 
 def test_ucb_tree_over_finite_arms_is_algorithm_4():
-    table = Table(TREE, "012", features={"x": UNIT, "y": UNIT})
+    player = Player(TREE, "012", features={"x": UNIT, "y": UNIT})
     trees = [[Leaf([0, 0], [1, 1])] for _ in range(3)]
     for t in range(1, 500):
-        x = table.rng.random((1, 2), np.float32)
+        x = player.rng.random((1, 2), np.float32)
         indices = [leaf.index(t) for tree in trees for leaf in tree if leaf.holds(x[0])]
-        (name,) = table.decide(x).arms
+        (name,) = player.decide(x).arms
         assert indices[int(name)] == pytest.approx(max(indices))
-        reward = float(table.rng.random() < [x[0, 0], x[0, 1], 0.5][int(name)])
-        table.close([name], x, [reward])
+        reward = float(player.rng.random() < [x[0, 0], x[0, 1], 0.5][int(name)])
+        player.close([name], x, [reward])
         learn(trees[int(name)], x[0], reward, t)
     assert min(map(len, trees)) > 8
 
 
 def test_ucb_tree_over_continuous_arms_is_algorithm_4():
-    table = Table(TREE, "", features={"x": UNIT}, actions={"p": UNIT}, baseline={"p": 0})
+    player = Player(TREE, "", features={"x": UNIT}, actions={"p": UNIT}, baseline={"p": 0})
     tree = [Leaf([0, 0], [1, 1])]
     for t in range(1, 800):
-        x = table.rng.random((1, 1), np.float32)
-        draw = table.decide(x)
+        x = player.rng.random((1, 1), np.float32)
+        draw = player.decide(x)
         point = [x[0, 0], draw.actions[0, 0]]
         (played,) = [leaf for leaf in tree if leaf.holds(point)]
         assert played.index(t) == pytest.approx(max(it.index(t) for it in tree if it.holds(x[0])))
-        reward = float(table.rng.random() > 2 * abs(point[0] - point[1]))
-        table.close([""], x, [reward], actions=draw.actions)
+        reward = float(player.rng.random() > 2 * abs(point[0] - point[1]))
+        player.close([""], x, [reward], actions=draw.actions)
         learn(tree, point, reward, t)
     assert len(tree) > 30

@@ -3,14 +3,14 @@ import pytest
 
 from armstream.policies.tree import trees
 from armstream_schemas import ArmstreamError
-from tests.policies.table import CONTEXTUAL, UNIT, Table, share
+from tests.policies.player import CONTEXTUAL, UNIT, Player, share
 
 every_policy = pytest.mark.parametrize("policy", CONTEXTUAL)
 DEVICES = np.float32([[0], [1]])
 
 
-def best_arms(table, contexts):
-    return table.model.predict(table.encode(contexts)).argmax(axis=1).tolist()
+def best_arms(player, contexts):
+    return player.model.predict(player.encode(contexts)).argmax(axis=1).tolist()
 
 
 @every_policy
@@ -18,20 +18,22 @@ def test_numbers_and_categories_are_learned(policy):
     def chance(arm, context):
         return {"a": context["age"], "b": 0.4, "c": 0.1 + 0.9 * (context["device"] == "phone")}[arm]
 
-    table = Table(policy, min_exploration=0.01)
-    table.play(chance, 4_000)
+    player = Player(policy, min_exploration=0.01)
+    player.play(chance, 4_000)
     contexts = [{"age": age, "device": "desktop"} for age in (0.9, 0.05)]
-    assert best_arms(table, [*contexts, {"age": 0.3, "device": "phone"}]) == [0, 1, 2]
+    assert best_arms(player, [*contexts, {"age": 0.3, "device": "phone"}]) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_default_learns_swapped_click_rates_of_3_and_4_percent(seed):
-    table = Table(None, "ab", seed, features={"device": ["phone", "desktop"]}, min_exploration=0.01)
+    player = Player(
+        None, "ab", seed, features={"device": ["phone", "desktop"]}, min_exploration=0.01
+    )
     x, right = np.tile(DEVICES, (500, 1)), []
     for _ in range(100):
-        arms = table.decide(x).arms
+        arms = player.decide(x).arms
         right.append((np.array(arms) == "b") == x[:, 0])
-        table.close(arms, x, table.rng.random(1_000) < 0.03 + 0.01 * right[-1])
+        player.close(arms, x, player.rng.random(1_000) < 0.03 + 0.01 * right[-1])
     assert np.reshape(right[80:], (-1, 2)).mean(axis=0).min() > 0.85
 
 
@@ -43,9 +45,9 @@ def test_an_arm_that_is_best_where_two_features_agree_is_learned(policy):
     def chance(arm, context):
         return 0.5 if arm == "a" else 0.1 + 0.8 * ((context["x"] > 0.5) == (context["y"] > 0.5))
 
-    table = Table(policy, "ab", features={"x": UNIT, "y": UNIT})
-    table.play(chance, 3_000, contexts=corners)
-    assert best_arms(table, [{"x": x, "y": y} for x in (0.2, 0.8) for y in (0.2, 0.8)]) == [
+    player = Player(policy, "ab", features={"x": UNIT, "y": UNIT})
+    player.play(chance, 3_000, contexts=corners)
+    assert best_arms(player, [{"x": x, "y": y} for x in (0.2, 0.8) for y in (0.2, 0.8)]) == [
         1,
         0,
         0,
@@ -55,27 +57,27 @@ def test_an_arm_that_is_best_where_two_features_agree_is_learned(policy):
 
 @every_policy
 def test_a_cycle_feature_learns_a_rhythm(policy):
-    table = Table(policy, "ab", features={"hour": {"cycle": "1000s"}})
+    player = Player(policy, "ab", features={"hour": {"cycle": "1000s"}})
 
     def chance(arm, _):
-        return 0.2 + 0.6 * ((arm == "a") == (table.now % 1_000_000 < 500_000))
+        return 0.2 + 0.6 * ((arm == "a") == (player.now % 1_000_000 < 500_000))
 
-    last = table.play(chance, 4_000, batch=20)[3_000:]
+    last = player.play(chance, 4_000, batch=20)[3_000:]
     assert share("a", last[50:450]) > 0.9
     assert share("b", last[550:950]) > 0.9
 
 
 @every_policy
 def test_pending_pulls_turn_traffic_to_other_arms(policy):
-    table = Table(policy, "ab")
-    table.teach({"a": 0.5, "b": 0.5}, 20)
-    rows = table.visitors(200)[:, None]
+    player = Player(policy, "ab")
+    player.teach({"a": 0.5, "b": 0.5}, 20)
+    rows = player.visitors(200)[:, None]
 
     def chances_of_a():
-        return np.array([table.model.probabilities(row, None, 0)[0, 0] for row in rows])
+        return np.array([player.model.probabilities(row, None, 0)[0, 0] for row in rows])
 
     before = chances_of_a()
-    table.model.opened({"a": 1_000}, 0)
+    player.model.opened({"a": 1_000}, 0)
     after = chances_of_a()
     assert (after <= before).all()
     assert after.mean() < 0.85 * before.mean()
@@ -83,58 +85,60 @@ def test_pending_pulls_turn_traffic_to_other_arms(policy):
 
 @every_policy
 def test_it_needs_no_features(policy):
-    arms = Table(policy, "ab", features={}).play({"a": 0.2, "b": 0.7}, 1_000)
+    arms = Player(policy, "ab", features={}).play({"a": 0.2, "b": 0.7}, 1_000)
     assert share("b", arms[500:]) > 0.9
 
 
 @every_policy
 def test_rewards_without_noise_on_columns_that_repeat_each_other_stay_sound(policy):
-    table = Table(policy, "ab", features={"device": ["phone", "desktop"], "same": ["p", "d"]})
+    player = Player(policy, "ab", features={"device": ["phone", "desktop"], "same": ["p", "d"]})
     x = np.tile(DEVICES.repeat(2, axis=0), (5_000, 2))
     for _ in range(10):
         rewards = 1.0 * (x[:, 0] == np.arange(20_000) % 2)
-        table.model.taught(["a", "b"] * 10_000, x, rewards, [0] * 20_000)
-    assert table.model.predict(x[1:3]).clip(0, 1) == pytest.approx(np.eye(2), abs=0.01)
-    assert (table.model.probabilities(x[1:3], None, 0) == np.eye(2)).all()
+        player.model.taught(["a", "b"] * 10_000, x, rewards, [0] * 20_000)
+    assert player.model.predict(x[1:3]).clip(0, 1) == pytest.approx(np.eye(2), abs=0.01)
+    assert (player.model.probabilities(x[1:3], None, 0) == np.eye(2)).all()
 
 
 def test_kernel_ucb_finds_no_pattern_in_pure_noise():
-    table = Table("kernel-ucb", features={f"x{i}": UNIT for i in range(8)})
-    x = table.rng.random((6_000, 8), np.float32)
+    player = Player("kernel-ucb", features={f"x{i}": UNIT for i in range(8)})
+    x = player.rng.random((6_000, 8), np.float32)
     for rows in np.split(x, 20):
-        table.model.taught(list("abc") * 100, rows, 1.0 * (table.rng.random(300) < 0.3), [0] * 300)
+        player.model.taught(
+            list("abc") * 100, rows, 1.0 * (player.rng.random(300) < 0.3), [0] * 300
+        )
     # Without shrinking, 73 terms fitted to 2,000 outcomes would stray by 0.09.
-    assert table.model.predict(x).std() < 0.04
+    assert player.model.predict(x).std() < 0.04
 
 
 @every_policy
 def test_learning_early_is_refused(policy):
     with pytest.raises(ArmstreamError, match="for policies without context"):
-        Table(policy, reward={"learn": "early"})
+        Player(policy, reward={"learn": "early"})
 
 
 @every_policy
 def test_a_model_that_would_be_too_large_is_refused(policy):
     features = {f"c{i}": {"buckets": 256} for i in range(4)}
     with pytest.raises(ArmstreamError, match="the limit is 50 MB"):
-        Table(policy, [f"arm{i}" for i in range(2_000)], features=features)
+        Player(policy, [f"arm{i}" for i in range(2_000)], features=features)
 
 
 def test_trees_stop_at_their_cap_on_memory(monkeypatch):
     monkeypatch.setattr(trees, "TREE_BYTES", 20_000)
-    table = Table(
+    player = Player(
         {"name": "ucb-tree", "max_leaves": 4_096, "lipschitz": 100}, "a", features={"x": UNIT}
     )
-    x = table.rng.random((20_000, 1), np.float32)
-    table.model.taught(["a"] * 20_000, x, x[:, 0].astype(float), [0] * 20_000)
-    assert 30 < len(np.unique(table.model.predict(x))) <= 20_000 / 296
+    x = player.rng.random((20_000, 1), np.float32)
+    player.model.taught(["a"] * 20_000, x, x[:, 0].astype(float), [0] * 20_000)
+    assert 30 < len(np.unique(player.model.predict(x))) <= 20_000 / 296
 
 
 def test_a_tree_names_its_main_split():
     features = {"age": {"min": 0, "max": 80}, "x": UNIT, "y": UNIT}
-    table = Table("ucb-tree", "a", features=features, reward={"range": [0, 10]})
-    x = table.rng.random((1_000, 3), np.float32)
-    table.model.taught(["a"] * 1_000, x, 1.0 * (x[:, 0] >= 0.5), [0] * 1_000)
-    young, old = table.model.describe()
+    player = Player("ucb-tree", "a", features=features, reward={"range": [0, 10]})
+    x = player.rng.random((1_000, 3), np.float32)
+    player.model.taught(["a"] * 1_000, x, 1.0 * (x[:, 0] >= 0.5), [0] * 1_000)
+    young, old = player.model.describe()
     assert young.startswith("a where age < 40: mean reward 0 ")
     assert old.startswith("a where age ≥ 40: mean reward 10 ")

@@ -6,7 +6,7 @@ import pytest
 from armstream.policies import Evidence
 from armstream.policies.thompson import chance_of_best
 from armstream_schemas.resolve import policy_class
-from tests.policies.table import PLAIN, Table, share
+from tests.policies.player import PLAIN, Player, share
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,15 @@ def test_thompsons_shares_are_those_of_drawing_from_the_posteriors(a, b):
 @pytest.mark.parametrize("scale", [0.02, 0.001])
 def test_thompson_learns_revenue_however_wide_its_declared_range(scale):
     """The arm that sells less often earns more."""
-    table, played = Table("thompson", ["cheap", "dear"], features={}), []
-    x = table.encode([{}] * 100)
+    player, played = Player("thompson", ["cheap", "dear"], features={}), []
+    x = player.encode([{}] * 100)
     for _ in range(100):
-        arms = table.decide(x).arms
+        arms = player.decide(x).arms
         dear = np.array(arms) == "dear"
-        sold = table.rng.random(100) < np.where(dear, 0.1, 0.15)
-        table.close(arms, x, sold * scale * np.where(dear, 3, 1) * table.rng.lognormal(0, 0.5, 100))
+        sold = player.rng.random(100) < np.where(dear, 0.1, 0.15)
+        player.close(
+            arms, x, sold * scale * np.where(dear, 3, 1) * player.rng.lognormal(0, 0.5, 100)
+        )
         played += arms
     assert share("dear", played[5_000:]) > 0.9
 
@@ -55,7 +57,7 @@ def test_a_batch_is_divided_as_picks_in_a_row_would_be_counting_pending_pulls(po
     for _ in range(100):
         bounds = map(index, clicks / outcomes, pulls + picks, [pulls.sum() + 100] * 3)
         picks[np.argmax(list(bounds))] += 1
-    policy = policy_class(policy)(Table(policy).experiment)
+    policy = policy_class(policy)(Player(policy).experiment)
     assert policy.shares(Evidence(outcomes, clicks, clicks, pending), 100) * 100 == pytest.approx(
         picks, abs=1
     )
@@ -63,12 +65,12 @@ def test_a_batch_is_divided_as_picks_in_a_row_would_be_counting_pending_pulls(po
 
 @pytest.mark.parametrize("policy", PLAIN)
 def test_learning_early_uses_open_windows_and_counts_each_reward_once(policy):
-    early = Table(policy, "ab", features={}, reward={"learn": "early", "window": "1h"})
-    at_close = Table(policy, "ab", features={})
+    early = Player(policy, "ab", features={}, reward={"learn": "early", "window": "1h"})
+    at_close = Player(policy, "ab", features={})
     x = early.encode([{}] * 4_000)
     arms, rewards = ["a", "b"] * 2_000, np.array([0, 1] * 1_200 + [1, 0] * 200 + [0, 0] * 600)
-    for table in (early, at_close):
-        table.model.opened({"a": 2_000, "b": 2_000}, 0)
+    for player in (early, at_close):
+        player.model.opened({"a": 2_000, "b": 2_000}, 0)
     early.model.opened({}, 1_000)
     paid = [arm for arm, reward in zip(arms, rewards, strict=True) if reward]
     early.model.hinted(paid, [1] * len(paid), [0] * len(paid))

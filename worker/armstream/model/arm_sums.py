@@ -7,7 +7,7 @@ import numpy as np
 
 from armstream.policies.arrays import NEW, Floats, Indices, Stateful, rearranged
 from armstream.policies.base import Evidence
-from armstream.policies.checks import HUGE, need, need_array
+from armstream.policies.checks import HUGE, need
 
 
 class ArmSums(Stateful):
@@ -30,9 +30,11 @@ class ArmSums(Stateful):
         self.index = dict(zip(self.names, range(arms), strict=True))
         need(len(self.index) == len(self.pending) == arms, "number of arms")
         need(min(self.pending) >= 0 and sum(self.pending) <= HUGE, "pending pulls")
-        need_array(self.tried, "tried arms", (arms,), np.bool_)
-        need_array(self.sums, "sums of rewards", (arms, 3), low=0)
-        need(not np.count_nonzero(self.sums[:, 1:] > self.sums[:, :2] * 1.000001), "rewards")
+        need(self.tried.shape == (arms,) and self.tried.dtype == bool, "tried arms")
+        need(self.sums.shape == (arms, 3) and self.sums.dtype == float, "shape of the sums")
+        # Rewards lie in [0, 1], so each of an arm's sums is at most the one before it.
+        rows = self.sums.tolist()
+        need(all(0 <= squares <= total <= count <= HUGE for count, total, squares in rows), "sums")
 
     def arrange(self, live: Sequence[str], met: Sequence[str], retired: int) -> Indices | None:
         """Put `live` first, then `met`, then up to `retired` others. Returns the order, if new."""

@@ -14,7 +14,7 @@ from armstream.policies.base import Evidence
 
 def takes_turns(tried: Mask, evidence: Evidence) -> bool:
     """Whether this may be the very start, when shares depend on the pulls that are pending."""
-    return 0 < np.count_nonzero(tried) < len(tried) and evidence.outcomes.sum() < len(tried)
+    return bool(0 < np.count_nonzero(tried) < len(tried) and evidence.outcomes.sum() < len(tried))
 
 
 def share_with_new_arms(

@@ -34,13 +34,15 @@ class Stateful:
 
 
 def row_sums(array: NDArray[Any]) -> Floats:
-    """Sums along the last axis, which stays so that they broadcast."""
-    sums: Floats = np.add.reduce(array, axis=-1, keepdims=True)
+    """A column with the sum of each row, or a plain number for a vector, as that is quicker."""
+    sums: Floats = (
+        np.add.reduce(array, -1, keepdims=True) if array.ndim > 1 else np.add.reduce(array)
+    )
     return sums
 
 
 def row_maxima(array: Floats) -> Floats:
-    maxima: Floats = np.maximum.reduce(array, axis=-1, keepdims=True)
+    maxima: Floats = array.max(-1, keepdims=True) if array.ndim > 1 else array[array.argmax()]
     return maxima
 
 

@@ -27,11 +27,12 @@ def shares_in_a_row(
 
     def taken_at(levels: Floats) -> Floats:
         taken: Floats = np.ceil(pulls_to_reach(levels) - pulls)
-        return np.minimum(np.maximum(taken, 0, out=taken), picks, out=taken)
+        return np.minimum(np.maximum(taken, 0.0, out=taken), float(picks), out=taken)
 
     # One offer pays for each numpy call, so it tries many levels at once. A stack pays by size.
     parts = 16 if pulls.ndim == 1 else 2
-    marks = (np.arange(1, parts) / parts).reshape(-1, *[1] * pulls.ndim)
+    column = (-1, *[1] * pulls.ndim)
+    marks = (np.arange(1, parts) / parts).reshape(column)
     width, ones = high - low, np.ones((pulls.shape[-1], 1))
     for _ in range(_SEARCH_BITS // (parts.bit_length() - 1)):
         totals = taken_at(low + width * marks) @ ones
@@ -39,9 +40,10 @@ def shares_in_a_row(
         low = low + width * np.add.reduce(totals >= picks)
         if np.count_nonzero(totals == picks) and (totals == picks).any(axis=0).all():
             break
-    enough, sure = taken_at(np.array([low, low + width]))
+    enough, sure = taken_at(low + width * np.arange(2).reshape(column))
     tied = enough - sure
-    shares = sure + tied * np.maximum(picks - row_sums(sure), 0) / np.maximum(row_sums(tied), 1)
+    left = np.maximum(picks - row_sums(sure), 0) / np.maximum(row_sums(tied), 1)
+    shares: Floats = sure + tied * left
     return shares / row_sums(shares)
 
 
@@ -50,11 +52,12 @@ def highest_bounds(means: Floats, bonuses: Floats, eligible: Mask, evidence: Evi
 
     Where pending pulls fell is not kept. They are taken to lie where the arm's outcomes do.
     """
-    means = np.where(eligible, means, -np.inf)
+    if np.count_nonzero(eligible) < eligible.size:
+        means = np.where(eligible, means, -np.inf)
     outcomes = np.maximum(evidence.outcomes, 1.0)
     pulls = outcomes + evidence.pending
     if evidence.crowd:
-        return _shares_of_a_crowd(means, bonuses * np.sqrt(outcomes), pulls, evidence.crowd)
+        return _shares_of_a_crowd(means, bonuses, outcomes, pulls, evidence.crowd)
     shares = np.empty(means.shape)
     size = max(-(-len(means) // _CHUNKS), int(pulls.sum()) // (8 * len(pulls)))
     for start in range(0, len(means), size):
@@ -64,15 +67,17 @@ def highest_bounds(means: Floats, bonuses: Floats, eligible: Mask, evidence: Evi
     return shares
 
 
-def _shares_of_a_crowd(means: Floats, scales: Floats, pulls: Floats, crowd: int) -> Floats:
-    """Divide `crowd` picks in each row's context, where a bound is `mean + scale / √pulls`.
+def _shares_of_a_crowd(
+    means: Floats, bonuses: Floats, outcomes: Floats, pulls: Floats, crowd: int
+) -> Floats:
+    """Divide `crowd` picks in each row's context. A bonus falls with the root of its arm's pulls.
 
     The highest bound ends no lower than if one arm took them all. Each arm's share is in
     proportion to the picks that would bring its own bound down to that level.
     """
-    after = pulls + crowd
+    after = pulls + float(crowd)
     # With `TIE` no bonus is zero, so the level is above every mean, and equal arms share.
-    least = scales / np.sqrt(after) + TIE
+    least = bonuses * np.sqrt(outcomes / after) + TIE
     lowest = means + least
     needed = after * np.square(least / (row_maxima(lowest) - lowest + least)) - pulls
     np.maximum(needed, 0.0, out=needed)

@@ -40,7 +40,7 @@ class Prior(Stateful):
         size = len(self._expansion.kinds)
         need_numbers([self.unfitted], "count of outcomes")
         need_array(self.moments, "moments of rewards", (3,), low=0)
-        need_array(self.penalties, "penalties", (2, size), low=_LEAST_PENALTY, high=1e100)
+        need_array(self.penalties, "penalties", (2, size), low=_LEAST_PENALTY, high=1e25)
         for coefficients in (self.centre, self.typical):
             need_array(coefficients, "shared coefficients", (size,))
 

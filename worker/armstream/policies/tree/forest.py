@@ -40,14 +40,15 @@ class Forest(Stateful):
         need_array(self.threshold, "thresholds", (nodes,), np.float32, low=0, high=np.inf)
         for corner in (self.low, self.high):
             need_array(corner, "boxes", (leaves, columns), np.float32, low=0, high=1)
-        need((self.low < self.high).all(), "boxes")
+        need((self.low <= self.high).all(), "boxes")
         ends = self.leaf != NEW
         need((ends == (self.child == np.arange(nodes))).all(), "leaves")
         need((ends == np.isinf(self.threshold)).all(), "thresholds")
         reached = np.concatenate([self.roots, self.child[~ends], self.child[~ends] + 1])
         need(np.array_equal(np.sort(reached), np.arange(nodes)), "branches")
-        found = self.find((self.low + self.high) / 2, self.tree[:, None])[:, 0]
-        need(np.array_equal(found, np.arange(leaves)) and ends.sum() == leaves, "leaves")
+        need(np.array_equal(np.sort(self.leaf[ends]), np.arange(leaves)), "leaves")
+        # Each split halves a share of 1, so a tree's leaves have it all between them.
+        need((np.bincount(self.tree, 0.5**self.depth, trees) == 1).all(), "depths")
 
     def find(self, points: Encoded, trees: Indices) -> Indices:
         """The leaf of each point in its trees. `trees` has a row a point, or one for all."""

@@ -1,13 +1,10 @@
 """The demo's worker: an ordinary `armstream worker`, tied to the life of the demo."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,7 +16,8 @@ from pydantic import SecretStr
 from armstream_schemas import ArmstreamError, Connection
 
 _HOST = "127.0.0.1"
-_STOP_SECONDS = 3
+_PROGRAM = "armstream.cli.demo_worker"
+STOP_SECONDS = 3
 
 
 @dataclass
@@ -56,7 +54,7 @@ def worker_process(connection: Connection) -> Iterator[WorkerProcess]:
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, "worker", "--http-port", str(port)],
+            [sys.executable, "-P", "-m", _PROGRAM, "worker", "--http-port", str(port)],
             env=_environment(connection),
             stdin=subprocess.PIPE,
             stdout=log,
@@ -69,7 +67,7 @@ def worker_process(connection: Connection) -> Iterator[WorkerProcess]:
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_STOP_SECONDS)
+                process.wait(STOP_SECONDS)
             process.kill()
 
 
@@ -79,18 +77,3 @@ def _environment(connection: Connection) -> dict[str, str]:
         text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
         variables[f"ARMSTREAM_{name.upper()}"] = text
     return variables
-
-
-def _end_with_the_demo() -> None:
-    """Standard input is a pipe from the demo, so it closes even if the demo is killed with -9."""
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(_STOP_SECONDS)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    from armstream.cli.main import main
-
-    threading.Thread(target=_end_with_the_demo, daemon=True).start()
-    main()

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from armstream_schemas import ArmstreamError
-from tests.policies.table import POLICIES, UNIT, Table
+from tests.policies.player import POLICIES, UNIT, Player
 
 
 def priced(policy="ucb-tree", features=None, floor=0.05, **action):
-    return Table(
+    return Player(
         policy,
         "",
         features=features or {"demand": UNIT},
@@ -16,25 +16,25 @@ def priced(policy="ucb-tree", features=None, floor=0.05, **action):
     )
 
 
-def play(table, rounds, best):
+def play(player, rounds, best):
     """The reward falls with the distance from `best(demand)`."""
     actions = []
     for _ in range(rounds // 50):
-        x = table.rng.uniform(-0.1, 1.1, (50, table.model.width)).clip(0, 1).astype(np.float32)
-        draw = table.decide(x)
+        x = player.rng.uniform(-0.1, 1.1, (50, player.model.width)).clip(0, 1).astype(np.float32)
+        draw = player.decide(x)
         chances = 1 - abs(draw.actions[:, 0] - best(x[:, 0])) / 25
-        table.close(draw.arms, x, table.rng.random(50) < chances, actions=draw.actions)
+        player.close(draw.arms, x, player.rng.random(50) < chances, actions=draw.actions)
         actions += draw.actions[:, 0].tolist()
     return actions
 
 
 @pytest.mark.parametrize("features", [1, 4])
 def test_the_best_action_follows_the_context(features):
-    table = priced(features={f"x{i}": UNIT for i in range(features)})
-    play(table, 6_000, lambda demand: 10 + 35 * demand)
-    x = table.rng.random((500, features), np.float32)
+    player = priced(features={f"x{i}": UNIT for i in range(features)})
+    play(player, 6_000, lambda demand: 10 + 35 * demand)
+    x = player.rng.random((500, features), np.float32)
     # The best single price is 8.75 away on average.
-    assert abs(table.model.best_actions(x)[:, 0] - (10 + 35 * x[:, 0])).mean() < 5
+    assert abs(player.model.best_actions(x)[:, 0] - (10 + 35 * x[:, 0])).mean() < 5
 
 
 @pytest.mark.parametrize("best", [5, 50])
@@ -49,9 +49,9 @@ def test_a_stepped_action_takes_each_of_its_values_and_no_other():
 
 
 def test_the_logged_density_is_the_one_that_the_action_was_drawn_with():
-    table = priced(floor=0.3)
-    play(table, 1_000, lambda _: 30)
-    draw = table.decide(np.full((40_000, 1), 0.4, np.float32))
+    player = priced(floor=0.3)
+    play(player, 1_000, lambda _: 30)
+    draw = player.decide(np.full((40_000, 1), 0.4, np.float32))
     assert max(draw.probabilities) > 2 * min(draw.probabilities)
     # Weighed by one over the density, the draws in any interval measure its length.
     weights = 1 / np.array(draw.probabilities) / 40_000

@@ -25,7 +25,7 @@ def random_contexts(rng, count):
     ]
 
 
-class Table:
+class Player:
     def __init__(self, policy, arms="abc", seed=0, **settings):
         self.settings = {"policy": policy, "features": FEATURES, "min_exploration": 0, **settings}
         self.experiment = self._parsed(arms)
