@@ -10,7 +10,7 @@ from armstream.decide.catalog import Catalog
 from armstream.engine.budget import Budget
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.join.watermark import Watermarks
-from armstream.engine.shard import Shared
+from armstream.engine.shared import Shared
 from armstream.engine.slot import Slot
 from armstream.formats.records import Batch, Record
 from armstream.formats.snapshots import Snapshots

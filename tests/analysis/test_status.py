@@ -2,13 +2,14 @@ import pytest
 
 from armstream.analysis.status import status_of
 from armstream.cli.commands.status import show
-from armstream.formats.snapshots import Snapshot, lineage_of
+from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
 from armstream.model.model import Model
 from armstream.stats.ledger import Ledger
 from armstream_producers.worlds import START_MS, WORLDS
 from armstream_schemas import parse_experiment
+from armstream_schemas.stored_experiment import lineage_of
 from benchmarks.estimates.play import Game, outcomes
 
 

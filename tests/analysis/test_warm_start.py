@@ -6,7 +6,8 @@ import pytest
 from armstream.analysis.logs.log import Log
 from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.analysis.warm_start import OVERLAPPING, PART_ROWS, TAUGHT, plan, prepare
-from armstream.formats.history import History, teach
+from armstream.engine.learn.student import teach
+from armstream.formats.history import History
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import Update
 from armstream.model.model import Model

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from armstream.engine.router import Relayed
+from armstream.formats.relay import Relayed
 from armstream.formats.stored import unpack
 from armstream.model.model import Model
 from armstream_schemas import slot_of

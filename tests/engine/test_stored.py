@@ -14,9 +14,8 @@ import pytest
 
 from armstream.engine.slot import IncompleteRestore
 from armstream.formats import stored
-from armstream.formats.history import History
+from armstream.formats.history import History, Stretch
 from armstream.formats.records import Record
-from armstream.stats.ledger import Stretch
 from armstream_schemas import ArmstreamError, slot_of
 from testkit.engine import Rig
 

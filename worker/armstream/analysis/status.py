@@ -4,16 +4,18 @@ from itertools import accumulate
 from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from armstream.formats.snapshots import Snapshot, lineage_of
+from armstream.formats.snapshots import UNKNOWN, Snapshot
 from armstream.formats.stored import pack, unpack
 from armstream.model.model import Model
 from armstream.stats import estimate
 from armstream.stats.ledger import DELAY_EDGES, Ledger
 from armstream.stats.lift import Lift
 from armstream.stats.report import report
-from armstream_schemas import Experiment
+from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.events import Status as OutcomeStatus
+from armstream_schemas.stored_experiment import lineage_of
 
 _PERCENTILES = (50, 90, 99)
 
@@ -79,12 +81,23 @@ class Status(Struct):
     lift: Lift | None
     join: Join
     splits: list[str]
+    # Why the stored model cannot be opened. The figures are then those of an empty one.
+    unreadable: str | None = None
 
 
 def status_of(name: str, experiment: Experiment, snapshot: Snapshot | None, now: int) -> Status:
     lineage = lineage_of(experiment)
-    if snapshot is None or snapshot.lineage != lineage:
-        snapshot = Snapshot(lineage, 0, 0, 0, {}, Model(experiment).dump(), pack(Ledger()))
+    unreadable = None
+    if snapshot and snapshot.lineage in (lineage, UNKNOWN):
+        try:
+            return _status(name, experiment, snapshot, now)
+        except ArmstreamError as error:
+            unreadable = str(error)
+    empty = Snapshot(lineage, 0, 0, 0, {}, Model(experiment).dump(), pack(Ledger()))
+    return replace(_status(name, experiment, empty, now), unreadable=unreadable)
+
+
+def _status(name: str, experiment: Experiment, snapshot: Snapshot, now: int) -> Status:
     ledger, model = unpack(snapshot.ledger, Ledger), Model(experiment, snapshot.model)
     figures = report(name, experiment, snapshot)
     outcomes = sum(ledger.statuses.values())
@@ -127,7 +140,6 @@ def status_of(name: str, experiment: Experiment, snapshot: Snapshot | None, now:
 def _arms(
     names: list[str], experiment: Experiment, ledger: Ledger, model: Model, now: int
 ) -> list[ArmStatus]:
-    low, high = experiment.reward.bounds
     eligible = [""] if experiment.actions else model.available(now)
     arms = {}
     for name in names:
@@ -137,7 +149,7 @@ def _arms(
             totals.pulls,
             totals.outcomes,
             totals.reward_sum,
-            mean_reward=low + (high - low) * totals.total / totals.count if totals.count else None,
+            mean_reward=totals.mean(experiment),
             share=totals.pulls / max(ledger.decisions, 1),
             eligible=name in eligible,
         )

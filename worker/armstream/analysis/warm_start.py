@@ -15,11 +15,11 @@ import numpy as np
 
 from armstream.analysis.logs.log import Log
 from armstream.analysis.logs.outcome import LoggedOutcome
-from armstream.formats.history import History
-from armstream.formats.snapshots import lineage_of
+from armstream.formats.history import History, Stretch
 from armstream.model.model import Model
-from armstream.stats.ledger import Stretch, scale
+from armstream.stats.ledger import scale
 from armstream_schemas import Experiment, Feature
+from armstream_schemas.stored_experiment import lineage_of
 
 MOST_STRETCHES = 200
 PART_BYTES = 400_000

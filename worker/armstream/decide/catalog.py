@@ -1,31 +1,70 @@
 """The experiments in force, built from the records of the `experiments` topic."""
 
-from typing import NamedTuple
+from itertools import islice
+from typing import Self
 
-import msgspec
+from msgspec import Struct
 
 from armstream.formats.chunks import Terms
-from armstream.formats.snapshots import lineage_of
-from armstream_schemas import ArmstreamError, Experiment, limits, parse_experiment
+from armstream.formats.records import Refused
+from armstream_schemas import ArmstreamError, Experiment, limits
+from armstream_schemas.errors import did_you_mean
+from armstream_schemas.stored_experiment import lineage_of, read_stored
 from armstream_schemas.times import duration_ms
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     """An experiment, with what every batch needs of it worked out once."""
 
     name: str
     experiment: Experiment
     terms: Terms
     arms: frozenset[str]
+    # Arms that were removed, the latest first. An application that lags may still decide for one.
+    former_arms: tuple[str, ...]
     max_age_ms: int | None
     lock_ms: int | None
 
+    @classmethod
+    def of(cls, name: str, experiment: Experiment, before: "Entry | None" = None) -> Self:
+        reward, arms = experiment.reward, frozenset(experiment.arm_names)
+        terms = Terms(
+            epoch=experiment.epoch,
+            lineage=lineage_of(experiment),
+            window_ms=reward.window_ms,
+            grace_ms=reward.grace_ms,
+            default=reward.default,
+            range=reward.range,
+            combine=reward.combine,
+            learn=reward.learn,
+            needs_shown=reward.needs_shown,
+            holdout=experiment.holdout,
+        )
+        had = (*before.experiment.arm_names, *before.former_arms) if before else ()
+        former = tuple(islice((arm for arm in had if arm not in arms), limits.ARMS))
+        max_age, lock = (
+            duration_ms(it) if it else None for it in (experiment.max_age, experiment.lock)
+        )
+        return cls(name, experiment, terms, arms, former, max_age, lock)
+
+    def available(self, now: int) -> frozenset[str]:
+        """The arms that are inside their `from` and `until`."""
+        if not (lifetimes := self.experiment.lifetimes):
+            return self.arms
+        return self.arms - {
+            arm for arm, (start, end) in lifetimes.items() if not start <= now < end
+        }
+
 
 class Catalog:
-    """`version` changes with every record. `faulty` says why a name's last record was not used."""
+    """`version` changes with every record. `faulty` says why a name's last record was not used.
+
+    `ended` has the epoch that each name had before its last reset or its deletion.
+    """
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
+        self.ended: dict[str, Entry] = {}
         self.faulty: dict[str, str] = {}
         self.version = 0
 
@@ -34,37 +73,30 @@ class Catalog:
         name = (key or b"").decode(errors="replace")
         self.version += 1
         self.faulty.pop(name, None)
+        before = self.entries.get(name)
         if value is None:
             self.entries.pop(name, None)
-            return None
-        try:
-            if name not in self.entries and len(self.entries) >= limits.EXPERIMENTS:
-                raise ArmstreamError(f"there are already {limits.EXPERIMENTS:,} experiments")
-            self.entries[name] = _entry(name, parse_experiment(name, msgspec.json.decode(value)))
-        except (ArmstreamError, ValueError, RecursionError) as error:
-            self.faulty[name] = str(error)[:500]
+        elif before is None and len(self.entries) >= limits.EXPERIMENTS:
+            self.faulty[name] = f"there are already {limits.EXPERIMENTS:,} experiments"
+        else:
+            try:
+                self.entries[name] = Entry.of(name, read_stored(name, value), before)
+            except ArmstreamError as error:
+                self.faulty[name] = str(error)[:500]
+        if before and before.terms.lineage != self.lineage(name):
+            self.ended[name] = before
+            if len(self.ended) > limits.EXPERIMENTS:
+                del self.ended[next(iter(self.ended))]
         return self.faulty.get(name)
 
     def lineage(self, name: str) -> str | None:
         entry = self.entries.get(name)
         return entry.terms.lineage if entry else None
 
-
-def _entry(name: str, experiment: Experiment) -> Entry:
-    reward = experiment.reward
-    terms = Terms(
-        epoch=experiment.epoch,
-        lineage=lineage_of(experiment),
-        window_ms=reward.window_ms,
-        grace_ms=reward.grace_ms,
-        default=reward.default,
-        range=reward.range,
-        combine=reward.combine,
-        learn=reward.learn,
-        needs_shown=reward.needs_shown,
-        holdout=experiment.holdout,
-    )
-    max_age, lock = (
-        duration_ms(it) if it else None for it in (experiment.max_age, experiment.lock)
-    )
-    return Entry(name, experiment, terms, frozenset(experiment.arm_names), max_age, lock)
+    def unknown(self, name: str, suggest: bool = True) -> Refused:
+        """Why a name that is not among the entries is refused. Suggesting another is slow."""
+        name = name[: limits.NAME_CHARS]
+        if fault := self.faulty.get(name):
+            return Refused("unknown_experiment", f"experiment {name!r} is not valid: {fault}")
+        hint = did_you_mean(name, list(self.entries)) if suggest else ""
+        return Refused("unknown_experiment", f"no experiment {name!r}{hint}")

@@ -1,94 +1,101 @@
-"""Give each context of a batch its arm."""
-
-from functools import cached_property
-
-import numpy as np
+"""Give each context its arm. The shard, the client and the simulator all decide here."""
 
 from armstream.decide.catalog import Entry
+from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.holdout import is_held_out
-from armstream.decide.store import Models
-from armstream.engine.ingest.decoding import Ask
-from armstream.engine.ingest.intake import Context
-from armstream.engine.locks import Locks
-from armstream.engine.outbox import Outbox
-from armstream.formats.chunks import Drawn, Row
-from armstream.formats.records import Record, Refused
+from armstream.decide.seeds import SeededByIds
+from armstream.formats.records import Refused
+from armstream.model.model import Model
+from armstream.model.sampler import Randomness
+
+NO_ELIGIBLE_ARM = Refused("no_eligible_arm", "no arm is both offered and in the experiment now")
 
 
-class Decider:
-    """Decides for one experiment at one moment."""
+def without_an_arm(entry: Entry, contexts: Contexts, now: int) -> list[int]:
+    """The rows that must be refused with NO_ELIGIBLE_ARM, and left out of `decide`."""
+    if not entry.arms:
+        return []
+    available, offers = entry.available(now), contexts.arms
+    if not available:
+        return list(range(len(offers)))
+    if offers.count(None) == len(offers):
+        return []
+    return [row for row, it in enumerate(offers) if it is not None and available.isdisjoint(it)]
 
-    def __init__(self, entry: Entry, models: Models, now: int) -> None:
-        self._entry = entry
-        self._now = now
-        self._model, self._version = models.get(entry)
-        self._available = self._model.available(now)
-        self._finite = bool(entry.arms)
-        # Whether `refusal` can refuse a context that does not limit its arms.
-        self.is_choosy = bool(entry.max_age_ms) or (self._finite and not self._available)
 
-    def refusal(self, record: Record, ask: Ask) -> Refused | None:
-        """Why this context cannot have a decision, if it cannot."""
-        max_age = self._entry.max_age_ms
-        if max_age and self._now - record.timestamp > max_age:
-            age = (self._now - record.timestamp) / 1000
-            return Refused("expired", f"{age:.1f} s old; max_age is {max_age / 1000:g} s")
-        if self._finite and not (self._available if ask.arms is None else self._offered(ask)):
-            return Refused("no_eligible_arm", "no arm is both offered and in the experiment now")
-        return None
+def decide(
+    entry: Entry,
+    contexts: Contexts,
+    model: Model,
+    now: int,
+    rng: Randomness | None = None,
+    *,
+    version: int = 0,
+    crowd: int = 0,
+) -> Decisions:
+    """Decide for contexts that each have an eligible arm. It changes nothing, and does no I/O.
 
-    def draw(
-        self, contexts: list[Context], locks: Locks, rng: np.random.Generator, out: Outbox
-    ) -> Drawn:
-        """Decide for contexts that have no refusal."""
-        entry, experiment, version = self._entry, self._entry.experiment, self._version
-        records, ids, asks = map(list, zip(*contexts, strict=True))
-        if experiment.features:
-            given = [ask.features or b"" for ask in asks]
-            features, unreadable = self._model.encode(given, self._now)
-            out.count("unreadable_features", entry.name, by=unreadable)
-        else:
-            features = np.empty((len(asks), 0), np.float32)
-        restricted = any([ask.arms is not None for ask in asks])  # noqa: C419 (a list is faster)
-        offered = [self._offered(ask) for ask in asks] if restricted and self._finite else None
-        draw = self._model.decide(features, offered, self._now, rng)
-        rows = [
-            Row(arm, probability, version, ask.features, ask.meta, ask.unit)
-            for arm, probability, ask in zip(draw.arms, draw.probabilities, asks, strict=True)
-        ]
-        if restricted:
-            for row, ask in zip(rows, asks, strict=True):
-                row.arms = ask.arms and list(map(str, ask.arms))
-        if draw.actions is not None:
-            for row, action in zip(rows, draw.actions.tolist(), strict=True):
-                row.action = dict(zip(experiment.actions, action, strict=True))
-        if experiment.paused or experiment.holdout or entry.lock_ms:
-            for index, row in enumerate(rows):
-                self._overrule(row, ids[index], offered[index] if offered else None, locks)
-        return Drawn(entry.name, entry.terms, records, ids, rows, features)
+    With no `rng`, each draw follows from the experiment, its epoch and the id. `version` is the
+    model's. `crowd` is how many decisions all processes may make from this same model.
 
-    def _overrule(self, row: Row, id: str, offered: list[str] | None, locks: Locks) -> None:
-        """A pause, the holdout and a lock each come before the policy, in that order."""
-        name, experiment = self._entry.name, self._entry.experiment
-        eligible = self._available_set if offered is None else offered
-        if experiment.paused or (
-            experiment.holdout and is_held_out(name, row.unit or id, experiment.holdout)
+    >>> from armstream_schemas import parse_experiment
+    >>> entry = Entry.of("headline", parse_experiment("headline", {"arms": ["short", "long"]}))
+    >>> contexts = Contexts("headline", ["view-1"], [None], [["long"]], [None], [None])
+    >>> decisions = decide(entry, contexts, Model(entry.experiment), now=0)
+    >>> decisions.arms, decisions.probabilities
+    (['long'], [1.0])
+    """
+    experiment, count = entry.experiment, len(contexts.ids)
+    encoded, unreadable = model.encode(contexts.features, now)
+    offered = contexts.arms if entry.arms and any(contexts.arms) else None
+    rng = rng or SeededByIds(entry.name, experiment.epoch, contexts.ids)
+    draw = model.decide(encoded, offered, now, rng, crowd)
+    decisions = Decisions(
+        contexts,
+        entry.terms,
+        [now] * count,
+        draw.arms,
+        draw.probabilities,
+        ["policy"] * count,
+        [version] * count,
+        [None] * count,
+        [None] * count,
+        encoded,
+        unreadable,
+    )
+    if draw.actions is not None:
+        names = experiment.actions
+        decisions.actions = [dict(zip(names, it, strict=True)) for it in draw.actions.tolist()]
+    if experiment.paused or experiment.holdout:
+        _serve_baseline(entry, decisions, now)
+    return decisions
+
+
+def baseline(
+    entry: Entry, offered: list[str] | None, now: int
+) -> tuple[str, dict[str, float] | None] | None:
+    """The arm and action of a pause or the holdout: the baseline, or else the first eligible arm.
+
+    None if no arm is eligible.
+    """
+    experiment = entry.experiment
+    if experiment.actions:
+        return "", {name: experiment.baseline_action[name] for name in experiment.actions}
+    eligible = entry.available(now)
+    if offered is not None:
+        eligible = eligible.intersection(offered)
+    if experiment.baseline_arm in eligible:
+        return experiment.baseline_arm, None
+    return next(((arm, None) for arm in experiment.arm_names if arm in eligible), None)
+
+
+def _serve_baseline(entry: Entry, decisions: Decisions, now: int) -> None:
+    """A pause comes before the holdout, and both before the policy."""
+    contexts, paused, share = decisions.contexts, entry.experiment.paused, entry.experiment.holdout
+    for row, (id, unit) in enumerate(zip(contexts.ids, contexts.units, strict=True)):
+        if (paused or is_held_out(entry.name, unit or id, share)) and (
+            served := baseline(entry, contexts.arms[row], now)
         ):
-            row.reason, row.probability = "paused" if experiment.paused else "holdout", 1.0
-            if not self._finite:
-                row.action = {key: experiment.baseline_action[key] for key in experiment.actions}
-            elif experiment.baseline_arm in eligible:
-                row.arm = experiment.baseline_arm
-            else:
-                row.arm = next(arm for arm in self._available if arm in eligible)
-        elif self._entry.lock_ms and row.unit is not None:
-            locks.apply(self._entry, row, eligible, self._now)
-
-    def _offered(self, ask: Ask) -> list[str] | None:
-        if ask.arms is None:
-            return None
-        return [arm for arm in dict.fromkeys(map(str, ask.arms)) if arm in self._available_set]
-
-    @cached_property
-    def _available_set(self) -> frozenset[str]:
-        return frozenset(self._available)
+            decisions.arms[row], decisions.actions[row] = served
+            decisions.probabilities[row] = 1.0
+            decisions.reasons[row] = "paused" if paused else "holdout"

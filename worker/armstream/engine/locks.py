@@ -1,21 +1,11 @@
 """Locking arms: a unit keeps its arm for a while. A lock lives on the unit's shard."""
 
 import heapq
-from collections.abc import Container
-
-from msgspec import Struct
 
 from armstream.decide.catalog import Catalog, Entry
+from armstream.decide.columns import Decisions
 from armstream.engine.changelog import Changelog
-from armstream.formats.chunks import Row
-
-
-class Lock(Struct, array_like=True, gc=False):
-    experiment: str
-    lineage: str
-    until: int
-    arm: str
-    action: dict[str, float] | None
+from armstream.formats.state import Lock
 
 
 class Locks:
@@ -28,19 +18,28 @@ class Locks:
     def __len__(self) -> int:
         return len(self._table.rows)
 
-    def apply(self, entry: Entry, row: Row, eligible: Container[str], now: int) -> None:
-        """Give the row its unit's locked arm, or lock the unit to the arm that was drawn."""
-        key = f"{len(entry.name)}/{entry.name}/{row.unit}"
-        lineage = entry.terms.lineage
-        lock = self._table.rows.get(key)
-        # An action outlives no reset: its range may have changed.
-        if lock and (lock.arm in eligible if row.arm else lock.lineage == lineage):
-            row.arm, row.action, row.probability, row.reason = lock.arm, lock.action, 1.0, "locked"
-        else:
-            lock = Lock(entry.name, lineage, now + (entry.lock_ms or 0), row.arm, row.action)
-            self._table.put(key, lock)
-            heapq.heappush(self._expiry, (lock.until, key))
-        row.locked_until = lock.until
+    def apply(self, entry: Entry, decisions: Decisions, now: int) -> None:
+        """Give each drawn decision its unit's locked arm, or lock the unit to the arm drawn."""
+        contexts, lineage, available = decisions.contexts, entry.terms.lineage, entry.available(now)
+        for row, (unit, offered) in enumerate(zip(contexts.units, contexts.arms, strict=True)):
+            if decisions.reasons[row] != "policy":
+                continue
+            key = f"{len(entry.name)}/{entry.name}/{unit}"
+            lock = self._table.rows.get(key)
+            if lock and entry.arms:
+                holds = lock.arm in available and (offered is None or lock.arm in offered)
+            else:
+                # An action outlives no reset: its range may have changed.
+                holds = lock is not None and lock.lineage == lineage
+            if lock and holds:
+                decisions.arms[row], decisions.actions[row] = lock.arm, lock.action
+                decisions.probabilities[row], decisions.reasons[row] = 1.0, "locked"
+            else:
+                until = now + (entry.lock_ms or 0)
+                lock = Lock(entry.name, lineage, until, decisions.arms[row], decisions.actions[row])
+                self._table.put(key, lock)
+                heapq.heappush(self._expiry, (until, key))
+            decisions.locked_until[row] = lock.until
 
     def has_work(self, now: int) -> bool:
         return self._checked != self._catalog.version or (

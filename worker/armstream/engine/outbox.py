@@ -1,14 +1,15 @@
 """Everything that one step writes. The runner commits it in one transaction."""
 
+import math
 from base64 import b64encode
 from collections import Counter, defaultdict
 from typing import Literal
 
 import msgspec
 
-from armstream.decide.catalog import Catalog
+from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.ingest.decoding import read_names
-from armstream.engine.router import Relay
+from armstream.engine.shared import Shared
 from armstream.formats.chunks import CHUNK_BYTES, Terms
 from armstream.formats.records import Record, Refused, Write
 from armstream.formats.stored import pack
@@ -19,26 +20,31 @@ Counted = Literal[
     "decisions", "outcomes", "dead_letters", "duplicates", "relayed", "unreadable_features"
 ]
 
-encode_json = msgspec.json.Encoder().encode
-
 _HINT_ROWS = 400
+# Finding the closest name compares it with every experiment's, which is slow when there are many.
+_SUGGESTIONS_IN_A_STEP = 3
 
 
 class Outbox:
     """Lists of (key, value) by topic, and figures for the metrics once they are committed."""
 
-    def __init__(self, slot: int, slots: int, batch: int, catalog: Catalog) -> None:
+    def __init__(
+        self, slot: int, shared: Shared, batch: int, budget: Budget, can_shrink: bool
+    ) -> None:
         self.decisions: list[Write] = []
         self.outcomes: list[Write] = []
         self.dead_letters: list[Write] = []
         self.state: list[Write] = []
         self.policies: list[Write] = []
-        self.relay = Relay()
+        self.relay: defaultdict[int, list[Write]] = defaultdict(list)
         self.counts: Counter[tuple[Counted, tuple[str, ...]]] = Counter()
         self.context_times: list[int] = []
         self.reward_delays: list[int] = []
-        self.slot, self.slots, self.batch = slot, slots, batch
-        self._catalog = catalog
+        self.slot, self.slots, self.batch = slot, shared.slots, batch
+        self.budget = budget
+        self._catalog = shared.catalog
+        self._left = budget.size + CHUNK_BYTES if can_shrink else math.inf
+        self._suggestions = _SUGGESTIONS_IN_A_STEP
         self._updates: list[Update] = []
         self._hints: dict[tuple[str, str], Hints] = {}
         self._closed: dict[tuple[str, Terms], tuple[Closed, int]] = {}
@@ -47,6 +53,16 @@ class Outbox:
     def count(self, what: Counted, *labels: str, by: int = 1) -> None:
         if by:
             self.counts[what, labels] += by
+
+    def spend(self, size: int) -> None:
+        """Count output that is copied from stored decisions, and so not bounded by the input."""
+        self._left -= size
+        if self._left < 0:
+            raise OverBudget
+
+    def unknown_experiment(self, name: str) -> Refused:
+        self._suggestions -= 1
+        return self._catalog.unknown(name, suggest=self._suggestions >= 0)
 
     def refuse(self, record: Record, refusal: Refused) -> None:
         """Write a dead letter."""
@@ -64,7 +80,7 @@ class Outbox:
             truncated=len(payload) > limits.RECORD_BYTES,
         )
         key = record.key and record.key[: limits.KEY_BYTES]
-        self.dead_letters.append((key, encode_json(letter)))
+        self.dead_letters.append((key, msgspec.json.encode(letter)))
         self.count("dead_letters", refusal.reason)
         if name and (lineage := self._catalog.lineage(name)):
             if name not in self._refusals:
@@ -95,10 +111,7 @@ class Outbox:
 
     def relayed(self) -> dict[int, list[Write]]:
         """The records for `relay`, by partition."""
-        records: dict[int, list[Write]] = defaultdict(list)
-        for slot, value in self.relay.pack():
-            records[slot].append((None, value))
-        return records
+        return self.relay
 
     def updates(self) -> dict[int, list[Write]]:
         """The records for `updates`, by partition."""

@@ -1,60 +1,118 @@
-"""Records on their way to the shard that they belong to."""
+"""Which slot owns a context, a decision or a reward. What is another's goes to `relay`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec import Struct
-
-from armstream.formats.chunks import CHUNK_BYTES, Chunk, Drawn
+from armstream.decide.catalog import Catalog
+from armstream.decide.columns import Contexts, Decisions
+from armstream.engine.chunking import to_chunks
+from armstream.engine.ingest.intake import Rewards
+from armstream.engine.outbox import Outbox
+from armstream.formats.chunks import CHUNK_BYTES
 from armstream.formats.records import Record
+from armstream.formats.relay import Relayed
 from armstream.formats.stored import pack
 from armstream_schemas import limits
+from armstream_schemas.topics import slots_of
 
 _RECORD_OVERHEAD = 300
 
 
-class Relayed(Struct, omit_defaults=True):
-    """A record of `relay`. With a `chunk`, the unit's shard has drawn the contexts' arms."""
+class Router:
+    """For one step. An id's slot owns its decision and rewards; a unit's slot owns its lock."""
 
-    contexts: list[Record] = []
-    rewards: list[Record] = []
-    chunk: Chunk | None = None
+    def __init__(self, catalog: Catalog, out: Outbox) -> None:
+        self._catalog = catalog
+        self._out = out
+        self._contexts: defaultdict[int, list[Record]] = defaultdict(list)
+        self._rewards: defaultdict[int, list[Record]] = defaultdict(list)
 
-    def drawn(self) -> Drawn | None:
-        if (chunk := self.chunk) is None:
+    def own_contexts(self, contexts: Contexts) -> Iterator[Contexts]:
+        """Those that this slot decides for: by their ids, and then by their units."""
+        for part in self._by_id_or_unit(contexts):
+            keys = [unit or "" for unit in part.units] if part.by_unit else part.ids
+            own = self._keep(keys, part.records, self._contexts, "contexts")
+            if own is None or own:
+                yield part if own is None else part.pick(own)
+
+    def own_decisions(self, decisions: Decisions) -> Decisions:
+        """Those that this slot opens. The ones drawn for a unit may have another slot's id."""
+        if not decisions.contexts.by_unit:
+            return decisions
+        rows = _by_slot(slots_of(decisions.contexts.ids, self._out.slots))
+        own = decisions.pick(rows.pop(self._out.slot, []))
+        for slot, its in rows.items():
+            self._out.count("relayed", "contexts", by=len(its))
+            others = decisions.pick(its)
+            for run in _runs(others.contexts.records):
+                for chunk, part in to_chunks(others.pick(run), decisions.times[0]):
+                    self._send(slot, Relayed(contexts=part.contexts.records, chunk=chunk))
+        return own
+
+    def own_rewards(self, rewards: Rewards) -> Rewards:
+        """Those whose ids are this slot's."""
+        name, events, records = rewards
+        own = self._keep([it.id for it in events], records, self._rewards, "rewards")
+        if own is None:
+            return rewards
+        return Rewards(name, [events[row] for row in own], [records[row] for row in own])
+
+    def relay(self) -> None:
+        """Write all the contexts and rewards that were another slot's."""
+        for slot, records in self._contexts.items():
+            for run in _runs(records):
+                self._send(slot, Relayed(contexts=records[run]))
+        for slot, records in self._rewards.items():
+            for run in _runs(records):
+                self._send(slot, Relayed(rewards=records[run]))
+
+    def _by_id_or_unit(self, contexts: Contexts) -> Iterator[Contexts]:
+        entry = self._catalog.entries.get(contexts.experiment)
+        if not (entry and entry.lock_ms):
+            yield contexts
+            return
+        rows: tuple[list[int], list[int]] = [], []
+        for row, (unit, decided) in enumerate(zip(contexts.units, contexts.decided, strict=True)):
+            rows[unit is not None and decided is None].append(row)
+        for by_unit, its in enumerate(rows):
+            if its:
+                part = contexts.pick(its)
+                part.by_unit = bool(by_unit)
+                yield part
+
+    def _keep(
+        self, keys: list[str], records: list[Record], others: dict[int, list[Record]], topic: str
+    ) -> list[int] | None:
+        """The rows that are this slot's, or None if all are. The rest are added to `others`."""
+        owners = slots_of(keys, self._out.slots)
+        if owners.count(self._out.slot) == len(owners):
             return None
-        columns = self.contexts, chunk.ids, chunk.rows(), chunk.features()
-        return Drawn(chunk.experiment, chunk.terms, *columns)
+        rows = _by_slot(owners)
+        own = rows.pop(self._out.slot, [])
+        for slot, its in rows.items():
+            others[slot] += [records[row] for row in its]
+        self._out.count("relayed", topic, by=len(keys) - len(own))
+        return own
+
+    def _send(self, slot: int, relayed: Relayed) -> None:
+        self._out.relay[slot].append((None, pack(relayed)))
 
 
-class Relay:
-    """What one step passes on, by the slot that it is for."""
-
-    def __init__(self) -> None:
-        self.contexts: defaultdict[int, list[Record]] = defaultdict(list)
-        self.rewards: defaultdict[int, list[Record]] = defaultdict(list)
-        self.drawn: list[tuple[int, Drawn]] = []
-
-    def pack(self) -> Iterator[tuple[int, bytes]]:
-        for slot, records in self.contexts.items():
-            for part in _parts(records):
-                yield slot, pack(Relayed(contexts=records[part]))
-        for slot, drawn in self.drawn:
-            for part in _parts(drawn.records):
-                for chunk, piece in drawn.pick(range(part.start, part.stop)).chunks(time=0):
-                    yield slot, pack(Relayed(contexts=piece.records, chunk=chunk))
-        for slot, records in self.rewards.items():
-            for part in _parts(records):
-                yield slot, pack(Relayed(rewards=records[part]))
+def _by_slot(owners: list[int]) -> dict[int, list[int]]:
+    rows: defaultdict[int, list[int]] = defaultdict(list)
+    for row, slot in enumerate(owners):
+        rows[slot].append(row)
+    return rows
 
 
-def _parts(records: list[Record]) -> Iterator[slice]:
+def _runs(records: list[Record]) -> Iterator[slice]:
     """Runs of records that fit one Kafka record. Oversized keys are cut on the way."""
     start = size = 0
     for index, record in enumerate(records):
+        weight = _RECORD_OVERHEAD + len(record.value or b"")
         if record.key:
             record.key = record.key[: limits.KEY_BYTES]
-        weight = _RECORD_OVERHEAD + len(record.key or b"") + len(record.value or b"")
+            weight += len(record.key)
         if size + weight > CHUNK_BYTES:
             yield slice(start, index)
             start, size = index, 0

@@ -1,31 +1,21 @@
 """A slot: one shard and one learner, stepped together and committed in one transaction."""
 
-from msgspec import Struct
-
+from armstream.engine.admission import of_known_experiments
 from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.join.watermark import Watermark
 from armstream.engine.learn.learner import Learner
 from armstream.engine.outbox import Outbox
-from armstream.engine.shard import Shard, Shared
+from armstream.engine.router import Router
+from armstream.engine.shard import Shard
+from armstream.engine.shared import Shared
 from armstream.formats.records import Offsets
+from armstream.formats.state import Position
 from armstream.formats.stored import check_format, pack, unpack
 from armstream_schemas import ArmstreamError, Topics
 
 _POSITION = b"position"
-
-
-class Position(Struct, array_like=True):
-    """Written with every transaction: where the slot goes on from after a restore."""
-
-    slots: int
-    batch: int = 0
-    serial: int = 0
-    rows: int = 0
-    offsets: list[tuple[str, int, int]] = []
-    # What tells each topic that those offsets are in from a later one of the same name.
-    topic_ids: dict[str, str] = {}
 
 
 class IncompleteRestore(Exception):
@@ -57,7 +47,7 @@ class Slot:
         self._batch = position.batch
         self._changelog = Changelog(stored, position.serial)
         self.shard = Shard(number, shared, self._changelog)
-        self._learner = Learner(number, shared.slots, shared.catalog, shared.snapshots)
+        self._learner = Learner(number, shared, self._changelog)
 
     def has_work(self, read: Offsets, now: int, watermark: Watermark) -> bool:
         """Whether a step with no records might write something."""
@@ -70,11 +60,44 @@ class Slot:
     def step(
         self, intake: Intake, read: Offsets, now: int, watermark: Watermark, budget: Budget
     ) -> Outbox:
-        """Process a batch that ends at the offsets `read`. Does no I/O and never blocks."""
+        """Process a batch that ends at the offsets `read`. Does no I/O. May raise OverBudget."""
         self._batch += 1
-        out = Outbox(self.number, self._shared.slots, self._batch, self._shared.catalog)
-        self._learner.step(intake.updates, now, out)
-        self.shard.step(intake, now, watermark, out)
+        shared, shard = self._shared, self.shard
+        out = Outbox(self.number, shared, self._batch, budget, can_shrink=intake.records > 1)
+        router = Router(shared.catalog, out)
+        shard.locks.release(now)
+
+        # 1. Ingest: what cannot be read, or names no experiment, becomes a dead letter.
+        for record, refusal in intake.refused:
+            out.refuse(record, refusal)
+        known = of_known_experiments(intake.contexts, shared, out)
+
+        # 2. Route the contexts, 3. decide, and 4. open a window for each decision.
+        for decisions in intake.drawn:
+            shard.open(decisions, now, out)
+        for contexts in known:
+            for own in router.own_contexts(contexts):
+                for decisions in shard.decide(own, now, out):
+                    shard.open(router.own_decisions(decisions), now, out)
+        shard.answer_repeats(now, out)
+
+        # 5. Join the rewards. One with no decision here is another slot's, or waits for it.
+        for rewards in intake.rewards:
+            unjoined = shard.join.add(rewards, now, out)
+            shard.join.wait(router.own_rewards(unjoined), now, out)
+        router.relay()
+
+        # 6. Close the windows that the watermark has passed.
+        shard.join.close(watermark, out)
+
+        # 7. Learn from what all shards have opened and closed, and publish the models.
+        self._learner.learn(intake.updates, now, out)
+        self._learner.publish(now, out)
+
+        self._write_state(read, out)
+        return out
+
+    def _write_state(self, read: Offsets, out: Outbox) -> None:
         out.state += self._changelog.drain()
         offsets = self._resume_from(read)
         if out.state or offsets != self.offsets:
@@ -88,7 +111,6 @@ class Slot:
                 self.topic_ids,
             )
             out.state.append((_POSITION, pack(position)))
-        return out
 
     def _resume_from(self, read: Offsets) -> Offsets:
         return (

@@ -1,11 +1,17 @@
 """Warm start: rows of a log, which `armstream warm-start` sends to a learner through `updates`."""
 
-import numpy as np
 from msgspec import Struct
 
-from armstream.model.model import Model
-from armstream.stats.ledger import Ledger, Stretch
-from armstream_schemas import Experiment
+
+class Stretch(Struct, array_like=True, frozen=True):
+    """Consecutive rows of a log that a warm start has taught. With no times, both ends are 0."""
+
+    first: int
+    last: int
+    rows: int
+    digest: int
+    # Of the first few rows, in their order.
+    opening: int = 0
 
 
 class History(Struct, omit_defaults=True, tag=True):
@@ -26,21 +32,3 @@ class History(Struct, omit_defaults=True, tag=True):
     # Encoded features and actions in the user's units: float32, row by row.
     features: bytes = b""
     actions: bytes = b""
-
-
-def teach(history: History, model: Model, ledger: Ledger, experiment: Experiment) -> None:
-    if history.before != ledger.taught:
-        return
-    ledger.taught = history.after
-    rows = len(history.arms)
-    if not rows:
-        return
-    actions = np.frombuffer(history.actions, np.float32).reshape(rows, -1).astype(np.float64)
-    model.taught(
-        history.arms,
-        np.frombuffer(history.features, np.float32).reshape(rows, model.width),
-        np.array(history.rewards),
-        history.times,
-        actions=actions if history.actions else None,
-    )
-    ledger.recall(history.arms, history.rewards, history.times, experiment)

@@ -36,5 +36,6 @@ class Refused(Exception):
     """A record cannot be used."""
 
     def __init__(self, reason: DeadLetterReason, detail: str) -> None:
+        super().__init__(detail)
         self.reason = reason
         self.detail = detail

@@ -1,16 +1,16 @@
 """A learner's committed knowledge of one experiment, and how it is cut up for `policies`."""
 
-import zlib
 from collections.abc import Iterator
 
-import msgspec
 from msgspec import Struct
 
 from armstream.formats.stored import pack, unpack
-from armstream_schemas import Experiment
-from armstream_schemas.resolve import model_basis
+from armstream_schemas import ArmstreamError
 
 PART_BYTES = 500_000
+# The lineage of a snapshot whose records could not be read. It may belong to any epoch.
+UNKNOWN = ""
+_MOST_DIGITS = 4
 
 
 class Snapshot(Struct):
@@ -24,6 +24,8 @@ class Snapshot(Struct):
     batches: dict[int, int]
     model: bytes
     ledger: bytes
+    # As the ledger counts them. Release 0.1.0 left this out.
+    decisions: int = 0
 
 
 class Part(Struct):
@@ -33,16 +35,6 @@ class Part(Struct):
     version: int
     count: int
     data: bytes
-
-
-def lineage_of(experiment: Experiment) -> str:
-    """Names the model that a resolved experiment needs.
-
-    It is the epoch and a checksum, so that a program that publishes other features under the same
-    epoch gets a fresh model instead of a broken one.
-    """
-    basis = msgspec.json.encode(model_basis(experiment), order="deterministic")
-    return f"{experiment.epoch}-{zlib.crc32(basis):08x}"
 
 
 def part_key(name: str, index: int) -> bytes:
@@ -66,15 +58,29 @@ class Snapshots:
         self.part_counts: dict[str, int] = {}
         self._arriving: dict[str, dict[int, Part]] = {}
 
+    def of(self, name: str, lineage: str | None) -> Snapshot | None:
+        """The experiment's snapshot, unless it is from before a reset."""
+        snapshot = self.latest.get(name)
+        return snapshot if snapshot and lineage and snapshot.lineage in (lineage, UNKNOWN) else None
+
     def apply(self, key: bytes, value: bytes | None) -> None:
-        name, _, number = key.decode().rpartition("/")
+        """Take in one record. One that cannot be read fails only when its model is opened."""
+        name, _, number = key.decode(errors="replace").rpartition("/")
+        if not (number.isdecimal() and len(number) <= _MOST_DIGITS):
+            return
         index = int(number)
         if value is None:
             if index == 0:
                 for table in (self.latest, self.part_counts, self._arriving):
                     table.pop(name, None)
             return
-        part = unpack(value, Part)
+        try:
+            self._add(name, index, unpack(value, Part))
+        except (ArmstreamError, KeyError):
+            self.part_counts[name] = max(index + 1, self.part_counts.get(name, 0))
+            self.latest[name] = Snapshot(UNKNOWN, 0, 0, 0, {}, model=value, ledger=value)
+
+    def _add(self, name: str, index: int, part: Part) -> None:
         # Parts are written in order. Compaction may have removed some of an outdated snapshot.
         parts = self._arriving[name] = {
             at: other
@@ -83,7 +89,7 @@ class Snapshots:
         }
         parts[index] = part
         if len(parts) == part.count:
-            data = b"".join(parts[at].data for at in range(part.count))
-            self.latest[name] = unpack(data, Snapshot)
-            self.part_counts[name] = part.count
             del self._arriving[name]
+            data = b"".join(parts[at].data for at in range(part.count))
+            self.part_counts[name] = part.count
+            self.latest[name] = unpack(data, Snapshot)

@@ -20,7 +20,7 @@ def pack(record: msgspec.Struct) -> bytes:
 
 
 def check_format(data: bytes) -> None:
-    """A record from a later release stops the worker: skipping it would lose data."""
+    """A record from a later release is an error: skipping it would lose data."""
     if data[:1] > _PREFIX:
         raise ArmstreamError(
             f"a stored record has format {data[0]}, and this release reads up to {FORMAT}: "
@@ -32,7 +32,7 @@ def unpack(data: bytes, kind: type[T]) -> T:
     check_format(data)
     try:
         record: T = _decoder(kind).decode(memoryview(data)[1:])  # type: ignore[arg-type]
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ArmstreamError(
             f"a stored record is damaged ({error}): only armstream may write to its internal topics"
         ) from None

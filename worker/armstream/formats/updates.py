@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from armstream.formats.history import History
+from armstream.formats.stored import unpack
 from armstream_schemas.events import Reason, Status
 
 # Decisions made for these reasons count as pending pulls, and their outcomes teach the policy.
@@ -47,6 +49,8 @@ class Closed(Struct, omit_defaults=True):
     truths: int = 0
     pseudo_regret: float = 0.0
     raw_regret: float | None = None
+    # The rows whose id was served two arms. They count as outcomes, but are no evidence.
+    mixed: list[int] = []
 
 
 class Update(Struct, omit_defaults=True, tag=True):
@@ -60,3 +64,11 @@ class Update(Struct, omit_defaults=True, tag=True):
     hints: Hints | None = None
     closed: Closed | None = None
     dead_letters: dict[str, int] = {}
+
+
+def read_update(value: bytes | None) -> Update | History:
+    """Any record of `updates`."""
+    return unpack(value or b"", _KINDS)  # type: ignore[arg-type]
+
+
+_KINDS = Update | History

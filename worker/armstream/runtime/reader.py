@@ -15,10 +15,10 @@ def read_state(connection: Connection) -> tuple[dict[str, Experiment], dict[str,
     """The experiments, and the snapshot of each that has one. Blocks; raises ArmstreamError."""
     with user_errors(connection):
         follower = asyncio.run(_read(connection))
-    entries, latest = follower.catalog.entries, follower.snapshots.latest
+    entries, of = follower.catalog.entries, follower.snapshots.of
     return (
         {name: entry.experiment for name, entry in entries.items()},
-        {name: it for name, it in latest.items() if it.lineage == follower.catalog.lineage(name)},
+        {name: it for name, entry in entries.items() if (it := of(name, entry.terms.lineage))},
     )
 
 

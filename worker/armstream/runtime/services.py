@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from armstream.engine.shard import Shared
+from armstream.engine.shared import Shared
 from armstream.runtime.follower import Follower
 from armstream.runtime.observe.counters import Counters
 from armstream.runtime.progress import Progress

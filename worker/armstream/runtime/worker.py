@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from armstream.engine.shard import Shared
+from armstream.engine.shared import Shared
 from armstream.engine.slot import check_slot_count
 from armstream.runtime.app import Member
 from armstream.runtime.follower import Follower

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from armstream.formats.history import Stretch
 from armstream.formats.updates import Closed, Update
 from armstream.stats.lift import Holdout
 from armstream.stats.offers import add_offers
@@ -42,20 +43,14 @@ class ArmTotals(Struct, array_like=True, gc=False):
         self.total += (total := scaled * times)
         self.squares += total * scaled
 
+    def mean(self, experiment: Experiment) -> float | None:
+        """Of the evidence, in the user's units."""
+        low, high = experiment.reward.bounds
+        return low + (high - low) * self.total / self.count if self.count else None
+
     @property
     def recent(self) -> tuple[float, float]:
         return max(self.count - self.faded_count, 0.0), max(self.total - self.faded_total, 0.0)
-
-
-class Stretch(Struct, array_like=True, frozen=True):
-    """Consecutive rows of a log that a warm start has taught. With no times, both ends are 0."""
-
-    first: int
-    last: int
-    rows: int
-    digest: int
-    # Of the first few rows, in their order.
-    opening: int = 0
 
 
 class Ledger(Struct, omit_defaults=True):
@@ -159,6 +154,9 @@ class Ledger(Struct, omit_defaults=True):
             self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
         # Most rewards are 0 or 1, so a batch has few different rows.
         rows = Counter(zip(closed.arms, closed.statuses, closed.rewards, strict=True))
+        mixed = Counter(
+            (closed.arms[at], closed.statuses[at], closed.rewards[at]) for at in closed.mixed
+        )
         for (name, status, reward), count in rows.items():
             arm = arms.get(name) or self.arm(name)
             arm.outcomes += count
@@ -166,10 +164,11 @@ class Ledger(Struct, omit_defaults=True):
             if status == "not_shown":
                 arm.not_shown += count
             elif reward is not None:
+                usable = count - mixed[name, status, reward] if mixed else count
                 if not low <= reward <= high:
                     reward = low if reward < low else high
                     self.clipped += count
-                arm.observe((reward - low) / span, count)
+                arm.observe((reward - low) / span, usable)
 
     def _forget_oldest(self, experiment: Experiment) -> None:
         retired = self.arms.keys() - set(experiment.arm_names)
@@ -179,10 +178,12 @@ class Ledger(Struct, omit_defaults=True):
 
 
 def scaled_rewards(closed: Closed, experiment: Experiment) -> NDArray[np.float64]:
-    """Each outcome's reward, clipped and scaled to [0, 1]; NaN if it is null or was not shown."""
+    """Each outcome's reward, clipped and scaled to [0, 1]; NaN if it is no evidence."""
     scaled = scale(np.array(closed.rewards, dtype=np.float64), experiment)
     if "not_shown" in closed.statuses:
         scaled[[status == "not_shown" for status in closed.statuses]] = np.nan
+    if closed.mixed:
+        scaled[closed.mixed] = np.nan
     return scaled
 
 

@@ -55,8 +55,9 @@ class Holdout(Struct):
         low, high = experiment.reward.bounds
         counts, sums = self.counts, self.sums
         rows = zip(closed.units, closed.reasons, closed.statuses, closed.rewards, strict=True)
-        for unit, reason, status, reward in rows:
-            if reward is None or reason == "paused" or status == "not_shown":
+        mixed = set(closed.mixed)
+        for row, (unit, reason, status, reward) in enumerate(rows):
+            if reward is None or reason == "paused" or status == "not_shown" or row in mixed:
                 continue
             at = unit % BUCKETS + BUCKETS if reason == "holdout" else unit % BUCKETS
             counts[at] += 1

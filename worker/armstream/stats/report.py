@@ -18,6 +18,8 @@ class ArmReport(Struct):
     pulls: int
     outcomes: int
     reward_sum: float
+    # Over usable rewards, clipped to the range, those of warm starts included.
+    mean_reward: float | None = None
 
 
 class Report(Struct):
@@ -42,11 +44,11 @@ class Report(Struct):
 
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
-    """The snapshot must be of the experiment's lineage. The result depends on nothing else."""
-    ledger = unpack(snapshot.ledger, Ledger)
+    """From a snapshot of the experiment's lineage. Raises ArmstreamError if it is unreadable."""
+    ledger, model = unpack(snapshot.ledger, Ledger), Model(experiment, snapshot.model)
     result = _totals(name, experiment, snapshot, ledger)
     if estimate.can_estimate(ledger, experiment):
-        _add_estimates(result, ledger, experiment, snapshot)
+        _add_estimates(result, ledger, experiment, model)
     return result
 
 
@@ -69,7 +71,10 @@ def _totals(name: str, experiment: Experiment, snapshot: Snapshot, ledger: Ledge
         name,
         snapshot.version,
         snapshot.time,
-        [ArmReport(arm, of.pulls, of.outcomes, of.reward_sum) for arm, of in totals.items()],
+        [
+            ArmReport(arm, of.pulls, of.outcomes, of.reward_sum, of.mean(experiment))
+            for arm, of in totals.items()
+        ],
         ledger.clipped,
         pseudo_regret=ledger.pseudo_regret if ledger.truths else None,
         raw_regret=ledger.raw_regret,
@@ -79,17 +84,14 @@ def _totals(name: str, experiment: Experiment, snapshot: Snapshot, ledger: Ledge
     return result
 
 
-def _add_estimates(
-    result: Report, ledger: Ledger, experiment: Experiment, snapshot: Snapshot
-) -> None:
+def _add_estimates(result: Report, ledger: Ledger, experiment: Experiment, model: Model) -> None:
     low, high = experiment.reward.bounds
     if experiment.features or experiment.actions:
         if ledger.sample.seen:
-            model = Model(experiment, snapshot.model)
-            regret = estimate.regret_with_context(ledger, experiment, model, snapshot.time)
+            regret = estimate.regret_with_context(ledger, experiment, model, result.time)
             result.regret_estimate = (high - low) * regret
         return
-    if points := estimate.regret_without_context(ledger, experiment, snapshot.time):
+    if points := estimate.regret_without_context(ledger, experiment, result.time):
         result.regret_estimate_lower, result.regret_estimate, result.regret_estimate_upper = (
             (high - low) * regret for regret in points
         )

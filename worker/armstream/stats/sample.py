@@ -49,11 +49,14 @@ class Sample(Struct, omit_defaults=True):
     def add(self, closed: Closed, experiment: Experiment) -> None:
         """Offer the outcomes that have a usable reward."""
         usable: Sequence[int] = range(len(closed.arms))
-        if None in closed.rewards or "not_shown" in closed.statuses:
+        if None in closed.rewards or "not_shown" in closed.statuses or closed.mixed:
+            mixed = set(closed.mixed)
             usable = [
                 at
                 for at in usable
-                if closed.rewards[at] is not None and closed.statuses[at] != "not_shown"
+                if closed.rewards[at] is not None
+                and closed.statuses[at] != "not_shown"
+                and at not in mixed
             ]
         features, actions = 4 * len(experiment.features), 4 * len(experiment.actions)
         first = self.seen

@@ -79,6 +79,9 @@ def _latest_dead_letters(connection: Connection, name: str | None) -> list[dict[
 
 
 def show(it: "Status", now: int) -> None:
+    if it.unreadable:
+        output.say(f"{it.name}: {it.policy}, its model CANNOT BE OPENED: {it.unreadable}")
+        return
     learned = "no worker has learned anything yet"
     if it.updated:
         learned = f"model {it.model}, {duration(max(now - it.updated, 0))} old"

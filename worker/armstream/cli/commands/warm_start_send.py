@@ -12,15 +12,16 @@ from kafka import KafkaConsumer
 from armstream.analysis.logs.log import Log
 from armstream.analysis.warm_start import TAUGHT, plan
 from armstream.cli.read_topic import offsets_since, reading, records
-from armstream.formats.history import History
-from armstream.formats.snapshots import Snapshot, lineage_of
+from armstream.formats.history import History, Stretch
+from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import Update
 from armstream.runtime.clock import now_ms
 from armstream.runtime.reader import read_state
-from armstream.stats.ledger import Ledger, Stretch
+from armstream.stats.ledger import Ledger
 from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, open_producer, partitions_of
 from armstream_schemas import ArmstreamError, Connection, Experiment, slot_of
+from armstream_schemas.stored_experiment import lineage_of
 
 _ATTEMPTS = 10
 _CLOCK_SKEW_MS = 3_600_000

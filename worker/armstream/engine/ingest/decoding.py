@@ -1,50 +1,56 @@
-"""Turn the bytes that users send into checked contexts and rewards, or refuse them."""
+"""Read armstream's own JSON: the source of contexts and rewards.
 
-import re
-from itertools import accumulate
-from typing import Any, TypeVar
+A batch in the usual spelling is checked and decoded whole. Any other is read record by record,
+which finds what is wrong with each.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+import numpy as np
+from msgspec import Meta, Struct
 
+from armstream.decide.reading import (
+    BRACE,
+    NEWLINE,
+    NULL,
+    RawContext,
+    Short,
+    as_id,
+    decode,
+    read_context,
+)
 from armstream.formats.records import Record, Refused
-from armstream_schemas import Reward, Truth, limits
+from armstream.formats.state import StoredReward
+from armstream_schemas import Reward, limits
 
 T = TypeVar("T")
 
-# Raw cannot be in a union, but it can default to None.
-ABSENT: Any = None
-
-_NULL = Raw(b"null")
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_BRACKET = re.compile(rb"[\[\]{}]")
-_REGISTRY_PREFIX = 5
-# In characters, each of which is four bytes at most.
-_SURELY_SHORT = limits.ID_BYTES // 4
-# As integers, which `in` finds several times faster than bytes.
-_BRACE, _SQUARE, _NEWLINE = b"{[\n"
+# 1973 in milliseconds, and the year 5138 in seconds.
+EARLIEST_TIME = 10**11
+# The two kinds of opening bracket differ in this bit alone.
+_BRACKET_BIT = 0x20
 
 
-class Ask(Struct, gc=False):
-    """A context. Features and meta stay as JSON: they are only copied, or read in columns."""
+class Read(NamedTuple, Generic[T]):
+    """What a source makes of records: each event with its experiment and record, and refusals."""
 
-    id: str | int
+    experiments: list[str]
+    events: list[T]
+    records: list[Record]
+    refused: list[tuple[Record, Refused]]
+
+
+class _UsualReward(Struct, gc=False):
+    id: Short
     experiment: str
-    features: Raw = ABSENT
-    arms: list[str | int] | None = None
-    unit: str | int | None = None
-    meta: Raw = ABSENT
-
-
-class Signal(Struct, array_like=True, omit_defaults=True, gc=False):
-    """One reward event, with its time settled."""
-
-    id: str
-    time: int
-    reward: float | None
-    reward_id: str | None = None
+    reward: Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
+    reward_id: Short | None = None
+    time: Annotated[int, Meta(ge=EARLIEST_TIME)] | None = None
     shown: bool | None = None
-    truth: Truth | None = None
+    truth: None = None
+    fallback: None = None
 
 
 class _Names(Struct):
@@ -52,30 +58,44 @@ class _Names(Struct):
     experiment: Any = None
 
 
-_ask = msgspec.json.Decoder(Ask)
+_usual_context = msgspec.json.Decoder(RawContext)
+_usual_reward = msgspec.json.Decoder(_UsualReward)
 _reward = msgspec.json.Decoder(Reward)
 _names = msgspec.json.Decoder(_Names)
 
 
-def read_context(record: Record) -> tuple[str, Ask]:
-    """Return the decision id and the context. Raises Refused."""
-    ask = _decode(record.value, _ask)
-    if ask.features is not None and memoryview(ask.features)[0] != _BRACE:
-        if ask.features != _NULL:
-            raise Refused("malformed", "features must be a JSON object")
-        ask.features = ABSENT
-    if ask.meta is not None and ask.meta == _NULL:
-        ask.meta = ABSENT
-    if ask.unit is not None:
-        ask.unit = _text("unit", ask.unit) if ask.unit != "" else None
-    if ask.arms is not None and len(ask.arms) > limits.ARMS:
-        raise Refused("too_large", f"more than {limits.ARMS:,} arms")
-    return _text("id", ask.id), ask
+def read_contexts(records: list[Record]) -> Read[RawContext]:
+    usual = _decode_all(records, _usual_context)
+    if usual is None or any(
+        (it.features and memoryview(it.features)[0] != BRACE) or (it.meta and it.meta == NULL)
+        for it in usual
+    ):
+        return _one_by_one(
+            records, lambda it: ((event := read_context(it.value)).experiment, event)
+        )
+    return Read([it.experiment for it in usual], usual, records, [])
 
 
-def read_reward(record: Record, now: int) -> tuple[str, Signal]:
+def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
+    usual = _decode_all(records, _usual_reward)
+    if usual is None:
+        return _one_by_one(records, lambda record: read_reward(record, now))
+    rewards = [
+        StoredReward(
+            it.id,
+            time if (time := it.time or record.timestamp) < now else now,
+            it.reward,
+            it.reward_id,
+            it.shown,
+        )
+        for it, record in zip(usual, records, strict=True)
+    ]
+    return Read([it.experiment for it in usual], rewards, records, [])
+
+
+def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:
     """Return the experiment's name and the reward. Raises Refused."""
-    event = _decode(record.value, _reward)
+    event = decode(record.value, _reward)
     reward = event.reward
     if reward is not None:
         reward = _number("reward", reward)
@@ -83,18 +103,27 @@ def read_reward(record: Record, now: int) -> tuple[str, Signal]:
         raise Refused("malformed", "a reward event needs reward or shown")
     if (truth := event.truth) is not None:
         _number("truth", max(abs(truth.mean), abs(truth.best_mean), abs(truth.best_reward or 0)))
-    time = record.timestamp if event.time is None else event.time
-    if (reward_id := event.reward_id) is not None:
-        reward_id = _text("reward_id", reward_id) if reward_id != "" else None
-    time = now if time > now else int(time) if time > 0 else 0
-    signal = Signal(_text("id", event.id), time, reward, reward_id, event.shown, truth)
-    return event.experiment, signal
+    if event.time is not None:
+        check_milliseconds("time", event.time)
+    time = int(min(record.timestamp if event.time is None else event.time, now))
+    reward_id = None if event.reward_id in (None, "") else as_id("reward_id", event.reward_id)
+    mark: Literal["fallback"] | None = None
+    if event.fallback and event.shown is False and reward is None:
+        mark = "fallback"
+    id = as_id("id", event.id)
+    return event.experiment, StoredReward(id, time, reward, reward_id, event.shown, truth, mark)
+
+
+def check_milliseconds(field: str, time: float) -> None:
+    if time < EARLIEST_TIME:
+        detail = f"{field} {time!s:.30} is before 1973: give Unix milliseconds, not seconds"
+        raise Refused("out_of_range", detail)
 
 
 def read_names(record: Record) -> tuple[str | None, str | None]:
     """The id and the experiment of a refused record, where they can be read."""
     try:
-        names = _decode(record.value, _names)
+        names = decode(record.value, _names)
     except Refused:
         return None, None
     return (
@@ -103,49 +132,41 @@ def read_names(record: Record) -> tuple[str | None, str | None]:
     )
 
 
-def _decode(value: bytes | None, decoder: msgspec.json.Decoder[T]) -> T:
-    if not value:
-        raise Refused("malformed", "a tombstone" if value is None else "an empty value")
-    if len(value) > limits.RECORD_BYTES:
-        raise Refused("too_large", f"{len(value):,} bytes; the limit is {limits.RECORD_BYTES:,}")
-    framed = value[0] == 0
-    if framed:
-        value = value[_REGISTRY_PREFIX:]
-    if value.count(_BRACE) + (_SQUARE in value and value.count(_SQUARE)) > limits.NESTING:
-        _check_nesting(value)
+def _decode_all(records: list[Record], decoder: msgspec.json.Decoder[T]) -> list[T] | None:
+    """None unless every record passes the checks of `decode`, and needs none of its mending."""
+    values = [record.value or b"" for record in records]
+    if not values:
+        return []
+    whole, lengths = b" ".join(values), list(map(len, values))
+    if max(lengths) > limits.RECORD_BYTES or NEWLINE in whole or _may_be_deep(whole, lengths):
+        return None
     try:
-        # Raw fields are copied to the output unread: they must be UTF-8, and on one line.
-        if not value.isascii():
-            value.decode()
-        if _NEWLINE in value:
-            value = msgspec.json.format(value, indent=-1)
-        return decoder.decode(value)
-    except msgspec.ValidationError as error:
-        problem = f"not a valid event: {error}"
-    except (UnicodeDecodeError, msgspec.DecodeError) as error:
-        problem = "not UTF-8" if isinstance(error, UnicodeDecodeError) else f"not JSON: {error}"
-        if framed:
-            problem = f"has a schema registry's prefix but is {problem} (Avro or Protobuf?)"
-    raise Refused("malformed", problem)
+        if not whole.isascii():
+            whole.decode()
+        return list(map(decoder.decode, values))
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        return None
 
 
-def _check_nesting(value: bytes) -> None:
-    brackets = _BRACKET.findall(_STRING.sub(b"", value))
-    if any(
-        depth > limits.NESTING for depth in accumulate(1 if b in b"[{" else -1 for b in brackets)
-    ):
-        raise Refused("too_large", f"nested more than {limits.NESTING} levels deep")
+def _may_be_deep(whole: bytes, lengths: list[int]) -> bool:
+    """Whether one of the joined values opens more brackets than may be nested."""
+    opening = np.frombuffer(whole, np.uint8) | _BRACKET_BIT == BRACE
+    before = np.flatnonzero(opening).searchsorted((np.array([0, *lengths]) + 1).cumsum() - 1)
+    return bool((before[1:] - before[:-1]).max() > limits.NESTING)
 
 
-def _text(field: str, value: object) -> str:
-    if type(value) is str and 0 < len(value) <= _SURELY_SHORT:
-        return value
-    text = str(value)
-    if not text:
-        raise Refused("malformed", f"{field} is empty")
-    if len(text.encode()) > limits.ID_BYTES:
-        raise Refused("too_large", f"{field} is longer than {limits.ID_BYTES} bytes")
-    return text
+def _one_by_one(records: list[Record], read: Callable[[Record], tuple[str, T]]) -> Read[T]:
+    result = Read[T]([], [], [], [])
+    for record in records:
+        try:
+            name, event = read(record)
+        except Refused as refusal:
+            result.refused.append((record, refusal.with_traceback(None)))
+        else:
+            result.experiments.append(name)
+            result.events.append(event)
+            result.records.append(record)
+    return result
 
 
 def _number(field: str, value: float | str) -> float:

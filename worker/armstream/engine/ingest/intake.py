@@ -1,64 +1,79 @@
-"""The first half of a step: decode a batch, changing nothing."""
+"""The first half of a step: decode a batch and group it by experiment, changing nothing."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
-from armstream.decide.catalog import Catalog
-from armstream.engine.ingest.decoding import Ask, Signal, read_context, read_reward
-from armstream.engine.router import Relayed
-from armstream.formats.chunks import Drawn
-from armstream.formats.history import History
-from armstream.formats.records import Batch, Record, Refused
+from armstream.decide.catalog import Catalog, Entry
+from armstream.decide.columns import Contexts, Decisions
+from armstream.engine.chunking import from_chunk
+from armstream.engine.ingest.decoding import Read, read_contexts, read_rewards
+from armstream.formats.records import Batch, Record
+from armstream.formats.relay import Relayed
+from armstream.formats.state import StoredReward
 from armstream.formats.stored import unpack
-from armstream.formats.updates import Update
+from armstream.formats.updates import read_update
 
-Context = tuple[Record, str, Ask]
-Reward = tuple[Record, Signal]
+T = TypeVar("T")
+
+
+class Rewards(NamedTuple):
+    """One experiment's rewards, each with its record."""
+
+    experiment: str
+    events: list[StoredReward]
+    records: list[Record]
 
 
 class Intake:
-    """A decoded batch. Contexts and rewards are grouped by the name of their experiment."""
+    """`drawn` are decisions that their units' shards have made, for this one to open."""
 
     def __init__(self, batch: Batch, now: int) -> None:
-        self.contexts: defaultdict[str, list[Context]] = defaultdict(list)
-        self.rewards: defaultdict[str, list[Reward]] = defaultdict(list)
-        self.drawn: list[Drawn] = []
-        self.refused: list[tuple[Record, Refused]] = []
-        self.updates: list[tuple[int, Update | History]] = [
-            (record.offset, unpack(record.value or b"", Update | History))  # type: ignore[arg-type]
-            for record in batch.updates
-        ]
+        self.records = len(batch)
+        self.updates = [(record.offset, read_update(record.value)) for record in batch.updates]
+        self.drawn: list[Decisions] = []
+        context_records: list[Record] = []
+        reward_records: list[Record] = []
         for record in batch.relay:
             relayed = unpack(record.value or b"", Relayed)
-            if drawn := relayed.drawn():
-                self.drawn.append(drawn)
+            if relayed.chunk:
+                self.drawn.append(from_chunk(relayed.chunk, relayed.contexts))
             else:
-                self._read(relayed.contexts, relayed.rewards, now)
-        self._read(batch.contexts, batch.rewards, now)
-
-    def _read(self, contexts: list[Record], rewards: list[Record], now: int) -> None:
-        for record in contexts:
-            try:
-                id, ask = read_context(record)
-                self.contexts[ask.experiment].append((record, id, ask))
-            except Refused as refusal:
-                self.refused.append((record, refusal.with_traceback(None)))
-        for record in rewards:
-            try:
-                name, signal = read_reward(record, now)
-                self.rewards[name].append((record, signal))
-            except Refused as refusal:
-                self.refused.append((record, refusal.with_traceback(None)))
+                context_records += relayed.contexts
+                reward_records += relayed.rewards
+        contexts = read_contexts(context_records + batch.contexts)
+        rewards = read_rewards(reward_records + batch.rewards, now)
+        self.contexts = [Contexts.of(events, records) for _, events, records in _groups(contexts)]
+        self.rewards = [Rewards(*group) for group in _groups(rewards)]
+        self.refused = contexts.refused + rewards.refused
 
     def is_ahead_of(self, catalog: Catalog) -> bool:
         """Whether this names an experiment, epoch or arm that may have been applied just now."""
         entries = catalog.entries
         return (
-            not self.contexts.keys() | self.rewards.keys() <= entries.keys()
+            any(it.experiment not in entries for it in self.rewards)
             or any(it.lineage != catalog.lineage(it.experiment) for _, it in self.updates)
-            or any(
-                not entries[name].arms.issuperset(map(str, ask.arms))
-                for name, contexts in self.contexts.items()
-                for _, _, ask in contexts
-                if ask.arms
-            )
+            or any(_is_ahead(it, entries.get(it.experiment)) for it in self.contexts)
         )
+
+
+def _is_ahead(contexts: Contexts, entry: Entry | None) -> bool:
+    if entry is None:
+        return True
+    return not entry.arms.issuperset(chain.from_iterable(filter(None, contexts.arms))) or any(
+        (it.epoch or 0) > entry.terms.epoch or not (it.arm is None or str(it.arm) in entry.arms)
+        for it in filter(None, contexts.decided)
+    )
+
+
+def _groups(read: Read[T]) -> Iterator[tuple[str, list[T], list[Record]]]:
+    names, events, records, _ = read
+    if names and names.count(names[0]) == len(names):
+        yield names[0], events, records
+        return
+    rows: defaultdict[str, list[int]] = defaultdict(list)
+    for row, name in enumerate(names):
+        rows[name].append(row)
+    for name, its in rows.items():
+        yield name, [events[row] for row in its], [records[row] for row in its]

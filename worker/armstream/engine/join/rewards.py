@@ -2,18 +2,23 @@
 
 from collections import defaultdict
 
-from armstream.engine.ingest.decoding import Signal
-from armstream.engine.join.outcomes import close, hint, settle
-from armstream.engine.join.waiting import WAIT_MS, Waiter, Waiting
+from armstream.engine.chunking import MINUTE_MS
+from armstream.engine.ingest.elsewhere import CLOCK_SKEW_MS
+from armstream.engine.ingest.intake import Rewards
+from armstream.engine.join.outcomes import close
+from armstream.engine.join.settling import hint, settle
+from armstream.engine.join.waiting import WAIT_MS, Waiting
 from armstream.engine.join.watermark import Watermark
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
+from armstream.engine.shared import Shared
 from armstream.formats.records import Record, Refused
+from armstream.formats.state import Mark, StoredReward, Waiter
 from armstream.formats.updates import TEACHING
 from armstream_schemas import limits
 
-# So that a step stays short after an outage. The rest is closed by the next ones.
-_MOST_IN_A_STEP = 10_000
+# Repeats are counted only to weigh them against fallbacks.
+_REPEATS_COUNTED = 100
 
 _TOO_MANY = Refused("too_large", f"more than {limits.REWARDS_PER_DECISION:,} rewards for one id")
 _UNMATCHED = Refused(
@@ -24,81 +29,155 @@ _UNMATCHED = Refused(
 
 
 class Join:
-    def __init__(self, windows: Windows, waiting: Waiting, max_waiting: int) -> None:
+    def __init__(self, windows: Windows, waiting: Waiting, shared: Shared) -> None:
         self._windows = windows
         self._waiting = waiting
-        self._max_waiting = max_waiting
+        self._shared = shared
+        # Under `learn: on_reward`, the ids that this step closes, by their window's key.
         self._rewarded: defaultdict[str, list[tuple[Window, str]]] = defaultdict(list)
 
-    def add(self, window: Window, record: Record, signal: Signal, out: Outbox) -> None:
-        """Join a reward to its pending decision, count it as a duplicate, or refuse it."""
-        chunk, terms = window.chunk, window.chunk.terms
-        earlier = window.signals.get(signal.id, ())
-        if earlier and _is_duplicate(signal, earlier, terms.learn):
-            out.count("duplicates", "rewards")
-        elif signal.time >= chunk.time + terms.window_ms:
-            after, window_s = (signal.time - chunk.time) / 1000, terms.window_ms / 1000
-            detail = f"{after:.3f} s after its decision; the window is {window_s:g} s"
-            out.refuse(record, Refused("late", detail))
-        elif terms.range is None and not 0 <= (signal.reward or 0) <= 1:
-            detail = f"{signal.reward:g} is outside [0, 1]: declare the experiment's reward.range"
-            out.refuse(record, Refused("out_of_range", detail))
-        elif len(earlier) >= limits.REWARDS_PER_DECISION:
-            out.refuse(record, _TOO_MANY)
-        else:
-            self._windows.join(window, signal)
-            if terms.learn == "early":
-                _hint(window, earlier, signal, out)
-            elif terms.learn == "on_reward" and signal.reward is not None:
-                self._rewarded[window.key].append((window, signal.id))
+    def add(self, rewards: Rewards, now: int, out: Outbox) -> Rewards:
+        """Join each reward whose decision is pending here. Returns the others."""
+        name, events, records = rewards
+        pending, others, last = self._windows.by_id.get(name, {}), Rewards(name, [], []), None
+        for reward, record in zip(events, records, strict=True):
+            window = pending.get(reward.id)
+            if window is None:
+                others.events.append(reward)
+                others.records.append(record)
+                continue
+            if window is not last:
+                last, chunk, joined = window, window.chunk, window.rewards
+                keys, stored = self._windows.joined(chunk.terms)
+                # Between these times, a reward is in the window of every decision in the chunk.
+                start, end = max(chunk.asked - CLOCK_SKEW_MS, 0), chunk.time - chunk.spread
+                end = end + chunk.terms.window_ms if chunk.terms.learn == "at_close" else 0
+            # The usual case, a first reward that is in time, takes a third as long as `_add_one`.
+            if (
+                start <= reward.time < end
+                and reward.id not in joined
+                and (chunk.terms.range or 0 <= (reward.reward or 0) <= 1)
+            ):
+                joined[reward.id] = (reward,)
+                keys.append(window.key)
+                stored.append(reward)
+            else:
+                self._add_one(window, reward, record, now, out)
+        return others
 
-    def wait(self, waiter: Waiter, out: Outbox) -> None:
-        """Hold a reward whose decision is not here."""
-        if self._waiting.load >= self._max_waiting:
-            detail = f"{self._max_waiting:,} rewards already wait for their decisions (max_waiting)"
-            out.refuse(waiter.record, Refused("overloaded", detail))
-        elif (
-            self._waiting.count(waiter.experiment, waiter.signal.id) >= limits.REWARDS_PER_DECISION
-        ):
-            out.refuse(waiter.record, _TOO_MANY)
-        else:
-            self._waiting.add(waiter)
+    def wait(self, rewards: Rewards, now: int, out: Outbox) -> None:
+        """Hold rewards whose decisions have not come yet."""
+        name, waiting, cap = rewards.experiment, self._waiting, self._shared.max_waiting
+        unknown = None
+        if rewards.events and name not in self._shared.catalog.entries:
+            unknown = out.unknown_experiment(name)
+        for reward, record in zip(rewards.events, rewards.records, strict=True):
+            if unknown:
+                out.refuse(record, unknown)
+            elif waiting.load >= cap:
+                detail = f"{cap:,} rewards already wait for their decisions (max_waiting)"
+                out.refuse(record, Refused("overloaded", detail))
+            elif waiting.count(name, reward.id) >= limits.REWARDS_PER_DECISION:
+                out.refuse(record, _TOO_MANY)
+            else:
+                waiting.add(Waiter(name, now, record, reward))
 
-    def add_waiting(self, name: str, ids: list[str], out: Outbox) -> None:
+    def add_waiting(self, name: str, ids: list[str], now: int, out: Outbox) -> None:
         """Join the rewards that waited for these new decisions."""
-        for waiter in self._waiting.take(name, ids):
-            window = self._windows.by_id[name][waiter.signal.id]
-            self.add(window, waiter.record, waiter.signal, out)
+        if waiters := self._waiting.take(name, ids):
+            rewards = Rewards(name, [it.reward for it in waiters], [it.record for it in waiters])
+            self.add(rewards, now, out)
+
+    def mark(self, window: Window, id: str, mark: Mark, now: int, out: Outbox) -> None:
+        """Note that an id was asked for again, unless its outcome is written already."""
+        earlier = window.rewards.get(id, ())
+        most = 1 if mark == "mixed" else _REPEATS_COUNTED
+        if not _is_closed(window, earlier) and sum(it.mark == mark for it in earlier) < most:
+            self._join(window, StoredReward(id, now, None, mark=mark), out)
 
     def has_work(self, watermark: Watermark) -> bool:
         return self._windows.any_due(watermark.rewards) or self._waiting.any_expired(
             watermark.contexts
         )
 
-    def finish_step(self, watermark: Watermark, out: Outbox) -> None:
+    def close(self, watermark: Watermark, out: Outbox) -> None:
         """Write the outcomes that are due. Call it after all of the step's rewards."""
         windows = self._windows
         windows.store_joins()
         for rewarded in self._rewarded.values():
-            windows.pending -= close(rewarded[0][0], out, only=[id for _, id in rewarded])
+            windows.pending -= close(windows, rewarded[0][0], out, [id for _, id in rewarded])
         self._rewarded.clear()
-        for window in windows.take_due(watermark.rewards, _MOST_IN_A_STEP):
-            windows.pending -= close(window, out)
-        for waiter in self._waiting.take_expired(watermark.contexts, _MOST_IN_A_STEP):
+        for window in windows.take_due(watermark.rewards, out.budget):
+            windows.pending -= close(windows, window, out)
+        for waiter in self._waiting.take_expired(watermark.contexts, out.budget):
             out.refuse(waiter.record, _UNMATCHED)
 
+    def _add_one(
+        self, window: Window, reward: StoredReward, record: Record, now: int, out: Outbox
+    ) -> None:
+        """Join a reward to its pending decision, count it as a duplicate, or refuse it."""
+        chunk, earlier = window.chunk, window.rewards.get(reward.id, ())
+        if reward.time < 0:
+            # Nothing says when it happened. That its decision is still pending must do.
+            reward.time = min(now, chunk.time - chunk.spread + chunk.terms.window_ms - 1)
+        if _is_closed(window, earlier) or (
+            reward.reward_id is not None and any(it.reward_id == reward.reward_id for it in earlier)
+        ):
+            out.count("duplicates", "rewards")
+        elif refusal := self._outside_window(window, reward):
+            out.refuse(record, refusal)
+        elif chunk.terms.range is None and not 0 <= (reward.reward or 0) <= 1:
+            detail = f"{reward.reward:g} is outside [0, 1]: declare the experiment's reward.range"
+            out.refuse(record, Refused("out_of_range", detail))
+        elif len(earlier) >= limits.REWARDS_PER_DECISION and _is_full(earlier):
+            out.refuse(record, _TOO_MANY)
+        else:
+            self._join(window, reward, out)
 
-def _is_duplicate(signal: Signal, earlier: tuple[Signal, ...], learn: str) -> bool:
-    if learn == "on_reward" and earlier[-1].reward is not None:
-        return True
-    return signal.reward_id is not None and any(it.reward_id == signal.reward_id for it in earlier)
+    def _outside_window(self, window: Window, reward: StoredReward) -> Refused | None:
+        chunk, length = window.chunk, window.chunk.terms.window_ms
+        made, asked = chunk.time, chunk.asked
+        if reward.time < asked - CLOCK_SKEW_MS or 0 < made + length - reward.time <= chunk.spread:
+            _, decision = self._windows.find(window, reward.id)
+            made, asked = made - decision.earlier, made - (decision.waited + 1) * MINUTE_MS
+        if reward.time >= made + length:
+            after = f"{(reward.time - made) / 1000:.3f} s after its decision"
+            return Refused("late", f"{after}; the window is {length / 1000:g} s")
+        if reward.time < asked - CLOCK_SKEW_MS:
+            before = f"{(asked - reward.time) // MINUTE_MS:,} minutes before its context was sent"
+            return Refused("out_of_range", f"its time is {before}: check its clock and time zone")
+        return None
+
+    def _join(self, window: Window, reward: StoredReward, out: Outbox) -> None:
+        earlier, terms = window.rewards.get(reward.id, ()), window.chunk.terms
+        window.rewards[reward.id] = (*earlier, reward)
+        keys, stored = self._windows.joined(terms)
+        keys.append(window.key)
+        stored.append(reward)
+        if terms.learn == "early":
+            self._hint(window, earlier, reward, out)
+        elif terms.learn == "on_reward" and reward.reward is not None:
+            self._rewarded[window.key].append((window, reward.id))
+
+    def _hint(
+        self, window: Window, earlier: tuple[StoredReward, ...], reward: StoredReward, out: Outbox
+    ) -> None:
+        chunk, (_, decision) = window.chunk, self._windows.find(window, reward.id)
+        made, terms = chunk.time - decision.earlier, chunk.terms
+        before, after = (
+            hint(settle(it, made, terms), terms) for it in (earlier, (*earlier, reward))
+        )
+        if after != before and decision.reason in TEACHING:
+            hints = out.hints(chunk.experiment, terms.lineage)
+            hints.arms.append(decision.arm)
+            hints.changes.append(after - before)
+            hints.times.append(made)
 
 
-def _hint(window: Window, earlier: tuple[Signal, ...], signal: Signal, out: Outbox) -> None:
-    chunk, (_, row) = window.chunk, window.find(signal.id)
-    before, after = (hint(settle(it, chunk), chunk.terms) for it in (earlier, (*earlier, signal)))
-    if after != before and row.reason in TEACHING:
-        hints = out.hints(chunk.experiment, chunk.terms.lineage)
-        hints.arms.append(row.arm)
-        hints.changes.append(after - before)
-        hints.times.append(chunk.time)
+def _is_closed(window: Window, earlier: tuple[StoredReward, ...]) -> bool:
+    is_rewarded = bool(earlier) and earlier[-1].reward is not None
+    return is_rewarded and window.chunk.terms.learn == "on_reward"
+
+
+def _is_full(earlier: tuple[StoredReward, ...]) -> bool:
+    return sum(it.mark in (None, "fallback") for it in earlier) >= limits.REWARDS_PER_DECISION

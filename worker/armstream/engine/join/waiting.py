@@ -3,22 +3,13 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
-
+from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
-from armstream.engine.ingest.decoding import Signal
-from armstream.formats.records import Record
+from armstream.formats.state import Waiter
 
 WAIT_MS = 120_000
 
 _BYTES_PER_PLACE = 1024
-
-
-class Waiter(Struct, array_like=True, gc=False):
-    experiment: str
-    since: int
-    record: Record
-    signal: Signal
 
 
 class Waiting:
@@ -56,20 +47,20 @@ class Waiting:
             order.popleft()
         return bool(order) and rows[order[0]].since + WAIT_MS <= watermark
 
-    def take_expired(self, watermark: int, most: int) -> Iterator[Waiter]:
+    def take_expired(self, watermark: int, budget: Budget) -> Iterator[Waiter]:
         """Remove the rewards whose context had not come when their wait ended."""
-        enough = self.load - most
+        enough = self.load - max(min(budget.rows, budget.size // _BYTES_PER_PLACE), 1)
         while self.load > enough and self.any_expired(watermark):
             key = self._order.popleft()
             waiter = self._remove(key)
-            decision = waiter.experiment, waiter.signal.id
+            decision = waiter.experiment, waiter.reward.id
             self._keys[decision].remove(key)
             if not self._keys[decision]:
                 del self._keys[decision]
             yield waiter
 
     def _index(self, key: str, waiter: Waiter) -> None:
-        self._keys.setdefault((waiter.experiment, waiter.signal.id), []).append(key)
+        self._keys.setdefault((waiter.experiment, waiter.reward.id), []).append(key)
         self._order.append(key)
         self.load += _load(waiter)
 

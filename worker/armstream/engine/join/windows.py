@@ -6,41 +6,30 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
-from armstream.engine.ingest.decoding import Signal
-from armstream.formats.chunks import Chunk, Row, Terms
+from armstream.formats.chunks import Chunk, StoredDecision, Terms
+from armstream.formats.state import Joins, StoredReward
 
 _JOIN_ROWS = 1_000
 _BYTES_PER_PLACE = 1024
 
-
-class Joins(Struct, array_like=True, gc=False):
-    """Rewards that joined in one step, each with its chunk's key. Kept until `closes`."""
-
-    closes: int
-    chunks: list[str]
-    signals: list[Signal]
+_Unpacked = dict[str, tuple[int, StoredDecision]]
 
 
 class Window(Struct, gc=False):
-    """A chunk in memory."""
+    """A chunk in memory, with the rewards and marks of each of its ids."""
 
     key: str
     chunk: Chunk
-    signals: dict[str, tuple[Signal, ...]] = {}
-    unpacked: dict[str, tuple[int, Row]] | None = None
-
-    def find(self, id: str) -> tuple[int, Row]:
-        """A decision's index and row. This unpacks the chunk, until `unpacked` is cleared."""
-        if self.unpacked is None:
-            self.unpacked = dict(zip(self.chunk.ids, enumerate(self.chunk.rows()), strict=True))
-        return self.unpacked[id]
+    rewards: dict[str, tuple[StoredReward, ...]] = {}
+    unpacked: _Unpacked | None = None
 
     def closed_early(self) -> set[str]:
         """The decisions that `learn: on_reward` has closed. Their ids stay, to spot repeats."""
         if self.chunk.terms.learn != "on_reward":
             return set()
-        return {id for id, signals in self.signals.items() if signals[-1].reward is not None}
+        return {id for id, rewards in self.rewards.items() if rewards[-1].reward is not None}
 
 
 class Windows:
@@ -56,7 +45,12 @@ class Windows:
         self._windows: dict[str, Window] = {}
         # In closing order. Joins follow their chunks, so that no restore finds a chunk bare.
         self._closing: list[tuple[int, bool, str]] = []
-        self._joined: defaultdict[int, list[tuple[Window, Signal]]] = defaultdict(list)
+        # This step's rewards, and their windows' keys. They are grouped by the window's length, so
+        # that a long window does not keep a short one's rewards stored.
+        self._joined: defaultdict[int, tuple[list[str], list[StoredReward]]] = defaultdict(
+            lambda: ([], [])
+        )
+        self._last_unpacked: Window | None = None
         self._restore()
 
     def open(self, chunk: Chunk) -> None:
@@ -64,30 +58,40 @@ class Windows:
         self._chunks.put(key, chunk)
         self._index(key, chunk)
 
-    def join(self, window: Window, signal: Signal) -> None:
-        window.signals[signal.id] = (*window.signals.get(signal.id, ()), signal)
-        # Grouped by length, so that a long window does not keep a short one's rewards stored.
-        self._joined[window.chunk.terms.window_ms].append((window, signal))
+    def joined(self, terms: Terms) -> tuple[list[str], list[StoredReward]]:
+        """The lists to which a reward that joins a window is added, after that window's key."""
+        return self._joined[terms.window_ms]
 
     def store_joins(self) -> None:
         """Put the joins of this step in the table."""
-        for joined in self._joined.values():
-            for start in range(0, len(joined), _JOIN_ROWS):
-                part = joined[start : start + _JOIN_ROWS]
-                keys = [window.key for window, _ in part]
-                closes = max(self._windows[key].chunk.closes for key in set(keys))
+        for keys, rewards in self._joined.values():
+            for start in range(0, len(keys), _JOIN_ROWS):
+                part = slice(start, start + _JOIN_ROWS)
+                closes = max(self._windows[key].chunk.closes for key in set(keys[part]))
                 key = self._changelog.new_key()
-                self._joins.put(key, Joins(closes, keys, [signal for _, signal in part]))
+                self._joins.put(key, Joins(closes, keys[part], rewards[part]))
                 heapq.heappush(self._closing, (closes, True, key))
         self._joined.clear()
+
+    def find(self, window: Window, id: str) -> tuple[int, StoredDecision]:
+        """A decision, and its place in its chunk."""
+        if window.unpacked is None:
+            chunk = window.chunk
+            window.unpacked = dict(zip(chunk.ids, enumerate(chunk.decisions()), strict=True))
+            # Unless every reward needs it, and it is small, it stays only until the next is opened.
+            if chunk.terms.learn == "at_close" or chunk.size > _BYTES_PER_PLACE * len(chunk.ids):
+                if self._last_unpacked:
+                    self._last_unpacked.unpacked = None
+                self._last_unpacked = window
+        return window.unpacked[id]
 
     def any_due(self, watermark: int) -> bool:
         return bool(self._closing) and self._closing[0][0] <= watermark
 
-    def take_due(self, watermark: int, most: int) -> Iterator[Window]:
-        """Remove the windows that the watermark has passed, until about `most` load is freed."""
-        enough = self.load - most
-        while self.load > enough and self.any_due(watermark):
+    def take_due(self, watermark: int, budget: Budget) -> Iterator[Window]:
+        """Remove the windows that the watermark has passed, until the budget is spent."""
+        rows, size = budget
+        while rows > 0 and size > 0 and self.any_due(watermark):
             _, is_joins, key = heapq.heappop(self._closing)
             if is_joins:
                 self._joins.delete(key)
@@ -99,6 +103,7 @@ class Windows:
             if not by_id:
                 del self.by_id[chunk.experiment]
             self.load -= _load(chunk)
+            rows, size = rows - len(chunk.ids), size - chunk.size
             yield self._windows.pop(key)
 
     def _index(self, key: str, chunk: Chunk) -> None:
@@ -115,12 +120,12 @@ class Windows:
             self._index(key, chunk)
         for key, joins in self._joins.rows.items():
             heapq.heappush(self._closing, (joins.closes, True, key))
-            for chunk_key, signal in zip(joins.chunks, joins.signals, strict=True):
+            for chunk_key, reward in zip(joins.chunks, joins.rewards, strict=True):
                 if window := self._windows.get(chunk_key):
-                    window.signals[signal.id] = (*window.signals.get(signal.id, ()), signal)
+                    window.rewards[reward.id] = (*window.rewards.get(reward.id, ()), reward)
         self.pending -= sum(len(window.closed_early()) for window in self._windows.values())
 
 
 def _load(chunk: Chunk) -> int:
     """One for each decision; large ones count by their size, so that the cap bounds memory."""
-    return max(len(chunk.ids), len(chunk.packed_rows) // _BYTES_PER_PLACE)
+    return max(len(chunk.ids), len(chunk.packed_decisions) // _BYTES_PER_PLACE)

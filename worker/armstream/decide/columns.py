@@ -1,0 +1,67 @@
+"""A batch of one experiment's contexts or decisions, as columns: one list for each field."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Raw, Struct
+from msgspec.structs import astuple
+from numpy.typing import NDArray
+
+from armstream.decide.reading import RawContext
+from armstream.formats.chunks import Terms
+from armstream.formats.records import Record
+from armstream_schemas.events import Decided, Reason
+
+
+class _Batch(Struct, gc=False):
+    def pick(self, rows: Sequence[int] | slice) -> Self:
+        """A batch of only these rows."""
+        return type(self)(*[_pick(it, rows) for it in astuple(self)])
+
+
+def _pick(field: Any, rows: Sequence[int] | slice) -> Any:
+    if isinstance(field, _Batch):
+        return field.pick(rows)
+    if isinstance(field, list):
+        return field[rows] if isinstance(rows, slice) else field and [field[row] for row in rows]
+    return field[rows] if isinstance(field, np.ndarray) else field
+
+
+class Contexts(_Batch, gc=False):
+    """Features and meta are JSON, or None. Only a worker fills the columns after `metas`."""
+
+    experiment: str
+    ids: list[str]
+    features: list[Raw | None]
+    arms: list[list[str] | None]
+    units: list[str | None]
+    metas: list[Raw | None]
+    decided: list[Decided | None] = []
+    records: list[Record] = []
+    # Under `lock`, a context is decided on its unit's shard, before its id can be checked.
+    by_unit: bool = False
+
+    @classmethod
+    def of(cls, contexts: Sequence[RawContext], records: Sequence[Record] = ()) -> Self:
+        """The columns of some contexts of one experiment."""
+        ids, names, *columns = map(list, zip(*map(astuple, contexts), strict=True))
+        features, arms, units, metas, decided = columns
+        return cls(names[0], ids, features, arms, units, metas, decided, list(records))
+
+
+class Decisions(_Batch, gc=False):
+    """One for each context. With continuous arms, arms are "" and probabilities are densities."""
+
+    contexts: Contexts
+    terms: Terms
+    times: list[int]
+    arms: list[str]
+    probabilities: list[float]
+    reasons: list[Reason]
+    models: list[int]
+    actions: list[dict[str, float] | None]
+    locked_until: list[int | None]
+    # The features as the model reads them, and how many values were of the wrong type.
+    encoded: NDArray[np.float32]
+    unreadable: int = 0

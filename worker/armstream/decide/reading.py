@@ -1,0 +1,121 @@
+"""Check the JSON of an event, and read a context from it. All who decide refuse the same input."""
+
+import re
+from itertools import accumulate
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from armstream.formats.chunks import ABSENT
+from armstream.formats.records import Refused
+from armstream_schemas import limits
+from armstream_schemas.events import Decided
+
+T = TypeVar("T")
+
+# Text that is within the limit on ids whatever it holds, as a character is four bytes at most.
+Short = Annotated[str, Meta(min_length=1, max_length=limits.ID_BYTES // 4)]
+
+NULL = Raw(b"null")
+# As integers, which `in` finds several times faster than bytes.
+BRACE, SQUARE, NEWLINE = b"{[\n"
+
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_BRACKET = re.compile(rb"[\[\]{}]")
+_NOT_A_NUMBER = re.compile(rb"\b(?:NaN|Infinity)\b")
+_REGISTRY_PREFIX = 5
+
+
+class RawContext(Struct, gc=False):
+    """A checked context. Features and meta stay JSON: they are only copied, or read in columns."""
+
+    id: Short
+    experiment: str
+    features: Raw = ABSENT
+    arms: Annotated[list[str], Meta(max_length=limits.ARMS)] | None = None
+    unit: Short | None = None
+    meta: Raw = ABSENT
+    decision: Decided | None = None
+
+
+class _AnySpelling(RawContext, gc=False):
+    id: str | int  # type: ignore[assignment]
+    arms: list[str | int] | None = None  # type: ignore[assignment]
+    unit: str | int | None = None  # type: ignore[assignment]
+
+
+_context = msgspec.json.Decoder(_AnySpelling)
+
+
+def read_context(value: bytes | None) -> RawContext:
+    """Raises Refused.
+
+    >>> read_context(b'{"id": 42, "experiment": "price", "arms": [5, 10]}').arms
+    ['5', '10']
+    """
+    it = decode(value, _context)
+    if it.features is not None and it.features != NULL and memoryview(it.features)[0] != BRACE:
+        raise Refused("malformed", "features must be a JSON object")
+    if it.arms is not None and len(it.arms) > limits.ARMS:
+        raise Refused("too_large", f"more than {limits.ARMS:,} arms")
+    return RawContext(
+        as_id("id", it.id),
+        it.experiment,
+        ABSENT if it.features == NULL else it.features,
+        None if it.arms is None else list(map(str, it.arms)),
+        None if it.unit in (None, "") else as_id("unit", it.unit),
+        ABSENT if it.meta == NULL else it.meta,
+        it.decision,
+    )
+
+
+def decode(value: bytes | None, decoder: msgspec.json.Decoder[T]) -> T:
+    """Any event, within the limits on size and nesting. Raises Refused."""
+    if not value:
+        raise Refused("malformed", "a tombstone" if value is None else "an empty value")
+    if len(value) > limits.RECORD_BYTES:
+        raise Refused("too_large", f"{len(value):,} bytes; the limit is {limits.RECORD_BYTES:,}")
+    framed = value[0] == 0
+    if framed:
+        value = value[_REGISTRY_PREFIX:]
+    if value.count(BRACE) + (SQUARE in value and value.count(SQUARE)) > limits.NESTING:
+        _check_nesting(value)
+    try:
+        # Raw fields are copied to the output unread: they must be UTF-8, and on one line.
+        if not value.isascii():
+            value.decode()
+        if NEWLINE in value:
+            value = msgspec.json.format(value, indent=-1)
+        return decoder.decode(value)
+    except msgspec.ValidationError as error:
+        raise Refused("malformed", f"not a valid event: {error}") from None
+    except UnicodeDecodeError:
+        problem = "not UTF-8"
+    except msgspec.DecodeError as error:
+        problem = f"not JSON: {error}"
+        if word := _NOT_A_NUMBER.search(_STRING.sub(b"", value)):
+            problem = (
+                f"not JSON, which has no {word[0].decode()}: send null, or leave the field out"
+            )
+    if framed:
+        problem = f"has a schema registry's prefix but is {problem} (Avro or Protobuf?)"
+    raise Refused("malformed", problem)
+
+
+def as_id(field: str, value: object) -> str:
+    """The text of an id, a unit or a reward's id. Raises Refused."""
+    text = str(value)
+    if not text:
+        raise Refused("malformed", f"{field} is empty")
+    if len(text.encode()) > limits.ID_BYTES:
+        raise Refused("too_large", f"{field} is longer than {limits.ID_BYTES} bytes")
+    return text
+
+
+def _check_nesting(value: bytes) -> None:
+    brackets = _BRACKET.findall(_STRING.sub(b"", value))
+    if any(
+        depth > limits.NESTING for depth in accumulate(1 if b in b"[{" else -1 for b in brackets)
+    ):
+        raise Refused("too_large", f"nested more than {limits.NESTING} levels deep")

@@ -1,0 +1,78 @@
+"""Which contexts get a new decision. The others repeat an open id, or become dead letters."""
+
+from collections.abc import Container
+
+from armstream.decide.columns import Contexts
+from armstream.decide.decide import NO_ELIGIBLE_ARM, without_an_arm
+from armstream.decide.store import UnreadableModel
+from armstream.engine.ingest.elsewhere import Elsewhere
+from armstream.engine.outbox import Outbox
+from armstream.engine.shared import Shared
+from armstream.formats.records import Refused
+
+
+def of_known_experiments(batches: list[Contexts], shared: Shared, out: Outbox) -> list[Contexts]:
+    """Refuse the others. An application may have decided just before an experiment's deletion."""
+    catalog, known = shared.catalog, []
+    for contexts in batches:
+        name = contexts.experiment
+        if name in catalog.entries:
+            known.append(contexts)
+            continue
+        refusal, kept = out.unknown_experiment(name), []
+        for row, record in enumerate(contexts.records):
+            if contexts.decided[row] and name in catalog.ended:
+                kept.append(row)
+            else:
+                out.refuse(record, refusal)
+        if kept:
+            known.append(contexts.pick(kept))
+    return known
+
+
+def refusals(contexts: Contexts, shared: Shared, now: int) -> dict[int, Refused]:
+    """Why each row can have no decision, for those that cannot."""
+    found: dict[int, Refused] = {}
+    if entry := shared.catalog.entries.get(contexts.experiment):
+        found = dict.fromkeys(without_an_arm(entry, contexts, now), NO_ELIGIBLE_ARM)
+        if entry.max_age_ms:
+            found |= _expired(contexts, entry.max_age_ms, now)
+        try:
+            shared.models.get(entry)
+        except UnreadableModel as refusal:
+            return dict.fromkeys(range(len(contexts.ids)), refusal.with_traceback(None))
+    if any(contexts.decided):
+        found = {row: it for row, it in found.items() if contexts.decided[row] is None}
+        found |= Elsewhere(shared.catalog, shared.models).refusals(contexts, now)
+    return found
+
+
+def sort_out(
+    contexts: Contexts, refused: dict[int, Refused], open_ids: Container[str], room: int
+) -> tuple[list[int], list[int], list[tuple[int, Refused | None]]]:
+    """Go through the rows in order. Returns the new ones, the repeats, and those refused.
+
+    A row with no refusal of its own is refused for want of room.
+    """
+    new: dict[str, int] = {}
+    repeats: list[int] = []
+    left_out: list[tuple[int, Refused | None]] = []
+    for row, id in enumerate(contexts.ids):
+        is_unsound = row in refused and contexts.decided[row] is not None
+        if (id in open_ids or id in new) and not is_unsound:
+            repeats.append(row)
+        elif row in refused or len(new) >= room:
+            left_out.append((row, refused.get(row)))
+        else:
+            new[id] = row
+    return list(new.values()), repeats, left_out
+
+
+def _expired(contexts: Contexts, max_age: int, now: int) -> dict[int, Refused]:
+    """A timestamp below zero is no time at all."""
+    ages = [now - it.timestamp if it.timestamp >= 0 else 0 for it in contexts.records]
+    return {
+        row: Refused("expired", f"{age / 1000:.1f} s old; max_age is {max_age / 1000:g} s")
+        for row, age in enumerate(ages)
+        if age > max_age
+    }

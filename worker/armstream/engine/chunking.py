@@ -1,0 +1,84 @@
+"""Between a batch of decisions and the chunks that it is stored or relayed in."""
+
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+import msgspec
+
+from armstream.decide.columns import Contexts, Decisions
+from armstream.formats.chunks import CHUNK_BYTES, CHUNK_ROWS, Chunk, StoredDecision, compressed
+from armstream.formats.records import Record
+
+MINUTE_MS = 60_000
+# A decision that reached us late stays open for as long again, up to this, because whatever held
+# it up may still hold its rewards.
+_LONGEST_HOLD_MS = 30_000
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions]]:
+    """Cut into chunks that each fit a Kafka record, and give each with its part of the batch."""
+    contexts, times = decisions.contexts, decisions.times
+    count = len(times)
+    if count > CHUNK_ROWS:
+        yield from _in_parts(decisions, CHUNK_ROWS, now)
+    elif count:
+        first, last = min(times), max(times)
+        asked = [record.timestamp for record in contexts.records]
+        stored = _encode(list(_stored(decisions, asked, first, last)))
+        size = len(stored) + decisions.encoded.nbytes
+        if count > 1 and size > CHUNK_BYTES:
+            yield from _in_parts(decisions, max(count // (size // CHUNK_BYTES + 1), 1), now)
+            return
+        chunk = Chunk(
+            contexts.experiment,
+            decisions.terms,
+            last,
+            contexts.ids,
+            compressed(stored),
+            decisions.encoded.tobytes(),
+            size=len(stored),
+            asked=min(max(asked), last),
+            spread=last - first,
+            held_until=now + min(now - first, _LONGEST_HOLD_MS) if first < now else 0,
+        )
+        yield chunk, decisions
+
+
+def from_chunk(chunk: Chunk, records: list[Record]) -> Decisions:
+    """The decisions that a unit's shard has relayed, with the records of their contexts."""
+    arms, probabilities, models, features, metas, units, offered, reasons, actions, locks, *_ = map(
+        list, zip(*map(msgspec.structs.astuple, chunk.decisions()), strict=True)
+    )
+    contexts = Contexts(chunk.experiment, chunk.ids, features, offered, units, metas)
+    contexts.records, contexts.by_unit = records, True
+    times = [chunk.time] * len(arms)
+    columns = times, arms, probabilities, reasons, models, actions, locks, chunk.features()
+    return Decisions(contexts, chunk.terms, *columns)
+
+
+def _in_parts(decisions: Decisions, rows: int, now: int) -> Iterator[tuple[Chunk, Decisions]]:
+    for start in range(0, len(decisions.times), rows):
+        yield from to_chunks(decisions.pick(slice(start, start + rows)), now)
+
+
+def _stored(it: Decisions, asked: list[int], first: int, last: int) -> Iterable[StoredDecision]:
+    waited: Iterable[int] = repeat(0)
+    if last - min(asked) >= MINUTE_MS:
+        waited = [(last - time) // MINUTE_MS if time < last else 0 for time in asked]
+    return map(
+        StoredDecision,
+        it.arms,
+        it.probabilities,
+        it.models,
+        it.contexts.features,
+        it.contexts.metas,
+        it.contexts.units,
+        it.contexts.arms,
+        it.reasons,
+        it.actions,
+        it.locked_until,
+        waited,
+        repeat(0) if first == last else [last - time for time in it.times],
+    )

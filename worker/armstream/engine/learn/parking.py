@@ -1,0 +1,32 @@
+"""Updates for a model that cannot be opened. They wait in `state` for a worker that can open it."""
+
+from collections import defaultdict
+
+from armstream.engine.changelog import Changelog
+from armstream.formats.history import History
+from armstream.formats.state import Parked
+from armstream.formats.stored import pack
+from armstream.formats.updates import Update, read_update
+
+
+class Parking:
+    def __init__(self, changelog: Changelog) -> None:
+        self._table = changelog.table("parked", Parked)
+        self._offsets: defaultdict[str, set[int]] = defaultdict(set)
+        for parked in self._table.rows.values():
+            self._offsets[parked.experiment].add(parked.offset)
+
+    def experiments(self) -> set[str]:
+        return set(self._offsets)
+
+    def add(self, offset: int, update: Update | History) -> None:
+        # Each of the experiment's contexts is a dead letter now, so counts of those never end.
+        if isinstance(update, Update) and update.dead_letters:
+            return
+        self._table.put(str(offset), Parked(update.experiment, offset, pack(update)))
+        self._offsets[update.experiment].add(offset)
+
+    def take(self, name: str) -> list[tuple[int, Update | History]]:
+        """Remove an experiment's updates, and return them in order, each with its offset."""
+        offsets = sorted(self._offsets.pop(name, ()))
+        return [(at, read_update(self._table.delete(str(at)).update)) for at in offsets]

@@ -1,0 +1,71 @@
+"""The records of `state`, beside the chunks. New fields go last, and have a default."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from armstream.formats.records import Record
+from armstream_schemas import Truth
+
+# What else can happen to a pending decision: its id is asked for again (`repeat`), a request for
+# it times out (`fallback`), or it is served a second arm (`mixed`).
+Mark = Literal["repeat", "fallback", "mixed"]
+
+
+class Position(Struct, array_like=True):
+    """Written with every transaction: where the slot goes on from after a restore."""
+
+    slots: int
+    batch: int = 0
+    serial: int = 0
+    rows: int = 0
+    offsets: list[tuple[str, int, int]] = []
+    # What tells each topic that those offsets are in from a later one of the same name.
+    topic_ids: dict[str, str] = {}
+
+
+class StoredReward(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One reward event, or a mark. A time below zero is unknown, until the reward joins."""
+
+    id: str
+    time: int
+    reward: float | None
+    reward_id: str | None = None
+    shown: bool | None = None
+    truth: Truth | None = None
+    mark: Mark | None = None
+
+
+class Joins(Struct, array_like=True, gc=False):
+    """Rewards that joined in one step, each with its chunk's key. Kept until `closes`."""
+
+    closes: int
+    chunks: list[str]
+    rewards: list[StoredReward]
+
+
+class Waiter(Struct, array_like=True, gc=False):
+    """A reward that came ahead of its decision."""
+
+    experiment: str
+    since: int
+    record: Record
+    reward: StoredReward
+
+
+class Lock(Struct, array_like=True, gc=False):
+    """The arm that a unit keeps for a while."""
+
+    experiment: str
+    lineage: str
+    until: int
+    arm: str
+    action: dict[str, float] | None
+
+
+class Parked(Struct, array_like=True, gc=False):
+    """A record of `updates` for a model that cannot be opened, kept until it can."""
+
+    experiment: str
+    offset: int
+    update: bytes
