@@ -30,7 +30,7 @@ def topics(
             max=100,
             metavar="N",
             envvar="ARMSTREAM_REPLICATION_FACTOR",
-            show_default="3, or as many as there are brokers",
+            show_default="3, or as many as there are live brokers",
             help="Replicas of each new topic.",
         ),
     ] = None,
