@@ -198,7 +198,7 @@ def _check_ledgers(found, decisions, outcomes, samples):
             expected["armstream_arm_reward_sum", event.experiment, event.arm] += event.reward or 0
     shown = Counter()
     for sample in samples:
-        if sample.name.startswith("armstream_arm_"):
+        if sample.name.startswith("armstream_arm_") and sample.name != "armstream_arm_mean_reward":
             shown[sample.name, sample.labels["experiment"], sample.labels["arm"]] += sample.value
     for key in expected.keys() | shown.keys():
         if not math.isclose(expected[key], shown[key]):

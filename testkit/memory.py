@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 import numpy as np
 
-from armstream.engine.shard import Shared
+from armstream.engine.shared import Shared
 from armstream.formats.records import Record
 from armstream.runtime.clock import now_ms
 from armstream.runtime.follower import Follower

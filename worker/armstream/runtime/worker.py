@@ -23,6 +23,7 @@ from armstream.runtime.observe.counters import Counters
 from armstream.runtime.observe.health import Health
 from armstream.runtime.observe.http import serve
 from armstream.runtime.observe.metrics import Metrics
+from armstream.runtime.observe.unreadable import log_unreadable
 from armstream.runtime.progress import Progress
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
@@ -82,7 +83,7 @@ class _Worker:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self._ending.set)
             jobs = follower.run(), progress.run(), self._health.beat(), member.serve()
-            self._tasks = [self._watch(job) for job in jobs]
+            self._tasks = [self._watch(job) for job in (*jobs, log_unreadable(shared.models))]
             await self._ending.wait()
             await self._stop()
         if self._error:

@@ -32,7 +32,7 @@ class Metrics:
     def __init__(self, services: Services, runners: Mapping[int, Runner]) -> None:
         self._services = services
         self._runners = runners
-        self._reports = Reports(time.thread_time)
+        self._reports = Reports(time.thread_time, services.shared.models.cannot_open)
         self._rendered: dict[str, tuple[Report, Lines]] = {}
         self._process = CollectorRegistry()
         ProcessCollector(registry=self._process)
@@ -45,6 +45,7 @@ class Metrics:
             (m.SLOTS, ("working",), working),
             (m.SLOTS, ("restoring",), len(runners) - working),
             *self._counts(),
+            *((m.MODEL_UNREADABLE, (it,), 1) for it in self._services.shared.models.unreadable),
             *(sample for runner in runners for sample in self._slot(runner)),
             *((m.MODEL_AGE, (it.experiment,), (now - it.time) / 1000) for it in reports),
         ]
@@ -86,12 +87,8 @@ class Metrics:
         shared, owned = self._services.shared, {}
         slots = {runner.number for runner in runners if self._is_current(runner)}
         for name, entry in dict(shared.catalog.entries).items():
-            snapshot = shared.snapshots.latest.get(name)
-            if (
-                snapshot
-                and snapshot.lineage == entry.terms.lineage
-                and slot_of(name.encode(), shared.slots) in slots
-            ):
+            snapshot = shared.snapshots.of(name, entry.terms.lineage)
+            if snapshot and slot_of(name.encode(), shared.slots) in slots:
                 owned[name] = entry.experiment, snapshot
         return self._reports.scrape(owned)
 
@@ -132,3 +129,4 @@ def _experiment(it: Report) -> Iterator[Sample]:
         yield m.ARM_PULLS, (name, arm.name), arm.pulls
         yield m.ARM_OUTCOMES, (name, arm.name), arm.outcomes
         yield m.ARM_REWARD_SUM, (name, arm.name), arm.reward_sum
+        yield m.ARM_MEAN_REWARD, (name, arm.name), arm.mean_reward
