@@ -35,6 +35,7 @@ class Rig:
         self.decisions, self.outcomes, self.dead_letters = [], [], []
         self.counts = Counter()
         self.transactions = 0
+        self.budget = Budget()
         self.catalog, self.snapshots = Catalog(), Snapshots()
         self.watermarks = Watermarks(TOPICS)
         self._caps = max_pending, max_waiting
@@ -92,7 +93,7 @@ class Rig:
         watermark = self.watermarks.current
         if batch or self.slots[slot].has_work(read, self.now, watermark):
             out = self.slots[slot].step(
-                Intake(batch, self.now), read, self.now, watermark, Budget()
+                Intake(batch, self.now), read, self.now, watermark, self.budget
             )
             if abort:
                 self.restore(slot)

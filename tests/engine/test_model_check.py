@@ -1,12 +1,13 @@
 """Drive shards and learners through any order of events and crashes, beside a plain reference.
 
 The reference sees each record at the moment when its shard takes it, one by one, with no batches,
-no chunks, no tables and no restores. The arm is the engine's to draw, so the reference leaves it
-out; the checks compare each outcome's arm with its decision's.
+no chunks, no tables and no restores. The arm is the engine's to draw, so the reference is told
+it; the checks compare each outcome's arm with its decision's.
 """
 
 import json
 from collections import Counter
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from testkit.engine import INPUTS, Rig
 
 SLOTS = 3
 WAIT = 120_000
+DAY = 86_400_000
 
 names = st.sampled_from(["e", "e", "e", "f"])
 ids = st.integers(0, 5)
@@ -47,24 +49,46 @@ reward_settings = st.fixed_dictionaries(
 
 
 class Reference:
-    def __init__(self):
+    def __init__(self, arm_of):
+        self.arm_of = arm_of
         self.experiments, self.open, self.waiting = {}, {}, []
         self.decisions, self.outcomes, self.dead = Counter(), Counter(), Counter()
         self.duplicates = 0
 
     def context(self, record, event, now):
         key = event["experiment"], str(event["id"])
-        experiment = self.experiments.get(key[0])
-        if key in self.open:
-            self.decisions[*key, self.open[key]["time"], True] += 1
-        elif not set(experiment["arms"]) & set(event.get("arms", experiment["arms"])):
+        experiment, decided = self.experiments.get(key[0]), event.get("decision")
+        if decided and decided["probability"] > 1:
+            self.refuse(record, "out_of_range")
+        elif key in self.open:
+            self.repeat(key, event, experiment)
+        elif not (decided or set(experiment["arms"]) & set(event.get("arms", experiment["arms"]))):
             self.refuse(record, "no_eligible_arm")
         else:
-            self.open[key] = {**experiment["reward"], "time": now, "events": [], "done": False}
-            self.decisions[*key, now, False] += 1
+            time = decided["time"] if decided else now
+            self.open[key] = {
+                **experiment["reward"],
+                **{"time": time, "events": [], "done": False, "requests": 1, "mixed": False},
+                "held": now + min(now - time, 30_000),
+                "offered": decided.get("arms") if decided else event.get("arms"),
+            }
+            self.decisions[*key, time, False] += 1
             for waiter in [it for it in self.waiting if it[0] == key]:
                 self.waiting.remove(waiter)
                 self.reward(*waiter[1:3], now)
+
+    def repeat(self, key, event, experiment):
+        decision = self.open[key]
+        self.decisions[*key, decision["time"], True] += 1
+        first = served = self.arm_of(*key)
+        if "decision" in event:
+            served = event["decision"]["arm"]
+        elif experiment["paused"]:
+            arms = experiment["arms"]
+            offers = event.get("arms", arms), decision["offered"] or arms
+            served = next((arm for offer in offers for arm in arms if arm in offer), first)
+        decision["requests"] += 1
+        decision["mixed"] |= served != first
 
     def reward(self, record, event, now):
         key = event["experiment"], str(event["id"])
@@ -80,7 +104,7 @@ class Reference:
             self.duplicates += 1
         elif event["time"] >= decision["time"] + int(decision["window"][:-2]):
             self.refuse(record, "late")
-        elif not 0 <= (event["reward"] or 0) <= 1:
+        elif not 0 <= (event["reward"] or 0) <= 1 or event["time"] < record.timestamp - DAY:
             self.refuse(record, "out_of_range")
         else:
             decision["events"].append(event)
@@ -89,7 +113,7 @@ class Reference:
 
     def advance(self, slot, watermark):
         for key, it in list(self.open.items()):
-            closes = it["time"] + int(it["window"][:-2]) + int(it["grace"][:-2])
+            closes = max(it["time"] + int(it["window"][:-2]) + int(it["grace"][:-2]), it["held"])
             if owner(key[1]) == slot and closes <= watermark.rewards:
                 self.close(key, self.open.pop(key))
         for waiter in list(self.waiting):
@@ -103,7 +127,10 @@ class Reference:
         decision["done"] = True
         events = sorted(decision["events"], key=lambda it: it["time"])
         rewards = [it["reward"] for it in events if it["reward"] is not None]
-        shown = [None, *(it["shown"] for it in events if it["shown"] is not None)][-1]
+        said = [it["shown"] for it in events if it["shown"] is not None and "fallback" not in it]
+        unrewarded = takewhile(lambda it: it["reward"] is None, events)
+        all_fell_back = sum("fallback" in it for it in unrewarded) >= decision["requests"]
+        shown = [False if all_fell_back else None, *said][-1]
         if rewards:
             ways = {"first": rewards[0], "last": rewards[-1], "sum": sum(rewards)}
             reward = ways.get(decision["combine"], max(rewards))
@@ -112,7 +139,7 @@ class Reference:
             reward, status = None, "not_shown"
         else:
             reward, status = decision["default"], "defaulted"
-        self.outcomes[*key, decision["time"], reward, status] += 1
+        self.outcomes[*key, decision["time"], reward, status, decision["mixed"]] += 1
 
     def refuse(self, record, reason):
         self.dead[record.topic, record.partition, record.offset, reason] += 1
@@ -125,9 +152,13 @@ def owner(id):
 class Engine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.rig, self.reference = Rig(SLOTS, reward_partitions=5), Reference()
+        self.rig, self.reference = Rig(SLOTS, reward_partitions=5), Reference(self.arm_of)
         self.epochs = {}
         self.sent, self.delivered = [], set()
+
+    def arm_of(self, name, id):
+        firsts = (it for it in reversed(self.rig.decisions) if "repeat" not in it)
+        return next(it["arm"] for it in firsts if (it["experiment"], it["id"]) == (name, id))
 
     @initialize(reward=reward_settings)
     def start(self, reward):
@@ -143,7 +174,7 @@ class Engine(RuleBasedStateMachine):
     def apply(self, name, arms, reward, reset, paused):
         if reset or name not in self.reference.experiments:
             self.epochs[name] = self.epochs.get(name, 0) + 1
-        self.reference.experiments[name] = {"arms": arms, "reward": reward}
+        self.reference.experiments[name] = {"arms": arms, "reward": reward, "paused": paused}
         self.rig.apply(name, self.epochs[name], arms=arms, reward=reward, paused=paused)
 
     @precondition(lambda self: "f" in self.reference.experiments)
@@ -168,7 +199,7 @@ class Engine(RuleBasedStateMachine):
         value=st.sampled_from([1, 0.5, 0.25, 0, 7, None]),
         shown=st.sampled_from([None, None, True, False]),
         reward_id=st.sampled_from([None, "x", "y"]),
-        ago=st.sampled_from([None, None, 700, -(10**12)]),
+        ago=st.sampled_from([None, None, None, 700, -(10**12), 30 * DAY]),
     )
     def rewards(self, name, some, partition, value, shown, reward_id, ago):
         fields = {"shown": True if value is shown is None else shown, "reward_id": reward_id}
@@ -177,6 +208,24 @@ class Engine(RuleBasedStateMachine):
         self.sent += [
             self.rig.reward(id, value, name, partition=partition, **fields) for id in some
         ]
+
+    @rule(
+        some=st.lists(ids, min_size=1, max_size=5),
+        partition=st.none() | slots,
+        arm=st.sampled_from("ab"),
+        probability=st.sampled_from([0.5, 0.5, 1, 1.5]),
+        ago=st.sampled_from([0, 2_000, 60_000]),
+    )
+    def decisions_made_elsewhere(self, some, partition, arm, probability, ago):
+        """Times are whole seconds, since the decisions of one second close together."""
+        time = (self.rig.now - ago) // 1_000 * 1_000
+        decided = {"arm": arm, "probability": probability, "time": time}
+        self.sent += [self.rig.context(id, partition=partition, decision=decided) for id in some]
+
+    @rule(name=names, id=ids, partition=st.integers(0, 4))
+    def fall_back(self, name, id, partition):
+        fields = {"shown": False, "fallback": True, "reward_id": None}
+        self.sent.append(self.rig.reward(id, None, name, partition=partition, **fields))
 
     @rule(ms=st.sampled_from([1, 300, 999, 1_000, 5_000, WAIT]))
     def pass_time(self, ms):
@@ -225,7 +274,10 @@ class Engine(RuleBasedStateMachine):
     def outputs_equal_the_reference(self):
         rig, reference = self.rig, self.reference
         assert tally(rig.decisions, "experiment id time", repeat=False) == reference.decisions
-        assert tally(rig.outcomes, "experiment id time reward status") == reference.outcomes
+        assert (
+            tally(rig.outcomes, "experiment id time reward status", mixed=False)
+            == reference.outcomes
+        )
         assert tally(rig.dead_letters, "topic partition offset reason") == reference.dead
         assert rig.counts["duplicates", ("rewards",)] == reference.duplicates
         pending = sum(slot.shard.windows.pending for slot in rig.slots.values())
@@ -248,7 +300,8 @@ class Engine(RuleBasedStateMachine):
         drawn = "experiment id time arm probability reason epoch model"
         firsts = [it for it in rig.decisions if "repeat" not in it]
         assert tally(rig.outcomes, drawn) == tally(firsts, drawn)
-        assert tally(rig.decisions, drawn).keys() == tally(firsts, drawn).keys()
+        unpaused = [it for it in rig.decisions if it["reason"] != "paused"]
+        assert tally(unpaused, drawn).keys() <= tally(firsts, drawn).keys()
         assert all(rig.stored("state", slot).keys() <= {b"position"} for slot in range(SLOTS))
         assert rig.snapshots.latest.keys() <= self.reference.experiments.keys()
         for name in self.reference.experiments:
@@ -279,6 +332,7 @@ class Engine(RuleBasedStateMachine):
                 it["reason"] == "policy"
                 and it["status"] != "not_shown"
                 and it["reward"] is not None
+                and "mixed" not in it
             ):
                 x = expected.encode([b""], 0)[0]
                 expected.taught([it["arm"]], x, np.array([min(it["reward"], 1.0)]), [it["time"]])
