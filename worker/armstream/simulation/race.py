@@ -13,7 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from armstream.simulation.run import Floats, Timing, marks, run
+from armstream.policies.arrays import Floats
+from armstream.simulation.delays import Timing
+from armstream.simulation.run import NAME, marks, run
 from armstream.stats.bounds import regret_bound
 from armstream_producers.worlds import World
 from armstream_schemas.errors import ArmstreamError
@@ -166,11 +168,9 @@ def _experiment(
             raise ArmstreamError(f"--blind: the world {world.name!r} has nothing to hide")
         given = hidden
     try:
-        return parse_experiment("simulated", given)
+        return parse_experiment(NAME, given)
     except ArmstreamError as error:
-        raise ArmstreamError(
-            str(error).removeprefix("experiments.simulated").lstrip(".: ")
-        ) from None
+        raise ArmstreamError(str(error).removeprefix(f"experiments.{NAME}").lstrip(".: ")) from None
 
 
 def _bounds(world: World, experiment: Experiment, timing: Timing, step: int) -> Floats | None:
