@@ -29,20 +29,21 @@ def row(arm, reward, probability=0.5, **fields):
 
 
 def test_the_estimators_match_a_sum_done_by_hand():
-    found, _ = results([row("a", 1, 0.8), row("a", 0, 0.4), row("b", 1, 0.2), row("b", 1, 0.5)])
+    found, _ = results([row("a", 1, 0.8), row("a", 0, 0.4), row("b", 1, 0.2), row("b", 0, 0.5)])
     assert found["a"].ips.value == pytest.approx(1.25 / 4)
     assert found["a"].snips.value == pytest.approx(1.25 / 3.75)
     assert found["a"].effective_rows == pytest.approx(3.75**2 / (1.25**2 + 2.5**2))
-    assert found["uniform"].ips.value == pytest.approx(0.5 * (1.25 + 5 + 2) / 4)
+    assert found["uniform"].ips.value == pytest.approx(0.5 * (1.25 + 5) / 4)
     assert "under 100 effective rows" in found["a"].warnings
 
 
 def test_only_rows_that_a_policy_drew_and_that_have_a_reward_are_used():
     others = [row("a", 1, 1, reason=reason) for reason in ("holdout", "locked", "paused")]
     unusable = [row("a", 1, status="not_shown"), row("a", None), row("a", 1, None)]
+    unusable.append(row("a", 1, mixed=True))
     _, found = results([row("a", 0, reason="policy"), row("b", 0), *others, *unusable])
     assert (found.rows, found.logged) == (2, 0)
-    assert list(found.left_out.values()) == [1] * 6
+    assert list(found.left_out.values()) == [1] * 7
 
 
 def test_each_rows_eligible_arms_are_respected():
@@ -56,7 +57,8 @@ def test_each_rows_eligible_arms_are_respected():
 
 def test_choices_that_the_log_never_made_are_warned_of_and_widen_the_interval():
     # Arm b was on trial in the first quarter only.
-    found, _ = results([row("a", 0), row("b", 0.2)] * 500 + [row("a", 0, 1)] * 3_000)
+    later = [row("a", 0, 1), row("a", 1, 1)] * 1_500
+    found, _ = results([row("a", 0), row("b", 0.2)] * 500 + later)
     assert any("well below 1" in warning for warning in found["b"].warnings)
     assert found["b"].snips.upper > 0.7
 
@@ -94,6 +96,86 @@ def test_features_are_inferred_as_the_worker_would_read_them(written):
         "age": Feature(min=0, max=99),
         "new": ["false", "true"],
     }
+
+
+def inferred(values):
+    rows = [row("a", 1, features=json.dumps({"x": it}).encode()) for it in values]
+    log = Log("log", rows)
+    return experiment_of(log, None).features.get("x"), log.notes
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (["uk"] * 50, "the same in every row"),
+        ([7] * 50, "the same in every row"),
+        ([f"u{n}" for n in range(50)], "look like ids"),
+        ([[1], {"y": 2}], "hold lists or objects"),
+        ([None, None], "have no value"),
+    ],
+)
+def test_a_feature_that_is_left_out_gets_a_note(values, cause):
+    feature, [note] = inferred(values)
+    assert feature is None
+    assert cause in note
+    assert note.endswith("'x'")
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        (["vip", None], ["vip"]),
+        ([1, None], ["1"]),
+        (["", "x" * 300, "X"], ["", "X", "x" * 300]),
+        (["old"] * 30_001 + ["new"] + ["old"] * 30_000, ["new", "old"]),
+    ],
+)
+def test_a_feature_that_tells_any_rows_apart_is_kept(values, kind):
+    assert inferred(values) == (kind, [])
+
+
+def test_text_among_a_features_numbers_gets_a_note():
+    feature, [note] = inferred([*range(20), "old"])
+    assert (feature, '"old"' in note) == (Feature(min=0, max=19), True)
+
+
+def estimates(found):
+    return [estimate for it in found.values() for estimate in (it.ips, it.snips, it.dr)]
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 1e6])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_unit_of_the_reward_changes_no_conclusion(unit, sign):
+    paid = (sign * np.random.default_rng(0).normal([1, 2], 0.5, (200, 2))).tolist()
+    mine = {"mine": parse_experiment("mine", {"arms": ["a", "b"], "policy": "ucb"})}
+
+    def in_ones(unit):
+        rows = [row(arm, it * unit) for pair in paid for arm, it in zip("ab", pair, strict=True)]
+        found, _ = results(rows, ["thompson"], mine)
+        return np.array([(it.value, it.lower, it.upper) for it in estimates(found)]) / unit
+
+    assert in_ones(unit) == pytest.approx(in_ones(1), rel=1e-4)
+
+
+@pytest.mark.parametrize(("usual", "rare"), [(0, 1), (1, 0)])
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_rewards_give_possible_values_and_prove_nothing_of_an_arm_without_one(
+    usual, rare, seed
+):
+    rng = np.random.default_rng(seed)
+    rows = [
+        row(
+            str(arm),
+            rare if arm < 10 and rng.random() < 0.03 else usual,
+            1 / 20,
+            features=json.dumps({"site": f"s{rng.geometric(0.3)}"}).encode(),
+        )
+        for arm in rng.integers(20, size=1_500)
+    ]
+    found, _ = results(rows, ["thompson"])
+    assert all(0 <= it.lower <= it.value <= it.upper <= 1 for it in estimates(found))
+    without = {arm: found[arm] for arm in map(str, range(10, 20))}
+    assert all(it.lower <= usual <= it.upper for it in estimates(without))
 
 
 def test_a_contextual_candidate_wins_where_context_matters():

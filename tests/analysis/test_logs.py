@@ -1,9 +1,12 @@
+import csv
 import gzip
+import io
 import json
+import math
 
 import pytest
 
-from armstream.analysis.logs.log import read_file
+from armstream.analysis.logs.log import read_file, read_outcomes
 from armstream.analysis.logs.outcome import Columns
 from armstream_schemas import ArmstreamError, Feature
 
@@ -119,13 +122,22 @@ def test_one_experiment_is_picked_from_several(tmp_path):
         ("arm,reward,probability\na,1,0\n", "line 2: the probability 0 is not above 0"),
         ("arm,reward,probability\na,1,41\n", "line 2: the probability 41 "),
         ("arm,reward,arms\na,1,a b\n", "line 2: 'a b' in 'arms' is not a list"),
-        ('[{"arm":"a","reward":1}, {"arm":"a"}]', "item 2: .*`reward`"),
+        ('[{"arm":"a","reward":1}, {"arm":"a"}]', "item 2: no field 'reward'"),
         ('[{"arm":"a","reward":1},', "truncated"),
         ('{"arm":"a","reward":1}\n{"arm":', "line 2: "),
-        ('{"arm":"a"}', "line 1: .*`reward`"),
-        ('{"item":"a","reward":1}', "line 1: no field 'arm'"),
-        ('{"arm":"a","reward":"NaN"}', "line 1: the reward nan"),
-        ('{"arm":"a","reward":1,"time":"soon"}', "line 1: 'soon' is not a date"),
+        ('{"arm":"a"}', "line 1: no field 'reward'"),
+        ('{"item":"a","reward":1}', "no column 'arm'; its columns are 'reward', 'item'"),
+        ('{"arm":"a","reward":Infinity}', "line 1: '1e999' in 'reward' is not a number"),
+        ('{"arm":"a","reward":1}\n{"arm":null,"reward":1}', "line 2: has no 'arm'"),
+        (
+            '{"arm":"a","reward":1,"features":"phone"}',
+            "line 1: 'phone' in 'features' is not a JSON",
+        ),
+        ('{"arm":"a","reward":1,"time":"01/02/2026"}', "line 1: .* day or its month first"),
+        ("arm,reward,probability\na,1,1.0001\n", "line 2: the probability 1.0001 "),
+        ('{\n  "arm": "a",\n  "reward": 1\n}', "line 1: write one object a line"),
+        ("[]", "has no outcomes"),
+        ('{"arm":"a","reward":1,"time":"soon"}', "line 1: 'soon' in 'time' is not a date"),
         ('{"arm":"a","reward":1,"arms":["b"]}', "line 1: the arm 'a' is not among"),
         pytest.param('{"meta":' + "[" * 100_000, "line 1: ", id="deep"),
         pytest.param('{"meta":"' + "x" * 2_000_000, "line 1: longer than", id="long"),
@@ -136,9 +148,156 @@ def test_a_bad_log_names_the_cause(tmp_path, text, cause):
         read_file(written(tmp_path, "log", text), Columns())
 
 
-def test_a_missing_or_cut_file_names_the_cause(tmp_path):
+def as_csv(records):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(records[0]))
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def as_json_lines(records):
+    return "\n".join(map(json.dumps, records))
+
+
+@pytest.fixture(params=[as_csv, as_json_lines])
+def read(request, tmp_path):
+    """Writes records in one of the formats, each with an arm and a reward, and reads them."""
+
+    def read(*records, **columns):
+        text = request.param([{"arm": "a", "reward": 1, **record} for record in records])
+        return read_file(written(tmp_path, "log", text), Columns(**columns))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "25/12/2026 12:00",
+        "12/25/26 12:00 PM",
+        "25.12.2026 12:00:00",
+        "25-Dec-26 12:00",
+        "2026-12-25 14:00 UTC+2",
+        "2026-12-25 07:00 GMT-05:00",
+        "20261225120000",
+        46381.5,
+        NOON / 1_000,
+        str(NOON / 1_000),
+        NOON * 1_000_000,
+    ],
+)
+def test_both_formats_read_the_same_dates(read, time):
+    assert read({"time": time}).rows[0].time == NOON
+
+
+def test_a_telling_date_settles_the_order_of_day_and_month_in_other_rows(read):
+    first, last = read({"time": "01/12/2026 12:00"}, {"time": "25/12/2026 12:00"}).rows
+    assert (first.time, last.time) == (NOON - 24 * 86_400_000, NOON)
+
+
+def test_dates_and_unix_times_may_share_a_column(read):
+    times = [NOON, NOON // 1_000, "2026-12-25T12:00Z"]
+    assert [row.time for row in read(*({"time": it} for it in times)).rows] == [NOON] * 3
+
+
+def test_times_that_only_count_the_rows_are_not_taken_for_days(read):
+    times = [0, 50_000, 100_000]
+    assert [row.time for row in read(*({"time": it} for it in times)).rows] == times
+
+
+def test_arms_may_be_numbers(read):
+    rows = read({"arm": 9.99, "arms": "[9.99, 14.5]"}, {"arm": 14.5, "arms": None}).rows
+    assert [(row.arm, row.arms) for row in rows] == [("9.99", ("9.99", "14.5")), ("14.5", None)]
+
+
+def test_a_number_finds_the_experiments_arm_whatever_zeros_it_has(read):
+    log = read(
+        {"arm": 14.9}, {"arm": 7.0}, {"arm": 1.1}, {"arm": "1.10"}, arms=["14.90", "7", "1.10"]
+    )
+    assert [row.arm for row in log.rows] == ["14.90", "7", "1.1", "1.10"]
+
+
+def test_a_probability_of_one_in_single_precision_is_one(read):
+    assert read({"probability": 1.0000001192092896}).rows[0].probability == 1
+
+
+def test_features_may_be_an_object_written_as_text(read):
+    [row] = read({"features": '{"age": NaN, "note": "NaN \\" NaN"}'}).rows
+    assert json.loads(row.features) == {"age": None, "note": 'NaN " NaN'}
+
+
+def test_nan_is_a_missing_value(read):
+    [row] = read({"reward": math.nan, "age": math.nan}, features=FEATURES).rows
+    assert (row.reward, json.loads(row.features)) == (None, {"age": None})
+
+
+def test_na_is_a_value_among_text_and_missing_among_numbers(read):
+    records = {"region": "NA", "age": "NA"}, {"arm": "NA", "region": "EU", "age": 3}
+    rows = read(*records, features={"region": None, "age": None}).rows
+    assert [(row.arm, json.loads(row.features)) for row in rows] == [
+        ("a", {"region": "NA", "age": None}),
+        ("NA", {"region": "EU", "age": 3}),
+    ]
+
+
+def test_features_may_be_inside_an_object_and_beside_it(read):
+    record = {"features": '{"age": 3}', "device": "phone", "features.new": "x"}
+    [row] = read(record, features=FEATURES).rows
+    assert json.loads(row.features) == {"age": 3, "device": "phone", "new": "x"}
+
+
+def test_a_feature_that_no_row_has_is_refused(read):
+    with pytest.raises(
+        ArmstreamError, match="no row has the feature 'devce'; did you mean 'device'"
+    ):
+        read({"device": "phone"}, features={"devce": None})
+
+
+def test_mixed_outcomes_are_left_out_with_a_note(read):
+    log = read({"mixed": None}, {"arm": "b", "mixed": True}, {"mixed": False})
+    log.drop_unusable()
+    assert ([row.arm for row in log.rows], log.left_out) == (["a", "a"], {"mixed": 1})
+    assert "served two arms" in log.notes[0]
+
+
+@pytest.mark.parametrize("other", ["BUY NOW", "Buy now.", "Buy  now"])
+@pytest.mark.parametrize("known", [[], ["Buy now"]])
+def test_spellings_are_two_arms_if_their_probabilities_say_so(read, other, known):
+    arms = ["Buy now", other] * 10
+    log = read(*({"arm": it, "probability": 0.5} for it in arms), arms=known)
+    assert [row.arm for row in log.rows] == arms
+
+
+def test_spellings_are_two_arms_if_a_row_offers_both(read):
+    log = read({"arm": "a", "arms": '["a", "A"]'}, {"arm": "A", "arms": '["A"]'})
+    assert [row.arm for row in log.rows] == ["a", "A"]
+
+
+def test_spellings_in_csv_are_one_arm_if_their_probabilities_say_so(tmp_path):
+    text = as_csv([{"arm": it, "reward": 1, "probability": 0.5} for it in "ababAb"])
+    log = read_file(written(tmp_path, "log", text), Columns())
+    assert "".join(row.arm for row in log.rows) == "ababab"
+    assert "read 'A' as 'a'" in log.notes[0]
+
+
+def test_odd_records_of_the_topic_stop_nothing():
+    records = [
+        b'{"experiment":"other","action":{"price":1},"reward":1}',
+        b'{"experiment":"e","arm":"a","reward":1,"features":[1],"unit":"u1"}',
+        b'{"experiment":"e","arm":"A","reward":1,"features":{"age":3}}',
+    ]
+    log = read_outcomes("outcomes", enumerate(records), Columns(features={"unit": ["u1"]}), "e")
+    assert [(row.arm, row.features) for row in log.rows] == [("a", b""), ("A", b'{"age":3}')]
+    assert "count as missing" in log.notes[0]
+
+
+def test_a_file_that_is_missing_cut_or_not_utf8_names_the_cause(tmp_path):
     with pytest.raises(ArmstreamError, match="No such file"):
         read_file(tmp_path / "absent.csv", Columns())
+    (tmp_path / "log.jsonl").write_text(JSON_LINES, encoding="utf-16")
+    with pytest.raises(ArmstreamError, match="not UTF-8"):
+        read_file(tmp_path / "log.jsonl", Columns())
     (tmp_path / "cut.gz").write_bytes(gzip.compress(JSON_LINES.encode())[:-20])
     with pytest.raises(ArmstreamError, match="ended before"):
         read_file(tmp_path / "cut.gz", Columns())

@@ -192,9 +192,17 @@ def test_features_are_learned():
 def test_features_that_are_absent_or_unreadable_are_pointed_out():
     learner = Learner(features={"age": {"min": 0, "max": 99}})
     learner.plan([LoggedOutcome(arm="a", reward=1.0)])
-    assert "no row has features" in learner.log.notes[0]
+    assert "no row has these features of the experiment: 'age'" in learner.log.notes[0]
     planned = learner.plan([LoggedOutcome(arm="a", reward=1.0, features=b'{"age":"old"}')])
     assert planned.unreadable_features == 1
+    learner.plan([LoggedOutcome(arm="a", reward=1.0, features=b'{"age":3,"Device":"phone"}')])
+    assert learner.log.notes == ["left out features that the experiment does not have: 'Device'"]
+
+
+def test_a_mixed_outcome_teaches_nothing():
+    learner = Learner()
+    learner.warm_start(LoggedOutcome(arm="a", reward=1.0, mixed=it) for it in (True, False))
+    assert (learner.ledger.taught_rows, learner.log.left_out) == (1, {"mixed": 1})
 
 
 def test_continuous_actions_are_learned():

@@ -36,6 +36,13 @@ def test_an_experiment_file_gives_candidates(log, tmp_path):
     assert (mine["policy"], mine["dr"]["lower"] > 0.8) == ("mine", True)
 
 
+def test_tiny_rewards_are_printed_with_their_digits(tmp_path):
+    (tmp_path / "log.csv").write_text("arm,reward,probability\n" + "a,1e-9,0.5\nb,2e-9,0.5\n" * 50)
+    done = run_command(Connection(), "evaluate", tmp_path / "log.csv")
+    assert "mean reward of 1.5e-09" in done.stdout
+    assert "2e-09 (1.6" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

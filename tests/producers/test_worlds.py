@@ -80,7 +80,8 @@ def test_features_are_inferred_and_an_outlier_does_not_stretch_a_range(tmp_path)
         "kind": ["a", "b"],
         "city": {"buckets": 64},
     }
-    assert len(world.notes) == 2
+    assert len(world.notes) == 3
+    assert "'constant': it is the same in every row" in world.notes[1]
 
 
 def test_each_pass_plays_every_row_once_and_its_class_pays(tmp_path):

@@ -29,18 +29,23 @@ _Line = tuple[int, list[str]]
 
 @dataclass
 class Layout:
-    """A file's cells by column, and the line on which each row starts."""
+    """Cells by column, and each row's place: the line on which it starts, or a place in words.
 
-    separator: str
+    `separator` is None for JSON, whose text is exact and whose numbers have a decimal point.
+    """
+
+    separator: str | None
     columns: dict[str, list[str]] = field(default_factory=dict)
-    lines: list[int] = field(default_factory=list)
+    places: list[int | str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Names of columns whose cells were not kept. An error message can still suggest them.
+    unread: list[str] = field(default_factory=list)
 
 
 def read_layout(path: Path, needs: Sequence[str]) -> Layout:
     text = _read_text(path)
-    layout = Layout(_separator(text[:_SAMPLE_CHARS]))
-    rows = _rows(text, layout.separator)
+    separator = _separator(text[:_SAMPLE_CHARS])
+    layout, rows = Layout(separator), _rows(text, separator)
     sample = list(islice(rows, _SAMPLE_ROWS))
     if not sample:
         raise ArmstreamError("is empty")
@@ -59,7 +64,7 @@ def read_layout(path: Path, needs: Sequence[str]) -> Layout:
         layout.notes.append(f"left out line {body.pop()[0]}, a total")
     if not body:
         raise ArmstreamError("has a header and no rows")
-    layout.lines = [line for line, _ in body]
+    layout.places = [line for line, _ in body]
     for place, name in enumerate(header):
         column = [cells[place] if place < len(cells) else "" for _, cells in body]
         if name:

@@ -5,15 +5,16 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armstream_schemas.times import instant_ms
 
-# "none" and "-" are fair names for an arm, so they mean nothing only among numbers and dates.
-NO_TEXT = {"", "?", "na", "n/a", "nan", "null", "\\n", "<na>", "#n/a"}
-_NO_VALUE = NO_TEXT | {"none", "nat", "-", "--", "–", "—", "."}
+NO_TEXT = {"", "?", "n/a", "nan", "null", "\\n", "<na>", "#n/a"}
+# "NA" is a region and "none" a fair name for an arm: these are missing only as numbers or dates.
+_NO_VALUE = NO_TEXT | {"na", "none", "nat", "-", "--", "–", "—", "."}
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 _SPELLINGS = {
@@ -30,6 +31,7 @@ _SHORT_YEAR = re.compile(r"^(\d{1,2}[ -][a-z]{3,9}[ -])(\d{2})(?![\d:])", re.I)
 _WHOLE_DATE = re.compile(
     r"\d{1,4}([./-])\d{1,2}\1\d{2}|\d{1,2}[ -][a-z]{3,9}[ -]\d{2}|[a-z]{3,9} \d{1,2},? \d{4}", re.I
 )
+_COMPACT_DATE = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?", re.ASCII)
 _SPREADSHEET_DAY_OF_1970 = 25_569
 _LONGEST_VALUE = 400
 
@@ -43,12 +45,18 @@ def looks_like_date(cell: str) -> bool:
     return bool(_WHOLE_DATE.match(cell))
 
 
+def is_compact_date(cell: str) -> bool:
+    """Whether digits spell a date, as 20261231 and 20261231120000 do."""
+    return bool(_COMPACT_DATE.fullmatch(cell))
+
+
 def same_text(cell: str) -> str:
     """A key that is equal for spellings of one value: "Phone." and "phone", "2" and "2.0"."""
     folded = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0$|(?<=\w)\.$", r"\1", folded)
 
 
+@lru_cache(maxsize=4096)
 def same_name(name: str) -> str:
     """A key that is equal for spellings of one column's name: "Test ID" and "test_id"."""
     return re.sub(r"[\s_-]+", "", same_text(name))
@@ -115,11 +123,15 @@ def spreadsheet_day(ms: NDArray[np.float64]) -> NDArray[np.float64]:
     return ms / 86_400_000 + _SPREADSHEET_DAY_OF_1970
 
 
-def unit_of_time(typical: float) -> tuple[float, float]:
-    """The origin and the ms a step of a column of numbers that are times, told by their size."""
-    if 30_000 < typical < 70_000:
-        return _SPREADSHEET_DAY_OF_1970, 86_400_000
-    for least, step in ((1e17, 1e-6), (1e14, 1e-3), (1e11, 1), (1e8, 1e3)):
-        if typical >= least:
-            return 0, step
-    return 0, 1
+def numbers_ms(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Times given as numbers, as Unix ms. Their size tells the unit; small ones only give an order.
+
+    >>> numbers_ms(np.array([1798718400, 1798718400000])).tolist(), numbers_ms(np.array([46387.5]))
+    ([1798718400000.0, 1798718400000.0], array([1.7987184e+12]))
+    """
+    given = numbers[~np.isnan(numbers)]
+    if ((given > 30_000) & (given < 70_000)).all():
+        return ((numbers - _SPREADSHEET_DAY_OF_1970) * 86_400_000).round()
+    # Nanoseconds, microseconds, milliseconds and seconds.
+    sizes = [numbers >= least for least in (1e17, 1e14, 1e11, 1e8)]
+    return np.select(sizes, [(numbers * ms).round() for ms in (1e-6, 1e-3, 1, 1e3)], numbers)

@@ -46,7 +46,7 @@ def _tests_and_arms(sheet: Sheet) -> Iterator[tuple[str, object]]:
                 raise sheet.error(
                     f"needs a column 'test_id' that names the test; {sheet.listing()}"
                 )
-    tests = sheet.categories(test) if test else [sheet.path.name] * len(sheet)
+    tests = sheet.categories(test) if test else [Path(sheet.source).name] * len(sheet)
     arms = sheet.categories(arm) if arm else [None] * len(sheet)
     for row, test_name in enumerate(tests):
         if test_name is None:

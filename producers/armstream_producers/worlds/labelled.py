@@ -36,7 +36,7 @@ class Labelled(World):
         if len(features) > limits.FEATURES:
             raise sheet.error(f"has {len(features):,} features; the limit is {limits.FEATURES}")
 
-        super().__init__(sheet.path.name, _classes(sheet, label, labels), features)
+        super().__init__(Path(path).name, _classes(sheet, label, labels), features)
         self.rounds = len(self._rows)
         self.notes = sheet.notes
         self._right = np.array([self._column.get(value or "", -1) for value in labels])
@@ -84,10 +84,12 @@ def infer_feature(sheet: Sheet, name: str) -> tuple[Any, list[Any]] | None:
     """A column's declaration as a feature and its values, or None if it tells no rows apart."""
     if (numbers := _numbers(sheet, name)) is not None:
         span = _span(numbers[~np.isnan(numbers)])
-        return (span, [None if math.isnan(x) else x for x in numbers.tolist()]) if span else None
+        if span:
+            return span, [None if math.isnan(x) else x for x in numbers.tolist()]
     values = sheet.categories(name)
     distinct = list(dict.fromkeys(value for value in values if value is not None))
     if len(set(values)) < 2:
+        sheet.note(f"left out the column {name!r}: it is the same in every row")
         return None
     if len(distinct) <= _LISTED_CATEGORIES:
         return distinct, values

@@ -13,7 +13,7 @@ from hashlib import blake2b
 import msgspec
 import numpy as np
 
-from armstream.analysis.logs.log import Log
+from armstream.analysis.logs.log import Log, quoted
 from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.formats.history import History, Stretch
 from armstream.model.model import Model
@@ -70,10 +70,10 @@ def prepare(log: Log, name: str, experiment: Experiment) -> None:
     if untimed and any(isinstance(it, Feature) and it.cycle for it in experiment.features.values()):
         raise log.error("a cycle feature needs the rows' times; name them with --time-column")
     log.rows.sort(key=lambda row: row.time or 0)
-    if unknown := sorted({row.arm for row in log.rows} - set(experiment.arm_names or [""])):
-        log.notes.append(f"the experiment has no arm {', '.join(map(repr, unknown)):.200}")
-    if experiment.features and not any(row.features for row in log.rows):
-        log.notes.append("no row has features, so the log teaches only how arms do overall")
+    if unknown := {row.arm for row in log.rows} - set(experiment.arm_names or [""]):
+        log.notes.append(f"the experiment has no arm {quoted(unknown)}")
+    if log.rows:
+        log.note_unmatched_features(experiment)
 
 
 def _has_actions(row: LoggedOutcome, experiment: Experiment) -> bool:

@@ -54,7 +54,7 @@ def read_log(
     except ValueError as error:
         raise ArmstreamError(f"--since: {error}") from None
     if is_topic(connection, source):
-        log = _read_outcomes(connection, columns, of, start)
+        log = _read_topic(connection, columns, of, start)
     else:
         log = read_file(Path(source), columns, of)
     if since:
@@ -62,8 +62,8 @@ def read_log(
     return log
 
 
-def _read_outcomes(connection: Connection, columns: "Columns", of: str | None, start: int) -> "Log":
-    from armstream.analysis.logs.log import read_records
+def _read_topic(connection: Connection, columns: "Columns", of: str | None, start: int) -> "Log":
+    from armstream.analysis.logs.log import read_outcomes
     from armstream.cli.read_topic import offsets_since, reading, records
     from armstream_producers.kafka_clients import partitions_of
 
@@ -74,4 +74,4 @@ def _read_outcomes(connection: Connection, columns: "Columns", of: str | None, s
         found = records(consumer, starts, consumer.end_offsets(partitions))
         placed = ((f"partition {it.partition}, offset {it.offset}", it.value) for it in found)
         source = f"{topic}, within --since" if start else topic
-        return read_records(source, (it for it in placed if it[1]), columns, of)
+        return read_outcomes(source, (it for it in placed if it[1]), columns, of)

@@ -1,38 +1,41 @@
 """The experiments that `evaluate` works with: one that fits the log, and the candidates."""
 
-import json
-import math
-from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from armstream.analysis.evaluate.features import infer_features
 from armstream.analysis.logs.log import Log
 from armstream_schemas import ArmstreamError, Experiment, limits, parse_experiment
 
 MOST_CELLS = 200_000_000
-_ROWS_INSPECTED = 20_000
-_LISTED_CATEGORIES = 32
 
 
 def experiment_of(log: Log, live: Experiment | None, only: Collection[str] = ()) -> Experiment:
     """An experiment with the arms that the log played, and the default policy.
 
     Its features are the live experiment's if there is one, or else inferred; with `only`, just
-    those named.
+    those named. Its range of rewards is the one that the live experiment declares, or the log's.
     """
     arms = sorted({row.arm for row in log.rows})
     if len(arms) > limits.ARMS:
         raise log.error(f"has {len(arms):,} arms, over {limits.ARMS:,}; is --arm-column right?")
     if len(arms) * len(log.rows) > MOST_CELLS:
         raise log.error(f"its rows times its arms exceed {MOST_CELLS:,}; use a part of it")
-    rewards = [row.reward or 0.0 for row in log.rows]
-    bounds = live.reward.bounds if live else (min(0.0, *rewards), max(1.0, *rewards))
-    features = live.features if live and not only else _infer_features(log, only)
-    given = {"arms": arms, "features": features, "reward": {"range": bounds}}
-    return _parsed("the log", given)
+    if live and not only:
+        features = live.features
+        log.note_unmatched_features(live)
+    else:
+        features = infer_features(log, only)
+    bounds = (live and live.reward.range) or _range_of(log)
+    return _parsed("the log", {"arms": arms, "features": features, "reward": {"range": bounds}})
+
+
+def _range_of(log: Log) -> tuple[float, float]:
+    """From 0 to the furthest rewards. It scales with them, so their unit changes no conclusion."""
+    rewards = [0.0, *(row.reward or 0.0 for row in log.rows)]
+    return (min(rewards), max(rewards)) if any(rewards) else (0.0, 1.0)
 
 
 def candidates_of(
@@ -40,7 +43,8 @@ def candidates_of(
 ) -> dict[str, Experiment]:
     """Named policies with their default options, then a file's experiments as they are written.
 
-    With neither, the candidates are the default policies without and with features.
+    With neither, the candidates are the default policies without and with features. An
+    experiment that declares no range of rewards gets the log's.
     """
     if not policies and not from_file:
         policies = list(dict.fromkeys(["thompson", base.policy_name]))
@@ -56,8 +60,9 @@ def candidates_of(
     for name, experiment in from_file.items():
         if not set(experiment.arm_names) & set(base.arm_names):
             raise ArmstreamError(f"the candidate {name!r} has none of the log's arms")
+        reward = experiment.reward if experiment.reward.range else base.reward
         # The rows say which arms were eligible; a candidate's own dates would empty the choice.
-        found[name] = replace(experiment, arms=[*experiment.arm_names])
+        found[name] = replace(experiment, arms=[*experiment.arm_names], reward=reward)
     return found
 
 
@@ -66,37 +71,3 @@ def _parsed(name: str, given: Any) -> Experiment:
         return parse_experiment(name[: limits.NAME_CHARS] or "policy", given)
     except ArmstreamError as error:
         raise ArmstreamError(str(error).removeprefix("experiments.")) from None
-
-
-def _infer_features(log: Log, only: Collection[str]) -> dict[str, Any]:
-    values: dict[str, list[Any]] = defaultdict(list)
-    for row in log.rows[:: len(log.rows) // _ROWS_INSPECTED + 1]:
-        for name, value in json.loads(row.features or "{}").items():
-            if isinstance(value, str | int | float) and 0 < len(name) <= limits.NAME_CHARS:
-                values[name].append(value)
-    for name in set(only) - values.keys():
-        raise log.error(f"no row has the feature {name!r}")
-    features = {name: _declare(values[name]) for name in sorted(only or values)}
-    features = {name: feature for name, feature in features.items() if feature}
-    if len(features) > limits.FEATURES:
-        raise log.error(f"has over {limits.FEATURES} features; pick some with --feature")
-    return features
-
-
-def _declare(values: list[Any]) -> Any:
-    """A feature's declaration, or None if it tells no rows apart."""
-    numbers = [number for number in map(_number, values) if abs(number) <= limits.REWARD_SIZE]
-    if len(numbers) >= math.ceil(0.9 * len(values)):
-        return {"min": min(numbers), "max": max(numbers)} if min(numbers) < max(numbers) else None
-    counts = Counter(value if isinstance(value, str) else json.dumps(value) for value in values)
-    if len(counts) < 2 or len(counts) > max(len(values) / 2, _LISTED_CATEGORIES):
-        return None
-    return sorted(counts) if len(counts) <= _LISTED_CATEGORIES else {"buckets": _LISTED_CATEGORIES}
-
-
-def _number(value: Any) -> float:
-    """As the worker reads a feature, so "31" is 31. NaN if it is no number."""
-    try:
-        return msgspec.convert(value, float, strict=False)
-    except msgspec.ValidationError:
-        return math.nan

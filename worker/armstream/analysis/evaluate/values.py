@@ -49,9 +49,10 @@ def value_of(
     """A weight is the policy's probability of the row's arm, over the logged probability.
 
     `predicted` is a reward model's value of the policy in each row, and `residuals` are that
-    model's errors on the logged arms. `bounds` are the least and the most that a reward can be.
+    model's errors on the logged arms. `bounds` are the least and the most that a reward can be,
+    and every value and interval is clipped to them.
     """
-    rows = len(weights)
+    rows, (low, high) = len(weights), bounds
     if not weights.any():
         never = "the log has no row that this policy would have played"
         return Value(policy, kind, rows, 0.0, 0.0, None, None, None, [never])
@@ -61,20 +62,23 @@ def value_of(
     # more than chance, that share of the policy's choices was never seen, and may pay anything.
     noise = _Z * float(weights.std()) / math.sqrt(rows)
     unseen = max(0.0, 1 - mean_weight - 1.5 * noise)
+    plain, robust = weights * rewards, predicted + weights * residuals
+    ips, dr = float(plain.mean()), float(robust.mean())
+    snips = ips / mean_weight
 
     def estimate(value: float, deviations: Floats, otherwise: float) -> Estimate:
         """`otherwise` is what the estimator credits for a choice that the log does not have."""
         variance = float(deviations @ deviations) / rows**2
         down, up = (
             _reach(variance, room / effective) + unseen * room
-            for room in (max(otherwise - bounds[0], 0), max(bounds[1] - otherwise, 0))
+            for room in (max(otherwise - low, 0), max(high - otherwise, 0))
         )
-        lower = max(value - down, min(bounds[0], value))
-        return Estimate(value, lower, min(value + up, max(bounds[1], value)))
+        value, seen = min(max(value, low), high), min(max(snips, low), high)
+        # A reward model can be surely wrong about an arm with few rewards. So no interval rules
+        # out the mean of the rewards that the policy's own rows had.
+        lower, upper = min(value - down, seen), max(value + up, seen)
+        return Estimate(value, max(lower, low), min(upper, high))
 
-    plain, robust = weights * rewards, predicted + weights * residuals
-    ips, dr = float(plain.mean()), float(robust.mean())
-    snips = ips / mean_weight
     result = Value(
         policy,
         kind,
@@ -88,7 +92,7 @@ def value_of(
     )
     if effective < LEAST_EFFECTIVE_ROWS:
         result.warnings.append(f"under {LEAST_EFFECTIVE_ROWS} effective rows")
-    elif np.count_nonzero(weights * (rewards - bounds[0])) < LEAST_EFFECTIVE_REWARDS:
+    elif np.count_nonzero(weights * (rewards - low)) < LEAST_EFFECTIVE_REWARDS:
         result.warnings.append(f"under {LEAST_EFFECTIVE_REWARDS} rewarded rows")
     if abs(mean_weight - 1) > max(_WEIGHT_TOLERANCE, 1.5 * noise):
         result.warnings.append(

@@ -8,7 +8,7 @@ from typer import Option
 from armstream.cli import log_options
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
-from armstream.cli.terminal.figures import figure, with_interval
+from armstream.cli.terminal.figures import figure
 from armstream_schemas import Connection, load_experiments
 
 if TYPE_CHECKING:
@@ -61,6 +61,8 @@ def evaluate(
 
         live = read_experiments(connection).get(log.rows[0].experiment or "")
     base = experiment_of(log, live, feature or ())
+    for name, candidate in from_file.items():
+        log.note_unmatched_features(candidate, f"the candidate {name!r}")
     result = evaluating.evaluate(log, base, candidates_of(base, policy or (), from_file))
     for note in result.notes:
         output.note(f"note: {note}")
@@ -73,7 +75,7 @@ def evaluate(
 def _show(result: "Evaluation") -> None:
     from armstream.analysis.logs.log import listing
 
-    output.say(f"{result.rows:,} rows, with a mean reward of {figure(result.logged)}")
+    output.say(f"{result.rows:,} rows, with a mean reward of {_reward(result.logged)}")
     if result.left_out:
         output.say(f"left out: {listing(result.left_out)}")
     output.say(f"features: {', '.join(result.features) or 'none; --feature names their columns'}")
@@ -99,4 +101,9 @@ def _show(result: "Evaluation") -> None:
 def _interval(estimate: "Estimate | None") -> str:
     if estimate is None:
         return "unknown"
-    return with_interval(estimate.value, estimate.lower, estimate.upper)
+    return f"{_reward(estimate.value)} ({_reward(estimate.lower)} to {_reward(estimate.upper)})"
+
+
+def _reward(value: float) -> str:
+    """Three significant digits, however small the unit is."""
+    return figure(value) if abs(value) >= 1 else f"{value + 0:.3g}"
