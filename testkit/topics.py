@@ -20,6 +20,7 @@ from confluent_kafka.admin import (
     ConfigEntry,
     ConfigResource,
     NewPartitions,
+    NewTopic,
     OffsetSpec,
 )
 
@@ -213,3 +214,23 @@ def grow(connection, topic, count):
     client = admin(connection)
     client.create_partitions([NewPartitions(topic, count)])[topic].result()
     wait_for(lambda: len(end_offsets(connection, topic)) == count, f"the partitions of {topic}")
+
+
+def names(connection):
+    """All topics. Asking so creates none."""
+    return set(admin(connection).list_topics(timeout=PATIENCE).topics)
+
+
+def delete(connection, topic):
+    client = admin(connection)
+    client.delete_topics([topic])[topic].result()
+    wait_for(lambda: topic not in names(connection), f"{topic} to be gone")
+
+
+def remake(connection, topic, partitions):
+    """Delete a topic and make it again, with the broker's default settings."""
+    delete(connection, topic)
+    client = admin(connection)
+    new = [NewTopic(topic, partitions)]
+    wait_for(lambda: not client.create_topics(new)[topic].exception(), f"{topic} to be made")
+    end_offsets(connection, topic)

@@ -72,6 +72,21 @@ def test_compressed_input_is_read(new_trial, codec):
     assert trial.statuses(len(IDS)) == each("rewarded")
 
 
+def test_a_batch_that_expands_past_a_steps_budget_is_read_whole(new_trial):
+    trial = new_trial()
+    in_one_batch = {"message.max.bytes": 10**8, "batch.size": 10**8, "linger.ms": 1_000}
+    padded = [json.dumps(it).encode() + b" " * 200_000 for it in trial.events(range(200))]
+    config = {"compression.type": "zstd", **in_one_batch}
+    topics.send(trial.connection, trial.topics.contexts, padded, config=config, partition=0)
+    assert sorted(int(it["id"]) for it in trial.decisions(200)) == list(range(200))
+
+
+def test_a_header_key_need_not_be_text(new_trial):
+    trial = new_trial()
+    trial.ask(IDS, headers=[(b"\xff\xfe", b"value")])
+    assert len(trial.decisions(len(IDS))) == len(IDS)
+
+
 def test_records_of_an_aborted_transaction_are_not_seen(new_trial):
     trial = new_trial()
     trial.ask(IDS)

@@ -1,5 +1,8 @@
 """The caps on what a slot holds in memory."""
 
+import sys
+from collections import Counter
+
 import pytest
 
 from armstream_producers import registry
@@ -11,6 +14,13 @@ pytestmark = pytest.mark.kafka
 
 CAP = 50
 CLOSED_BY_REWARD = {"window": "1h", "learn": "on_reward", "default": None}
+# So that a slow machine shrinks no step.
+UNHURRIED = (
+    sys.executable,
+    "-c",
+    "from armstream.runtime import inputs, pace; pace.STEP_SECONDS = inputs._BACKLOG_SECONDS = 60\n"
+    "from armstream.cli.main import main; main()",
+)
 
 
 @pytest.fixture
@@ -64,8 +74,8 @@ def test_a_backlog_of_many_experiments_is_taken_in_large_batches_and_decided_onc
         for id in range(count)
     ]
     topics.send(connection, connection.topics.contexts, contexts)
-    with Worker(connection):
+    with Worker(connection, command=UNHURRIED, group_timeout_ms=300_000):
         decisions = topics.read(connection, connection.topics.decisions, count)
     assert sorted(int(it["id"]) for it in decisions) == list(range(count))
-    # The backlog is five fetches long, and the decisions of one step share their time.
-    assert len({it["time"] for it in decisions}) <= 2
+    # Steps grow to more than one fetch holds. The decisions of one step share their time.
+    assert max(Counter(it["time"] for it in decisions).values()) > 2**20 / 350

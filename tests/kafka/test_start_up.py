@@ -80,3 +80,22 @@ def test_input_that_retention_removed_stops_the_worker_until_it_may_skip(cluster
         decided = sorted(int(decision["id"]) for decision in trial.decisions(15))
     assert decided == [*range(10), *range(25, 30)]
     assert any(it["level"] != "info" and trial.topics.contexts in str(it) for it in worker.events())
+
+
+def test_variables_that_are_meant_for_other_programs_change_nothing(connection, monkeypatch):
+    foreign = {
+        "APP_VERSION": "1.4.2",
+        "BROKER_URL": "redis://127.0.0.1",
+        "BROKER_CLIENT_ID": "another",
+        "WEB_PORT": "tcp://127.0.0.1:80",
+        "F_WEB_PORT": "none",
+        "FAUST_LOOP": "gevent",
+        "DJANGO_SETTINGS_MODULE": "shop.settings",
+    }
+    for name, value in foreign.items():
+        monkeypatch.setenv(name, value)
+    client, group = topics.admin(connection), f"{connection.prefix}.slots"
+    with Worker(connection) as worker:
+        [member] = client.describe_consumer_groups([group])[group].result().members
+    assert member.client_id.startswith("armstream-v2-")
+    assert {event["level"] for event in worker.events()} == {"info"}

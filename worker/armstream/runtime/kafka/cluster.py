@@ -141,9 +141,9 @@ def numbers_by_topic(partitions: Iterable[Partition]) -> list[tuple[str, list[in
 
 
 def check(code: int, subject: str) -> None:
-    """Raise the error of a response, if it has one."""
+    """Raise the error of a response, if it has one. aiokafka has no name for the newer codes."""
     if code:
-        raise errors.for_code(code)(subject)
+        raise errors.for_code(code)(f"{subject}, error code {code}")
 
 
 def raise_if_denied(error: BaseException) -> None:
