@@ -144,6 +144,14 @@ class Cluster:
         for node in nodes:
             wait_for(lambda node=node: self._has_started(node), f"node {node}", timeout=240)
 
+    def move(self, port, node=0):
+        """Start a killed node again, on another port."""
+        self._ports["PLAINTEXT"][node] = port
+        self.brokers = self.address("PLAINTEXT")
+        settings = self._settings(node)
+        self._config(node).write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+        self.start(node)
+
     def log(self, node=0):
         """The node's warnings and errors since it last started."""
         return self._log(node).read_text(errors="replace")

@@ -1,5 +1,5 @@
 """What talks to a worker from outside: the client, administration and simulated traffic."""
 
-from armstream_producers.client import Client, Fallback, NoDecisionError
+from armstream_producers.client import AsyncClient, Client, Fallback, NoDecisionError, RefusedError
 
-__all__ = ["Client", "Fallback", "NoDecisionError"]
+__all__ = ["AsyncClient", "Client", "Fallback", "NoDecisionError", "RefusedError"]

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
-from kafka.net.compat import KafkaNetClient
 
+from armstream_producers.network import Network
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.topic_layout import missing_topics
 
@@ -22,6 +22,7 @@ _LOGGERS_OF_PASSWORDS = ("kafka.admin.client", "kafka.net.connection", "kafka.pr
 
 
 def open_admin(connection: Connection) -> KafkaAdminClient:
+    logging.getLogger("kafka.admin._groups").addFilter(_is_not_about_faust)
     return _open(KafkaAdminClient, connection)
 
 
@@ -31,6 +32,19 @@ def open_producer(connection: Connection, **options: Any) -> KafkaProducer:
     return _open(
         KafkaProducer, connection, allow_auto_create_topics=False, metrics_enabled=False, **options
     )
+
+
+def open_network(connection: Connection) -> Network:
+    """A bare connection to the cluster. It has no thread, and works while it is polled."""
+
+    def bootstrap(kafka_client: Any, bootstrap_timeout_ms: int, **config: Any) -> Any:
+        network = kafka_client(**config)
+        network.cluster.config["allow_auto_create_topics"] = False
+        network.connections.bootstrap(bootstrap_timeout_ms)
+        return network
+
+    network: Network = _open(bootstrap, connection)
+    return network
 
 
 def open_consumer(connection: Connection, **options: Any) -> KafkaConsumer:
@@ -85,22 +99,11 @@ def explain(connection: Connection, error: Exception) -> str:
             f"{where} refused authentication as {connection.sasl_username!r} with "
             f"{connection.sasl_mechanism}: check the user, the password and the mechanism"
         )
+    if isinstance(error, errors.UnsupportedSaslMechanismError):
+        return f"{where} does not offer the SASL mechanism {connection.sasl_mechanism}"
     if isinstance(error, errors.AuthorizationError):
         return f"not authorized by {where}: check this user's ACLs ({error})"
     return f"{where}: {error}"
-
-
-class _ConnectionFailures(logging.Handler):
-    """kafka-python raises a bare timeout when it cannot connect, and only logs the reason."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.first = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        for argument in record.args or ():
-            if isinstance(argument, Exception) and not self.first:
-                self.first = str(argument).replace("KafkaConnectionError", "").strip(": ")
 
 
 def _refusal(brokers: Sequence[str]) -> str | None:
@@ -123,6 +126,11 @@ def _is_above_debug(record: logging.LogRecord) -> bool:
     return record.levelno > logging.DEBUG
 
 
+def _is_not_about_faust(record: logging.LogRecord) -> bool:
+    """kafka-python warns at length each time it is shown a worker's subscription."""
+    return not str(record.msg).startswith("Unable to decode member_")
+
+
 def _open(kind: Any, connection: Connection, **options: Any) -> Any:
     options |= connection.client_options()
     if cause := _refusal(options["bootstrap_servers"]):
@@ -134,12 +142,10 @@ def _open(kind: Any, connection: Connection, **options: Any) -> Any:
             logging.getLogger(name).addFilter(_is_above_debug)
     networks = []
 
-    def remember_network(**config: Any) -> KafkaNetClient:
-        networks.append(KafkaNetClient(**config))
+    def remember_network(**config: Any) -> Network:
+        networks.append(Network(**config))
         return networks[0]
 
-    failures, logger = _ConnectionFailures(), logging.getLogger("kafka.net.manager")
-    logger.addHandler(failures)
     try:
         return kind(
             client_id="armstream",
@@ -150,11 +156,11 @@ def _open(kind: Any, connection: Connection, **options: Any) -> Any:
             **options,
         )
     except (errors.KafkaError, ValueError) as error:
+        failure = networks[0].connections.failure if networks else None
         # A constructor that fails leaves its network thread running.
         for network in networks:
             network.close()
         if not isinstance(error, errors.KafkaTimeoutError):
             raise ArmstreamError(explain(connection, error)) from error
-        raise ArmstreamError(connection.unreachable(failures.first or "no answer")) from error
-    finally:
-        logger.removeHandler(failures)
+        cause = str(failure or "").replace("KafkaConnectionError", "").strip(": ")
+        raise ArmstreamError(connection.unreachable(cause or "no answer")) from error

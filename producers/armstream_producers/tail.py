@@ -1,19 +1,30 @@
-"""Follow topics from their present end."""
+"""Follow topics, from their present end or from given offsets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from kafka import TopicPartition
 
-from armstream_producers.kafka_clients import explained, open_consumer, partitions_of
+from armstream_producers.kafka_clients import (
+    REQUEST_TIMEOUT_MS,
+    explained,
+    open_consumer,
+    partitions_of,
+)
 from armstream_schemas import Connection
+
+Offsets = Mapping[TopicPartition, int]
 
 _NEW_PARTITIONS_MS = 5_000
 
 
 class Tail:
-    """Sees every record that is committed after its constructor returns. For one thread."""
+    """Sees every record that is committed after its constructor returns. For one thread.
 
-    def __init__(self, connection: Connection, *topics: str) -> None:
+    With `starts` it begins at those offsets instead, and at the beginning of other partitions.
+    """
+
+    def __init__(self, connection: Connection, *topics: str, starts: Offsets | None = None) -> None:
         self._connection = connection
         self._partitions = partitions_of(connection, *topics)
         self._consumer = open_consumer(
@@ -21,8 +32,11 @@ class Tail:
         )
         try:
             with explained(connection):
-                for partition, end in self._consumer.end_offsets(self._assign()).items():
-                    self._consumer.seek(partition, end)
+                partitions = self._assign()
+                if starts is None:
+                    starts = self._consumer.end_offsets(partitions, REQUEST_TIMEOUT_MS)
+                for partition in starts.keys() & partitions:
+                    self._consumer.seek(partition, starts[partition])
         except BaseException:
             self.close()
             raise
@@ -33,6 +47,12 @@ class Tail:
             self._notice_new_partitions()
             polled = self._consumer.poll(timeout_ms=timeout * 1000)
         return [record for records in polled.values() for record in records]
+
+    def positions(self) -> Offsets:
+        """The next offset to read in each partition, where it is known yet."""
+        with explained(self._connection):
+            found = {it: self._consumer.position(it, 0) for it in self._consumer.assignment()}
+        return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def close(self) -> None:
         self._consumer.close()

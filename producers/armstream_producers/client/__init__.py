@@ -1,5 +1,7 @@
-"""The Python client."""
+"""The Python client. `core.py` shows a decision's way; `sync.py` and `aio.py` add the waiting."""
 
-from armstream_producers.client.sync import Client, Fallback, NoDecisionError
+from armstream_producers.client.aio import AsyncClient
+from armstream_producers.client.answers import Fallback, NoDecisionError, RefusedError
+from armstream_producers.client.sync import Client
 
-__all__ = ["Client", "Fallback", "NoDecisionError"]
+__all__ = ["AsyncClient", "Client", "Fallback", "NoDecisionError", "RefusedError"]

@@ -1,75 +1,135 @@
-"""A thread that reads `decisions` and hands each to whoever waits for it."""
+"""The round trip: send a context, and find its decision or its dead letter."""
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from queue import SimpleQueue
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from kafka.errors import TopicAuthorizationFailedError
 
+from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
+from armstream_producers.client.sending.buffer import Record
+from armstream_producers.client.sending.sender import Sender
+from armstream_producers.kafka_clients import describe, explained, open_admin
 from armstream_producers.tail import Tail
-from armstream_schemas import ArmstreamError, Connection, Decision
+from armstream_schemas import ArmstreamError, Connection, DeadLetter, Decision
 
 log = logging.getLogger(__name__)
 
-_STOP_CHECK_SECONDS = 0.25
-_RETRY_SECONDS = 1.0
-_decode = msgspec.json.Decoder(Decision).decode
+_IDLE_SECONDS = 600
+_read_decision = msgspec.json.Decoder(Decision).decode
+_read_letter = msgspec.json.Decoder(DeadLetter).decode
 
 
-class Listener:
-    def __init__(self, connection: Connection) -> None:
-        self._waiting: dict[bytes, dict[SimpleQueue[Decision], str]] = {}
+@dataclass(eq=False)
+class Question:
+    """A context that waits for the worker."""
+
+    experiment: str
+    record: Record
+    answer: Future[Decision | DeadLetter] = field(default_factory=Future)
+    was_sent: bool = False
+
+
+class Listener(Background):
+    """With `on_demand` it reads from the first question, until there has been none for a while."""
+
+    def __init__(self, connection: Connection, sender: Sender, *, on_demand: bool) -> None:
+        super().__init__("read decisions")
+        self._connection = connection
+        self._topics = connection.topics
+        self._sender = sender
+        self._on_demand = on_demand
+        self._may_read_letters = True
+        self._questions: dict[bytes, list[Question]] = {}
+        self._asked_at = 0.0
+        self._is_reading = False
         self._lock = threading.Lock()
-        self._stopping = threading.Event()
-        tail = Tail(connection, connection.topics.decisions)
-        self._thread = threading.Thread(
-            target=self._listen, args=(tail,), name="armstream-decisions", daemon=True
-        )
-        self._thread.start()
+        if on_demand:
+            self._needed.clear()
 
-    @contextmanager
-    def expecting(self, experiment: str, id: str) -> Iterator[SimpleQueue[Decision]]:
-        """A queue that gets this decision. Enter it before sending the context."""
-        key = id.encode()
-        inbox: SimpleQueue[Decision] = SimpleQueue()
+    def ask(self, question: Question) -> None:
+        """Never blocks. The context is held back until its answer cannot be missed."""
         with self._lock:
-            self._waiting.setdefault(key, {})[inbox] = experiment
+            self._questions.setdefault(question.record.id.encode(), []).append(question)
+            self._asked_at = time.monotonic()
+            if self._is_reading:
+                self._send(question)
+            else:
+                self._needed.set()
+
+    def forget(self, question: Question) -> None:
+        """Afterwards the question does not change."""
+        key = question.record.id.encode()
+        with self._lock:
+            self._questions[key].remove(question)
+            if not self._questions[key]:
+                del self._questions[key]
+
+    def _send(self, question: Question) -> None:
+        key = question.experiment, question.record.id
+        question.was_sent = self._sender.buffer.add_context(key, question.record)
+        self._sender.hurry()
+
+    def _open(self, opened: ExitStack) -> None:
+        topics = [self._topics.decisions]
+        if self._may_read_letters and self._sees_letters():
+            topics.append(self._topics.dead_letters)
+        self._tail = Tail(self._connection, *topics)
+        opened.callback(self._tail.close)
+        opened.callback(setattr, self, "_is_reading", False)
+        with self._lock:
+            self._is_reading = True
+            for questions in self._questions.values():
+                for question in questions:
+                    if not question.was_sent:
+                        self._send(question)
+
+    def _sees_letters(self) -> bool:
+        """An application needs no ACL on `dead-letters`. Without one, a refusal is a timeout."""
+        with explained(self._connection), open_admin(self._connection) as admin:
+            try:
+                return bool(describe(admin, [self._topics.dead_letters]))
+            except TopicAuthorizationFailedError:
+                return False
+
+    def _step(self) -> None:
         try:
-            yield inbox
-        finally:
-            with self._lock:
-                del self._waiting[key][inbox]
-                if not self._waiting[key]:
-                    del self._waiting[key]
+            records = self._tail.poll(STOP_CHECK_SECONDS)
+        except ArmstreamError as error:
+            if self._topics.dead_letters in str(error):
+                self._may_read_letters = False
+            raise
+        for record in records:
+            # Most records are other clients'. The key spares us decoding those.
+            if record.key in self._questions:
+                self._deliver(record)
+        if self._on_demand:
+            self._rest_if_idle()
 
-    def close(self) -> None:
-        self._stopping.set()
-        self._thread.join(timeout=2)
-
-    def _listen(self, tail: Tail) -> None:
-        with closing(tail):
-            while not self._stopping.is_set():
-                try:
-                    records = tail.poll(_STOP_CHECK_SECONDS)
-                except ArmstreamError as error:
-                    log.warning("cannot read decisions: %s", error)
-                    self._stopping.wait(_RETRY_SECONDS)
-                    continue
-                for record in records:
-                    # Most decisions are other clients'. The key spares us decoding those.
-                    if record.key in self._waiting:
-                        self._deliver(record)
+    def _rest_if_idle(self) -> None:
+        with self._lock:
+            if self._questions or time.monotonic() < self._asked_at + _IDLE_SECONDS:
+                return
+            self._is_reading = False
+            self._needed.clear()
+        self._disconnect()
 
     def _deliver(self, record: Any) -> None:
+        read = _read_decision if record.topic == self._topics.decisions else _read_letter
         try:
-            decision = _decode(record.value or b"")
+            answer: Decision | DeadLetter = read(record.value or b"")
         except ValueError as error:
-            log.warning("offset %d of %s is no decision: %s", record.offset, record.topic, error)
+            log.warning("cannot read offset %d of %s: %s", record.offset, record.topic, error)
+            return
+        if isinstance(answer, DeadLetter) and answer.topic != self._topics.contexts:
             return
         with self._lock:
-            for inbox, experiment in self._waiting.get(record.key, {}).items():
-                if experiment == decision.experiment:
-                    inbox.put(decision)
+            for question in self._questions.get(record.key, ()):
+                is_its = answer.experiment in (question.experiment, None)
+                if is_its and question.was_sent and not question.answer.done():
+                    question.answer.set_result(answer)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from armstream_producers.client.sender import Sender
+from armstream_producers.client.sending.sender import Sender
 from armstream_producers.tail import Tail
 from armstream_producers.traffic.pace import Pace
 from armstream_producers.traffic.tracks import Track
@@ -68,7 +68,9 @@ class Player:
                 connection, self._topics.decisions, self._topics.outcomes, self._topics.dead_letters
             )
             opened.callback(self._tail.close)
-            self._sender = Sender(connection, linger_ms=linger_ms, batch_size=128 * 1024)
+            self._sender = Sender(connection, linger_ms=linger_ms)
+            self._sender.connect()
+            self._sender.start()
             opened.callback(self._sender.close)
             self._opened = opened.pop_all()
 

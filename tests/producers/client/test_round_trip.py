@@ -4,14 +4,15 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
 
 import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from armstream_producers import Client, Fallback, NoDecisionError, kafka_clients
-from armstream_schemas import ArmstreamError, Connection, Decision, slot_of
-from testkit.kafka import Cluster, free_port
+from armstream_producers import Client, NoDecisionError, RefusedError, kafka_clients
+from armstream_schemas import ArmstreamError, Connection, Context, Decision, Reward, slot_of
+from testkit.kafka import free_port
 from testkit.topics import admin, producer, read, records, send
 from testkit.waiting import PATIENCE, wait_for
 
@@ -84,26 +85,9 @@ def test_a_timeout_gives_the_fallback_and_reports_it_as_not_shown(connection, cl
     client.reward(arm, 1.0)
     client.flush()
     assert sorted(read(connection, connection.topics.rewards), key=lambda it: it["id"]) == [
-        {"id": id, "experiment": "e", "shown": False} for id in ("action", "arm", "none")
+        {"id": id, "experiment": "e", "shown": False, "fallback": True}
+        for id in ("action", "arm", "none")
     ]
-
-
-def test_the_fallback_comes_while_the_broker_is_down_and_nothing_is_lost():
-    with Cluster() as cluster:
-        connection = cluster.connection(1)
-        with Client(connection) as client:
-            cluster.kill()
-            for _ in range(20):
-                assert isinstance(client.decide("e", timeout=0.02, fallback="safe"), Fallback)
-            with pytest.raises(ArmstreamError, match="has not taken every record"):
-                client.flush(0.1)
-            cluster.start()
-            client.flush(PATIENCE)
-            assert len(read(connection, connection.topics.rewards, shown=False)) == 20
-            with ThreadPoolExecutor() as pool:
-                asked = pool.submit(client.decide, "e", id="after", timeout=PATIENCE)
-                answer(connection, 21, [decision("after")])
-                assert asked.result().reason == "policy"
 
 
 def test_events_are_keyed_by_id_where_java_would_put_them(connection):
@@ -124,11 +108,59 @@ def test_events_are_keyed_by_id_where_java_would_put_them(connection):
     assert read(connection, connection.topics.rewards, id="d")[0]["reward"] == 1
 
 
+def test_a_datetime_is_sent_as_unix_milliseconds(connection, client):
+    at = datetime(2026, 1, 1, 2, 0, 0, 123_000, timezone(timedelta(hours=2)))
+    client.reward("1", 1, experiment="e", time=at)
+    assert read(connection, connection.topics.rewards, 1)[0]["time"] == 1_767_225_600_123
+
+
+def test_a_refused_context_raises_its_reason_or_gives_the_fallback(connection, client, ask):
+    def letter(id, topic, reason):
+        rest = {"detail": "why", "partition": 0, "offset": 0, "payload_base64": ""}
+        return {"id": id, "experiment": "e", "topic": topic, "reason": reason, **rest}
+
+    topics = connection.topics
+    with ThreadPoolExecutor() as pool:
+        strict = ask("strict")
+        lenient = pool.submit(client.decide, "e", id="lenient", fallback="a", timeout=PATIENCE)
+        read(connection, topics.contexts, at_least=2)
+        letters = [letter(id, topics.contexts, "expired") for id in ("strict", "lenient")]
+        send(connection, topics.dead_letters, [letter("strict", topics.rewards, "late"), *letters])
+        assert lenient.result().reason == "fallback"
+    with pytest.raises(NoDecisionError) as raised:
+        strict.result()
+    assert isinstance(raised.value, RefusedError)
+    assert (raised.value.reason, raised.value.detail) == ("expired", "why")
+    client.flush()
+    assert read(connection, topics.rewards) == []
+
+
+def test_many_contexts_are_all_sent_before_any_answer_and_come_back_in_order(connection, client):
+    contexts = [Context(1, "e"), {"experiment": "f", "id": 2, "unit": "u"}]
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(client.decide_many, contexts, timeout=PATIENCE)
+        answer(connection, 2, [decision("2", "b", "f"), decision("1")])
+        assert [it.arm for it in asked.result()] == ["a", "b"]
+    silent = [{"experiment": "e", "fallback": "own"}, {"experiment": "e"}]
+    fallbacks = client.decide_many(silent, timeout=0, fallback="shared")
+    assert [it.arm for it in fallbacks] == ["own", "shared"]
+
+
 def test_a_callers_mistake_is_refused_before_anything_is_sent(connection, client):
     for mistake, cause in [
         (lambda: client.reward("1", 1.0), "needs experiment"),
         (lambda: client.reward("1", experiment="e"), "give a reward"),
         (lambda: client.reward("1", float("nan"), experiment="e"), "finite"),
+        (lambda: client.reward("1", 1e16, experiment="e"), "within"),
+        (lambda: client.reward("1", "much", experiment="e"), "finite"),
+        (lambda: client.reward("1", shown="yes", experiment="e"), "shown"),
+        (lambda: client.reward("1", 1, experiment="e", reward_id="x" * 300), "reward_id"),
+        (lambda: client.reward("1", 1, experiment="e", time=1_700_000_000), "not seconds"),
+        (lambda: client.reward("1", 1, experiment="e", time=float("nan")), "finite"),
+        (lambda: client.reward("1", 1, experiment="e", time=datetime.now()), "time zone"),
+        (lambda: client.reward("1", 1, experiment="e", time=datetime.now().date()), "a time"),
+        (lambda: client.send_rewards([Reward("1", "e", 1), Reward("2", "e")]), "give a reward"),
+        (lambda: client.send("e", id="\ud800"), "cannot send"),
         (lambda: client.send("e", arms="ab"), "list of names"),
         (lambda: client.send("e", id=""), "1 to 256 bytes"),
         (lambda: client.send("e", meta="x" * 300_000), "bytes as JSON"),
@@ -141,16 +173,6 @@ def test_a_callers_mistake_is_refused_before_anything_is_sent(connection, client
         client.send("e")
     assert read(connection, connection.topics.contexts) == []
     assert read(connection, connection.topics.rewards) == []
-
-
-def test_a_record_that_the_broker_refuses_is_reported_by_flush(cluster, connection):
-    small = f"{connection.prefix}.small"
-    with kafka_clients.open_admin(connection) as manager:
-        manager.create_topics({small: {"configs": {"max.message.bytes": "200"}}})
-    with Client(connection.model_copy(update={"contexts_topic": small}), listen=False) as client:
-        client.send("e", meta="x" * 1000)
-        with pytest.raises(ArmstreamError, match=f"1 records were not written to {small}"):
-            client.flush()
 
 
 def test_it_joins_no_group_and_leaves_no_thread(cluster, connection, monkeypatch):

@@ -1,0 +1,182 @@
+"""The client for asyncio. Its methods are those of Client, where they are described."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any, Self
+
+from armstream.formats.snapshots import Snapshot
+from armstream_producers.changes import Change
+from armstream_producers.client.answers import FallbackArm
+from armstream_producers.client.core import Core
+from armstream_producers.client.events import ContextLike, make_context, with_fallback
+from armstream_producers.client.local.replica import MODEL_BYTES
+from armstream_producers.client.sending.sender import BUFFER_BYTES
+from armstream_schemas import ArmstreamError, Connection, Decision, Experiment, Reward
+
+
+class AsyncClient:
+    """Never waits for Kafka on the event loop. `async with` connects, or else the first call."""
+
+    def __init__(
+        self,
+        brokers: str | Connection | None = None,
+        *,
+        listen: bool = True,
+        local: bool | Collection[str] = False,
+        buffer_bytes: int = BUFFER_BYTES,
+        model_bytes: int = MODEL_BYTES,
+    ) -> None:
+        self._make_core = partial(Core, brokers, listen, local, buffer_bytes, model_bytes)
+        self._connecting: asyncio.Future[Core] | None = None
+        self._core: Core | None = None
+
+    async def decide(
+        self,
+        experiment: str,
+        features: Mapping[str, Any] | None = None,
+        *,
+        timeout: float = 1.0,
+        fallback: FallbackArm | None = None,
+        id: str | int | None = None,
+        arms: Sequence[str | int] | None = None,
+        unit: str | int | None = None,
+        meta: Any = None,
+        round_trip: bool = False,
+    ) -> Decision:
+        core = self._core or await self._connect()
+        context = make_context(experiment, features, id, arms, unit, meta)
+        started = core.start(context, round_trip)
+        if isinstance(started, Decision):
+            return started
+        with core.requests() as requests:
+            requests.add(context, fallback, started)
+            await _wait(requests.pending, timeout)
+            return requests.decisions(timeout)[0]
+
+    async def decide_many(
+        self,
+        contexts: Iterable[ContextLike],
+        *,
+        timeout: float = 1.0,
+        fallback: FallbackArm | None = None,
+        round_trip: bool = False,
+    ) -> list[Decision]:
+        core = self._core or await self._connect()
+        given = [with_fallback(context, fallback) for context in contexts]
+        with core.requests() as requests:
+            for context, its_fallback in given:
+                requests.add(context, its_fallback, core.start(context, round_trip))
+            await _wait(requests.pending, timeout)
+            return requests.decisions(timeout)
+
+    async def send(
+        self,
+        experiment: str,
+        features: Mapping[str, Any] | None = None,
+        *,
+        id: str | int | None = None,
+        arms: Sequence[str | int] | None = None,
+        unit: str | int | None = None,
+        meta: Any = None,
+    ) -> str:
+        core = self._core or await self._connect()
+        return core.send(make_context(experiment, features, id, arms, unit, meta))
+
+    async def reward(
+        self,
+        decision: Decision | str | int,
+        reward: float | None = None,
+        *,
+        experiment: str | None = None,
+        reward_id: str | int | None = None,
+        time: int | datetime | None = None,
+        shown: bool | None = None,
+    ) -> None:
+        core = self._core or await self._connect()
+        core.reward(decision, reward, experiment, reward_id, time, shown)
+
+    async def send_rewards(self, rewards: Iterable[Reward], timeout: float = 30.0) -> None:
+        core = self._core or await self._connect()
+        receipts = core.send_rewards(rewards)
+        await _wait(receipts, timeout)
+        core.sender.check(receipts, timeout)
+
+    async def flush(self, timeout: float = 30.0) -> None:
+        sender = (self._core or await self._connect()).sender
+        receipts = [sender.receipt_for_all()]
+        await _wait(receipts, timeout)
+        sender.check(receipts, timeout)
+        sender.raise_if_lost()
+
+    async def apply(
+        self, name: str, experiment: Experiment | Mapping[str, Any], reset: bool = False
+    ) -> Change:
+        core = self._core or await self._connect()
+        return await asyncio.to_thread(core.apply, name, experiment, reset)
+
+    async def delete(self, name: str) -> None:
+        core = self._core or await self._connect()
+        await asyncio.to_thread(core.delete, name)
+
+    def model_age(self, name: str) -> float:
+        return self._connected().replica.age(name)
+
+    def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
+        return self._connected().replica.state()
+
+    @property
+    def dropped(self) -> int:
+        return self._core.sender.dropped if self._core else 0
+
+    async def close(self) -> None:
+        if self._connecting:
+            with suppress(ArmstreamError):
+                await self._connect()
+        if self._core:
+            await asyncio.to_thread(self._core.close)
+
+    async def __aenter__(self) -> Self:
+        if self._core is None:
+            await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _connect(self) -> Core:
+        """Concurrent calls share one attempt. After a failure, the next call tries again."""
+        if self._connecting is None:
+            self._connecting = asyncio.ensure_future(asyncio.to_thread(self._make_core))
+        try:
+            self._core = await asyncio.shield(self._connecting)
+        except Exception:
+            self._connecting = None
+            raise
+        self._connecting = None
+        return self._core
+
+    def _connected(self) -> Core:
+        if self._core is None:
+            raise ArmstreamError("this client has not connected yet: use `async with`")
+        return self._core
+
+
+async def _wait(futures: Sequence[Future[Any]], timeout: float) -> None:
+    """As `concurrent.futures.wait`. Unlike `asyncio.wrap_future`, it cancels none of them."""
+    loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(changed.set)
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            for future in futures:
+                if not future.done():
+                    changed.clear()
+                    future.add_done_callback(wake)
+                    await changed.wait()

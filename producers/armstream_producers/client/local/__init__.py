@@ -1,0 +1,1 @@
+"""Deciding in the application: follow the workers' models, and call their `decide()`."""

@@ -1,0 +1,122 @@
+"""This process's copy of the experiments and their models."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection
+from typing import Any
+
+from armstream.decide.catalog import Catalog
+from armstream.decide.store import Loaded, ModelStore, UnreadableModel
+from armstream.formats.snapshots import Snapshot, Snapshots
+from armstream_producers.client.answers import RefusedError
+from armstream_producers.tail import Offsets
+from armstream_schemas import Experiment, Topics
+
+log = logging.getLogger(__name__)
+
+MODEL_BYTES = 256 * 2**20
+# A hint compares a name with each experiment's.
+_MOST_FOR_HINTS = 100
+
+
+class Replica:
+    """It has no thread, so a forked child keeps it, and reads on from `offsets`.
+
+    `names` are the experiments to follow, or None for all.
+    """
+
+    def __init__(self, topics: Topics, names: Collection[str] | None, model_bytes: int) -> None:
+        self.lock = threading.Lock()
+        self.offsets: Offsets = {}
+        # By time.monotonic(): all that was published before then has been read.
+        self.current_at = 0.0
+        self.has_old_worker = True
+        self._topics = topics
+        self._names = names
+        self._catalog = Catalog()
+        self._snapshots = Snapshots()
+        self._store = ModelStore(self._catalog, self._snapshots)
+        self._ready: dict[str, Loaded | None] = {}
+        self._room = model_bytes
+        self._sizes: dict[str, int] = {}
+        self._too_large: set[str] = set()
+        self._warned: set[str] = set()
+
+    def model(self, name: str) -> Loaded | None:
+        """None if the worker must decide. Raises Refused. Hold `lock` while you use it."""
+        if self.has_old_worker:
+            return None
+        if name not in self._ready:
+            if name not in self._catalog.entries and name not in self._catalog.faulty:
+                if not self._follows(name):
+                    return None
+                raise self._catalog.unknown(str(name), len(self._catalog.entries) < _MOST_FOR_HINTS)
+            self._ready[name] = self._open(name)
+        return self._ready[name]
+
+    def age(self, name: str) -> float:
+        if name not in self._catalog.entries and name not in self._catalog.faulty:
+            raise RefusedError("unknown_experiment", f"this client follows no experiment {name!r}")
+        return time.monotonic() - self.current_at
+
+    def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
+        with self.lock:
+            entries, snapshots = self._catalog.entries.copy(), self._snapshots.latest.copy()
+        return {name: entry.experiment for name, entry in entries.items()}, snapshots
+
+    def apply(self, records: list[Any]) -> None:
+        """Take in records of `experiments` and `policies`, and reopen the models in use."""
+        changed = set()
+        for record in records:
+            name = (record.key or b"").decode(errors="replace")
+            is_experiment = record.topic == self._topics.experiments
+            name = name if is_experiment else name.rpartition("/")[0]
+            if not self._follows(name):
+                continue
+            changed.add(name)
+            with self.lock:
+                if is_experiment:
+                    self._catalog.apply(record.key, record.value)
+                else:
+                    self._apply_part(name, record.key or b"", record.value)
+        for name in changed:
+            with self.lock:
+                if name in self._ready and name in self._catalog.entries:
+                    self._ready[name] = self._open(name)
+                else:
+                    self._ready.pop(name, None)
+
+    def _follows(self, name: str) -> bool:
+        return self._names is None or name in self._names
+
+    def _apply_part(self, name: str, key: bytes, value: bytes | None) -> None:
+        """A snapshot that does not fit beside the others is not kept."""
+        self._snapshots.apply(key, value)
+        snapshot = self._snapshots.latest.get(name)
+        self._room += self._sizes.pop(name, 0)
+        if snapshot is None:
+            if name not in self._snapshots.part_counts:
+                self._too_large.discard(name)
+        elif (size := len(snapshot.model) + len(snapshot.ledger)) <= self._room:
+            self._sizes[name] = size
+            self._room -= size
+            self._too_large.discard(name)
+        else:
+            del self._snapshots.latest[name]
+            self._too_large.add(name)
+
+    def _open(self, name: str) -> Loaded | None:
+        problem = self._catalog.faulty.get(name)
+        if name in self._too_large:
+            problem = "its model does not fit in model_bytes"
+        if problem is None:
+            entry = self._catalog.entries[name]
+            try:
+                return None if entry.lock_ms else self._store.get(entry)
+            except UnreadableModel as error:
+                problem = error.detail
+        if name not in self._warned:
+            self._warned.add(name)
+            log.warning("decisions of %r take the round trip: %s", name, problem)
+        return None

@@ -1,0 +1,162 @@
+"""Write contexts and rewards, keyed by id, without waiting for the broker."""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import ExitStack, suppress
+
+from armstream_producers.client.background import Background
+from armstream_producers.client.events import encode
+from armstream_producers.client.sending.buffer import OVERHEAD_BYTES, Buffer, Key, Record
+from armstream_producers.client.sending.producer import Producer
+from armstream_producers.kafka_clients import explain, explained, open_network
+from armstream_producers.network import Network
+from armstream_schemas import ArmstreamError, Connection, Context, Reward
+
+log = logging.getLogger(__name__)
+
+BUFFER_BYTES = 128 * 2**20
+# Gets None once Kafka has what was sent, or else the reason why it never will.
+Receipt = Future[str | None]
+
+_LINGER_MS = 20
+_CLOSE_SECONDS = 5.0
+# What the producer holds can no longer be dropped, so it holds only enough to keep busy.
+_PRODUCER_BYTES = 8 * 2**20
+_TAKE_BYTES = 2**18
+
+
+class Sender(Background):
+    """Thread-safe. `dropped` counts the records that found no room or that the broker refused."""
+
+    def __init__(
+        self, connection: Connection, buffer_bytes: int = BUFFER_BYTES, linger_ms: int = _LINGER_MS
+    ) -> None:
+        super().__init__("write to Kafka")
+        self.buffer = Buffer(buffer_bytes, lambda it: self._lose([it], "the buffer is full"))
+        self.dropped = 0
+        self._connection = connection
+        self._topics = connection.topics
+        self._linger = linger_ms / 1000
+        self._producer_bytes = min(_PRODUCER_BYTES, buffer_bytes // 4)
+        self._producer = Producer(self._settle)
+        self._network: Network | None = None
+        self._due = 0.0
+        self._flushes: dict[int, Receipt] = {}
+        self._lock = threading.Lock()
+        self._reported = 0
+        self._cause = ""
+
+    def record_of(self, event: Context | Reward, receipt: Receipt | None = None) -> Record:
+        """Stamped now, so that a reward which waits through an outage keeps its time."""
+        topic = self._topics.contexts if isinstance(event, Context) else self._topics.rewards
+        value, now = encode(event), time.time_ns() // 1_000_000
+        return Record(topic, str(event.id), value, now, len(value) + OVERHEAD_BYTES, receipt)
+
+    def send(self, event: Context | Reward, receipt: Receipt | None = None) -> None:
+        record = self.record_of(event, receipt)
+        add = self.buffer.add_context if isinstance(event, Context) else self.buffer.add_reward
+        add((event.experiment, record.id), record)
+
+    def send_decision(self, key: Key, context: Context, now: int) -> None:
+        """For a decision that this process has just made. It may be dropped, with its rewards."""
+        value = encode(context)
+        record = Record(self._topics.contexts, key[1], value, now, len(value) + OVERHEAD_BYTES)
+        self.buffer.add_decision(key, record)
+
+    def hurry(self) -> None:
+        """Someone waits, so send now. Otherwise records are gathered for a moment."""
+        self._due = 0.0
+        if self._network:
+            self._network.wakeup()
+
+    def receipt_for_all(self) -> Receipt:
+        """Done once every record so far is written or lost. Cancel it to stop waiting."""
+        receipt = self._flushes[self.buffer.mark()] = Receipt()
+        self.hurry()
+        return receipt
+
+    def check(self, receipts: list[Receipt], timeout: float) -> None:
+        """After waiting `timeout` for receipts: raise ArmstreamError unless all are good."""
+        if any([receipt.cancel() for receipt in receipts]):  # noqa: C419 (cancels every one)
+            why = self.problem or self._producer.error
+            raise ArmstreamError(
+                f"Kafka at {self._connection.brokers} has not taken every record after {timeout} s"
+                + (f" ({why})" if why else "")
+            )
+        for cause in filter(None, map(Receipt.result, receipts)):
+            raise ArmstreamError(f"a record was not written to {cause}")
+
+    def raise_if_lost(self) -> None:
+        """Raise ArmstreamError if a record was dropped since the last call."""
+        with self._lock:
+            lost, self._reported = self.dropped - self._reported, self.dropped
+        if lost:
+            raise ArmstreamError(f"{lost:,} records were not written to {self._cause}")
+
+    def close(self) -> None:
+        receipt = self.receipt_for_all()
+        with suppress(TimeoutError):
+            receipt.result(_CLOSE_SECONDS)
+        try:
+            self.check([receipt], _CLOSE_SECONDS)
+            self.raise_if_lost()
+        except ArmstreamError as error:
+            log.warning("closing, although %s", error)
+        self.stop()
+        self.join(_CLOSE_SECONDS)
+
+    def _open(self, opened: ExitStack) -> None:
+        self._network = network = open_network(self._connection)
+        opened.callback(network.close)
+        network.cluster.set_topics([self._topics.contexts, self._topics.rewards])
+
+    def _step(self) -> None:
+        network, producer, now = self._network, self._producer, time.monotonic()
+        assert network is not None
+        if now >= self._due:
+            self._due = now + self._linger
+            while producer.size < self._producer_bytes and (
+                records := self.buffer.take(min(_TAKE_BYTES, self._producer_bytes))
+            ):
+                producer.add(records)
+        with explained(self._connection):
+            producer.send(network)
+            self._end_flushes()
+            network.poll(timeout_ms=max(self._due - time.monotonic(), 0) * 1000)
+
+    def _end_flushes(self) -> None:
+        for mark, receipt in self._flushes.copy().items():
+            if receipt.cancelled() or not (
+                self.buffer.holds_before(mark) or self._producer.holds_before(mark)
+            ):
+                del self._flushes[mark]
+                _sign(receipt, None)
+
+    def _settle(self, records: list[Record], error: Exception | None) -> None:
+        if error:
+            self._lose(records, explain(self._connection, error))
+            return
+        self._producer.error = None
+        for record in records:
+            if record.receipt:
+                _sign(record.receipt, None)
+
+    def _lose(self, records: list[Record], why: str) -> None:
+        cause = f"{records[0].topic}: {why}"
+        with self._lock:
+            before = self.dropped - self._reported
+            self.dropped += len(records)
+            self._cause = cause
+        # Each time the count doubles: no flood in an outage.
+        if (before + len(records)).bit_length() > before.bit_length():
+            log.warning("%d records were not written to %s", before + len(records), cause)
+        for record in records:
+            if record.receipt:
+                _sign(record.receipt, cause)
+
+
+def _sign(receipt: Receipt, cause: str | None) -> None:
+    with suppress(InvalidStateError):  # The caller has stopped waiting.
+        receipt.set_result(cause)

@@ -1,0 +1,44 @@
+"""kafka-python's network layer, made to find brokers that have moved and to say why it failed."""
+
+import random
+import selectors
+from typing import Any
+
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+
+LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
+# A forked child shares its parent's epoll set, and would take sockets out of it when it exits.
+_SELECTOR = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class Connections(KafkaConnectionManager):  # type: ignore[misc]
+    """`failure` is why the last attempt to connect failed. kafka-python only logs that."""
+
+    failure: Exception | None = None
+
+    def get_connection(self, node_id: int | str, **options: Any) -> Any:
+        if isinstance(self.failure, LOGIN_ERRORS) and not self.bootstrapped:
+            raise self.failure
+        is_new = node_id not in self._conns
+        connection = super().get_connection(node_id, **options)
+        if is_new:
+            connection.init_future.add_errback(lambda error: setattr(self, "failure", error))
+        return connection
+
+    def least_loaded_node(self) -> Any:
+        """The broker to ask for metadata. When all have failed, the bootstrap list is tried too."""
+        known = self.cluster.brokers()
+        if any(broker.node_id not in self._backoff for broker in known):
+            return super().least_loaded_node()
+        nodes = [broker.node_id for broker in known + self.cluster.bootstrap_brokers()]
+        return random.choice([node for node in nodes if not self.connection_delay(node)] or [None])
+
+
+class Network(KafkaNetClient):  # type: ignore[misc]
+    def __init__(self, **config: Any) -> None:
+        loop = NetworkSelector(**config | {"selector": _SELECTOR})
+        self.connections = Connections(loop, **config)
+        super().__init__(loop, self.connections)
