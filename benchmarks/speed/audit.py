@@ -4,10 +4,12 @@ import math
 from operator import attrgetter
 
 import msgspec
+import numpy as np
 
 from armstream_schemas import Decision, Outcome
 
 FLOOR = 0.01
+_SHARE_OF_THE_BEST = 0.6
 
 _as_decided = attrgetter("experiment", "arm", "probability", "reason", "model", "time")
 
@@ -34,14 +36,26 @@ def audit(wave, decisions, outcomes, arms):
             raise WrongOutput(f"the reward was {reward}: {outcome}")
         if outcome.features != features[given]:
             raise WrongOutput(f"the features were {given.decode()}: {outcome}")
-    _check_draws(decided, len(arms))
+    offers = list(map(msgspec.json.decode, wave.offers or ()))
+    for offer, decision in zip(offers, decided, strict=False):
+        if decision.arm not in offer:
+            raise WrongOutput(f"the arms on offer were {offer}: {decision}")
+    _check_draws(decided, len(offers[0] if offers else arms))
     return decided
 
 
-def check_learning(decisions):
-    """A contestant that has seen thousands of outcomes no longer treats all arms alike."""
-    if len({decision.probability for decision in decisions}) == 1:
-        raise WrongOutput("every decision has the same probability: nothing was learned")
+def check_learning(decisions, best):
+    """After a lesson in which the arm `best` paid most, it must be given most of the traffic."""
+    share = sum(decision.arm == best for decision in decisions) / len(decisions)
+    if share < _SHARE_OF_THE_BEST:
+        raise WrongOutput(f"the arm that pays most gets {share:.0%}: nothing was learned")
+
+
+def lesson_rewards(wave, decisions, best):
+    """The wave, with rewards that depend on the arms that a contestant chose."""
+    rng = np.random.default_rng(0)
+    chances = [0.6 if it.arm == best else 0.2 for it in _one_each(wave, decisions, Decision)]
+    return wave._replace(rewards=(rng.random(wave.size) < chances).astype(int).tolist())
 
 
 def _one_each(wave, values, kind):

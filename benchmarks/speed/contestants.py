@@ -145,6 +145,7 @@ CONTESTANTS = {
     "armstream-ucb-tree": armstream("ucb-tree", features=True),
     "armstream-kernel-ucb": armstream("kernel-ucb", features=True),
     "kafka-streams": lambda connection: Peer(connection, _kafka_streams()),
+    "kafka-streams-memory": lambda connection: Peer(connection, _kafka_streams(), ["store=memory"]),
     "kafka-streams-10ms": lambda connection: Peer(
         connection, _kafka_streams(), ["commit.interval.ms=10"]
     ),

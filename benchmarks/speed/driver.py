@@ -3,20 +3,23 @@
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.speed.audit import audit, check_learning
+from benchmarks.speed.audit import audit, check_learning, lesson_rewards
 from benchmarks.speed.bench import SLOTS
 from benchmarks.speed.contestants import started
 from benchmarks.speed.wire import Gate, Tap
-from benchmarks.speed.workload import make_wave
-from testkit.topics import producer
+from benchmarks.speed.workload import make_wave, with_offers
+from testkit.topics import held_back, producer
 from testkit.waiting import PATIENCE
 
-_ENOUGH_TO_LEARN = 4_000
+# The peers renew their model every 2,000 outcomes.
+_LESSON_WAVES, _LESSON_ROUNDS = 3, 2_100
+# Rounds a millisecond, by the timestamps of a backlog.
+_BACKLOG_RATE = 20
 # Above this rate the sender lingers, as librdkafka's and Java's producers do by default.
 _LINGER_FROM = 200
 
@@ -55,26 +58,51 @@ class Driver:
     def wave(self, size):
         return make_wave(next(self._seeds), size, self.contestant.experiments)
 
-    def backlog(self, size, *, rewards_first=False):
+    def teach(self):
+        """Reward one arm more than the others, and raise WrongOutput unless that is learned."""
+        best = self.contestant.arms[-3]
+        for _ in range(_LESSON_WAVES):
+            wave = make_wave(next(self._seeds), _LESSON_ROUNDS, self.contestant.experiments[:1])
+            # An open transaction on `rewards` keeps armstream's windows from closing meanwhile.
+            with self._holding_rewards():
+                self._contexts.load(wave.ids, wave.context)
+                self._contexts.open()
+                sent = time.time_ns() // 1_000_000
+                decisions = self.decisions.take(wave.size)
+                wave = lesson_rewards(wave, decisions, best)
+                self._rewards.load(wave.ids, wave.reward, lambda _, sent=sent: sent)
+                self._rewards.open()
+            outcomes = self.outcomes.take(wave.size)
+            self.contestant.wait_until_learned(self._closed + wave.size)
+            decided = self._audit(wave, decisions, outcomes)
+        check_learning(decided, best)
+
+    def backlog(self, size, *, interleaved=False, keyed=True, offers=0):
         """Play a wave of rounds, and return the CPU seconds from its release until it is learned.
 
         The rewards appear once every decision is made, so each decision is really stored and found
-        again. Until then their open transaction holds armstream's watermark, as any backlog would.
+        again. Or, `interleaved`, each was written straight after its context, and all appear at
+        once. With `offers`, each context lists that many arms.
         """
         wave, late = self.wave(size), self.contestant.stalls_on_open_transactions
-        if not late:
-            self._rewards.load(wave.ids, wave.reward)
-        self._contexts.load(wave.ids, wave.context)
+        wave = with_offers(wave, self.contestant.arms, offers) if offers else wave
+        keys = wave.ids if keyed else [None] * size
+        start = time.time_ns() // 1_000_000 - size // _BACKLOG_RATE - 2
+        self._contexts.load(keys, wave.context, lambda at: start + at // _BACKLOG_RATE)
+        if interleaved:
+            self._rewards.load(keys, wave.reward, lambda at: start + at // _BACKLOG_RATE + 1)
+        elif not late:
+            self._rewards.load(keys, wave.reward)
         before = self.contestant.cpu_seconds()
-        if rewards_first:
-            self._rewards.open()
         self._contexts.open()
+        if interleaved:
+            self._rewards.open()
         decisions = self.decisions.take(size)
-        if late:
-            idle_since = self.contestant.cpu_seconds()
-            self._rewards.load(wave.ids, wave.reward)
-            before += self.contestant.cpu_seconds() - idle_since
-        if not rewards_first:
+        if not interleaved:
+            if late:
+                idle_since = self.contestant.cpu_seconds()
+                self._rewards.load(keys, wave.reward)
+                before += self.contestant.cpu_seconds() - idle_since
             self._rewards.open()
         outcomes = self.outcomes.take(size)
         self.contestant.wait_until_learned(self._closed + size)
@@ -82,9 +110,9 @@ class Driver:
         self._audit(wave, decisions, outcomes)
         return used
 
-    def throughput(self, size, waves=1, **order):
+    def throughput(self, size, waves=1, **shape):
         """Rounds per CPU second."""
-        return size * waves / sum(self.backlog(size, **order) for _ in range(waves))
+        return size * waves / sum(self.backlog(size, **shape) for _ in range(waves))
 
     def decide(self, size):
         """Release contexts alone, and return the seconds until the last decision is read."""
@@ -120,6 +148,11 @@ class Driver:
             for a, b in itertools.pairwise(edges)
         ]
 
+    def _holding_rewards(self):
+        if self.contestant.stalls_on_open_transactions:
+            return nullcontext()
+        return held_back(self.contestant.connection, self._topics.rewards, 0)
+
     def _send(self, sender, wave, rate, edges):
         """When each context was sent, and the CPU used at the ends of each stretch."""
         times = np.sort(np.random.default_rng(0).uniform(0, wave.size / rate, wave.size))
@@ -150,6 +183,5 @@ class Driver:
 
     def _audit(self, wave, decisions, outcomes):
         decided = audit(wave, decisions, outcomes, self.contestant.arms)
-        if self._closed >= _ENOUGH_TO_LEARN:
-            check_learning(decided)
         self._closed += wave.size
+        return decided

@@ -3,7 +3,7 @@
 import operator
 from statistics import median
 
-from benchmarks.speed.measures import latency, shapes, soak
+from benchmarks.speed.measures import latency, shapes, soak, throughput
 from benchmarks.speed.tables import number, table
 
 _MEETS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
@@ -26,12 +26,11 @@ def _over(values, others):
 def _throughput(figures):
     for ours, peer, bound in (
         ("armstream", "kafka-streams", 2),
-        ("armstream", "quix", 7),
-        ("armstream-ucb-tree", "kafka-streams", 1),
-        ("armstream-kernel-ucb", "kafka-streams", 1),
+        ("armstream", "kafka-streams-memory", 1),
+        ("armstream-kernel-ucb", "kafka-streams", 1.5),
     ):
         if ours in figures and peer in figures:
-            value = _over(figures[ours]["rates"], figures[peer]["rates"])
+            value = throughput.worse_ratio(figures[ours], figures[peer])
             yield f"Rounds per CPU second, {ours} ÷ {peer}", value, "at least", bound
 
 
@@ -62,9 +61,15 @@ def _restore(figures):
 
 
 def _shapes(figures):
-    for shape in (shapes.MANY_EXPERIMENTS, shapes.MANY_ARMS):
-        value = _over(figures[shape], figures[shapes.PLAIN])
-        yield f"Throughput of {shape} ÷ {shapes.PLAIN}", value, "at least", 1 / 3
+    for shape, other, bound in (
+        (shapes.OFFERS, shapes.PLAIN, 1 / 3),
+        (shapes.NO_KEYS, shapes.PLAIN, 1 / 2),
+        (shapes.MANY_EXPERIMENTS, shapes.PLAIN, 1 / 2),
+        (shapes.MOST_EXPERIMENTS, shapes.MANY_EXPERIMENTS, 1 / 5),
+        (shapes.MANY_ARMS, shapes.PLAIN, 1 / 3),
+    ):
+        yield f"{shape} ÷ {other}", _over(figures[shape], figures[other]), "at least", bound
+    yield "Oldest of 1,000 busy models, s", max(figures[shapes.MODEL_AGE]), "under", 2
 
 
 def _idle(figures):

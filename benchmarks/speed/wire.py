@@ -28,11 +28,12 @@ class Gate:
         self._producer.init_transactions(PATIENCE)
         self._producer.list_topics(topic, PATIENCE)
 
-    def load(self, keys, value_at):
+    def load(self, keys, value_at, time_at=lambda at: 0):
+        """A time of 0 means now."""
         self._producer.begin_transaction()
         produce, topic = self._producer.produce, self._topic
         for at, key in enumerate(keys):
-            produce(topic, value_at(at), key)
+            produce(topic, value_at(at), key, timestamp=time_at(at))
         self._producer.flush(PATIENCE)
 
     def open(self):

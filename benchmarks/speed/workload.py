@@ -21,16 +21,18 @@ _VISITORS = 20_000
 
 
 class Wave(NamedTuple):
-    """Rounds, one column a field. `features` is JSON."""
+    """Rounds, one column a field. `features` is JSON, and so are `offers`, if there are any."""
 
     ids: list[bytes]
     experiments: list[bytes]
     features: list[bytes]
     rewards: list[int]
+    offers: list[bytes] | None = None
 
     def context(self, at):
         fields = self.ids[at], self.experiments[at], self.features[at]
-        return b'{"id":"%s","experiment":"%s","features":%s}' % fields
+        offer = b',"arms":' + self.offers[at] if self.offers else b""
+        return b'{"id":"%s","experiment":"%s","features":%s%s}' % (*fields, offer)
 
     def reward(self, at):
         fields = self.ids[at], self.experiments[at], self.rewards[at]
@@ -73,6 +75,12 @@ def make_wave(seed, size, experiments=(NAME,)):
         [features[at] for at in who.tolist()],
         (rng.random(size) < chances[who]).astype(int).tolist(),
     )
+
+
+def with_offers(wave, arms, each):
+    """The wave, with each context offering its own few of the arms."""
+    picks = np.random.default_rng(0).random((wave.size, len(arms))).argsort()[:, :each]
+    return wave._replace(offers=list(map(msgspec.json.encode, np.array(arms)[picks].tolist())))
 
 
 def _uuid(digits):

@@ -1,43 +1,70 @@
-"""armstream's throughput with many experiments, with many arms, and with rewards that lead."""
+"""armstream's throughput on other shapes of work, with each reward written after its context."""
+
+from concurrent.futures import ThreadPoolExecutor
+from time import sleep
 
 from benchmarks.speed.bench import progress
 from benchmarks.speed.contestants import Armstream, armstream
 from benchmarks.speed.driver import driving
-from benchmarks.speed.tables import ratio, spread, table
+from benchmarks.speed.tables import number, ratio, spread, table
 from benchmarks.speed.workload import experiment
 
-WAVE = 100_000
+WAVE = 200_000
 PLAIN = "1 experiment of 10 arms"
-MANY_EXPERIMENTS = "1,000 experiments of 10 arms"
+OFFERS = "Each context offers its own 5 of 20 arms"
+NO_KEYS = "Input with no keys"
+MANY_EXPERIMENTS = "1,000 experiments"
+MOST_EXPERIMENTS = "10,000 experiments"
 MANY_ARMS = "1 experiment of 1,000 arms"
+MODEL_AGE = "model age"
+_BUSY_RATE, _BUSY_SECONDS = 4_000, 12
 
 
-def _many_experiments(connection):
-    return Armstream(connection, {f"offer-{number}": experiment() for number in range(1_000)})
+def _experiments(count):
+    return lambda connection: Armstream(connection, {f"e{n}": experiment() for n in range(count)})
 
 
 SHAPES = {
-    PLAIN: (armstream(), False),
-    MANY_EXPERIMENTS: (_many_experiments, False),
-    MANY_ARMS: (armstream(arms=1_000), False),
-    f"{PLAIN}, rewards released first": (armstream(), True),
+    PLAIN: (armstream(), {}),
+    OFFERS: (armstream(arms=20), {"offers": 5}),
+    NO_KEYS: (armstream(), {"keyed": False}),
+    MANY_EXPERIMENTS: (_experiments(1_000), {}),
+    MOST_EXPERIMENTS: (_experiments(10_000), {}),
+    MANY_ARMS: (armstream(arms=1_000), {}),
 }
 
 
 def measure(bench):
     figures, size = {}, bench.size(WAVE)
-    for shape, (start, rewards_first) in SHAPES.items():
+    for shape, (start, how) in SHAPES.items():
         with driving(bench, start) as driver:
-            driver.backlog(size // 2)
+            driver.backlog(size // 2, interleaved=True, **how)
             figures[shape] = [
-                driver.throughput(size, rewards_first=rewards_first) for _ in range(bench.runs)
+                driver.throughput(size, interleaved=True, **how) for _ in range(bench.runs)
             ]
+            if shape == MANY_EXPERIMENTS:
+                figures[MODEL_AGE] = _oldest_models(driver)
         progress(f"{shape}: {spread(figures[shape])}")
     return figures
 
 
+def _oldest_models(driver):
+    """The greatest age of any model, at a few moments while every experiment has traffic."""
+    ages = []
+    with ThreadPoolExecutor(1) as pool:
+        traffic = pool.submit(driver.steady, _BUSY_RATE, [_BUSY_SECONDS])
+        for _ in range(3):
+            sleep(_BUSY_SECONDS / 4)
+            samples = driver.contestant.worker.samples("armstream_model_age_seconds")
+            ages.append(max(it.value for it in samples))
+        traffic.result()
+    return ages
+
+
 def report(figures):
-    return table(
-        ["Shape, with Thompson", "Rounds per CPU second", "÷ the first row"],
-        [[shape, spread(rates), ratio(rates, figures[PLAIN])] for shape, rates in figures.items()],
+    rows = [[it, spread(figures[it]), ratio(figures[it], figures[PLAIN])] for it in SHAPES]
+    return (
+        table(["Shape, with Thompson", "Rounds per CPU second", "÷ the first row"], rows)
+        + f"\n\nWith {MANY_EXPERIMENTS} and {_BUSY_RATE:,} contexts a second, the oldest model "
+        + f"was {number(max(figures[MODEL_AGE]))} s old."
     )

@@ -25,7 +25,8 @@ import org.apache.kafka.streams.state.Stores;
 /**
  * The job in Kafka Streams, exactly once.
  *
- * <p>Arguments: brokers, prefix, state folder, then any settings as name=value.
+ * <p>Arguments: brokers, prefix, state folder, then any settings as name=value. With store=memory,
+ * pending decisions are kept in memory and not in RocksDB.
  */
 public final class Job {
   record Context(String id, String experiment, Map<String, Object> features) {}
@@ -94,8 +95,10 @@ public final class Job {
 
     var keys = Serdes.String();
     var builder = new StreamsBuilder();
-    builder.addStateStore(
-        Stores.keyValueStoreBuilder(Stores.persistentKeyValueStore(STORE), keys, json(Pending.class)));
+    var store = "memory".equals(settings.remove("store"))
+        ? Stores.inMemoryKeyValueStore(STORE)
+        : Stores.persistentKeyValueStore(STORE);
+    builder.addStateStore(Stores.keyValueStoreBuilder(store, keys, json(Pending.class)));
     builder.stream(prefix + ".contexts", Consumed.with(keys, json(Context.class)))
         .processValues(Decide::new, STORE)
         .to(prefix + ".decisions", Produced.with(keys, json(Decision.class)));
