@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from armstream.model import sampler
 from armstream.model.eligibility import Eligibility, Offer
 from armstream.model.knowledge import Knowledge
@@ -27,20 +29,14 @@ class Chooser(ABC):
         self._block_rows = BLOCK_CELLS // len(knowledge.live) or 1
 
     @abstractmethod
-    def blocks(self, x: Encoded, offered: Offered, now: int, picks: int) -> Iterator[Floats]:
-        """The probabilities: a row for each context and a column for each arm, some at a time."""
+    def probabilities(self, x: Encoded, offered: Offered, now: int, picks: int) -> Floats:
+        """A row for each context, and a column for each arm."""
 
+    @abstractmethod
     def draw(
         self, x: Encoded, offered: Offered, now: int, picks: int, points: Floats
     ) -> tuple[list[int], list[float]]:
         """An arm for each row, and the probability that it had. `points` are random, in [0, 1)."""
-        arms: list[int] = []
-        probabilities: list[float] = []
-        for block in self.blocks(x, offered, now, picks):
-            drawn = sampler.draw_rows(block, points[len(arms) : len(arms) + len(block)]).tolist()
-            arms += drawn
-            probabilities += map(block.item, range(len(block)), drawn)
-        return arms, probabilities
 
 
 class ContextChooser(Chooser):
@@ -50,7 +46,21 @@ class ContextChooser(Chooser):
         super().__init__(experiment, knowledge, eligible)
         self._policy: ContextualPolicy = knowledge.policy
 
-    def blocks(self, x: Encoded, offered: Offered, now: int, picks: int) -> Iterator[Floats]:
+    def probabilities(self, x: Encoded, offered: Offered, now: int, picks: int) -> Floats:
+        return np.concatenate(list(self._blocks(x, offered, now, picks)))
+
+    def draw(
+        self, x: Encoded, offered: Offered, now: int, picks: int, points: Floats
+    ) -> tuple[list[int], list[float]]:
+        arms: list[int] = []
+        probabilities: list[float] = []
+        for block in self._blocks(x, offered, now, picks):
+            drawn = sampler.draw_rows(block, points[len(arms) : len(arms) + len(block)]).tolist()
+            arms += drawn
+            probabilities += map(block.item, range(len(block)), drawn)
+        return arms, probabilities
+
+    def _blocks(self, x: Encoded, offered: Offered, now: int, picks: int) -> Iterator[Floats]:
         alive, size = self._eligibility.advance(now), self._block_rows
         evidence, tried = self._knowledge.evidence(now)
         evidence.crowd = picks if picks > len(x) else 0

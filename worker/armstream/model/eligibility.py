@@ -6,7 +6,7 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from armstream.policies.arrays import Mask
+from armstream.policies.arrays import Indices, Mask
 from armstream_schemas import Experiment
 
 Offer = Collection[str] | None
@@ -25,11 +25,26 @@ class Eligibility:
         if not self._since <= now < self._until:
             out = {name for name, (start, end) in self._lifetimes.items() if not start <= now < end}
             self.available = [name for name in self._names if name not in out]
+            self._available_set = frozenset(self.available)
             self.alive: Mask = np.array([name not in out for name in self._names], bool)
             changes = [-math.inf, *chain.from_iterable(self._lifetimes.values()), math.inf]
             self._since = max(moment for moment in changes if moment <= now)
             self._until = min(moment for moment in changes if moment > now)
         return self.alive
+
+    def cleaned(self, offers: Sequence[Offer]) -> list[frozenset[str]]:
+        """The eligible arms of each offer. None offers every arm."""
+        available = self._available_set
+        return [available if offer is None else available.intersection(offer) for offer in offers]
+
+    def numbered(self, offers: Sequence[frozenset[str]]) -> tuple[Indices, Mask]:
+        """Each cleaned offer's arms in order, in rows that are padded; and which cells are real."""
+        sizes, last = np.fromiter(map(len, offers), np.intp, len(offers)), len(self._names) - 1
+        real = np.arange(sizes.max()) < sizes[:, None]
+        arms = np.full(real.shape, last)
+        arms[real] = np.fromiter(map(self._columns.get, chain.from_iterable(offers)), np.intp)
+        arms.sort(axis=1)
+        return arms, real
 
     def mask(self, offers: Sequence[Offer]) -> Mask:
         """A row for each offer, and a column for each arm. None offers every arm."""

@@ -94,7 +94,7 @@ class Model:
         """What `decide` draws from: a row for each context, a column for each arm."""
         if not len(x):
             return np.empty((0, len(self._experiment.arms)))
-        return np.concatenate(list(self._chooser.blocks(x, offered, now, max(len(x), crowd))))
+        return self._chooser.probabilities(x, offered, now, max(len(x), crowd))
 
     def opened(self, pulls: Mapping[str, int], time: int) -> None:
         """Count decisions whose outcomes are still to come."""

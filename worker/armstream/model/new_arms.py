@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armstream.policies.arrays import Floats, Mask
+from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import Evidence
 
 
@@ -18,19 +18,27 @@ def takes_turns(tried: Mask, evidence: Evidence) -> bool:
 
 
 def share_with_new_arms(
-    policy: Callable[[Mask], Floats], eligible: Mask, tried: Mask, evidence: Evidence, picks: int
+    policy: Callable[[Mask], Floats],
+    eligible: Mask,
+    tried: Mask,
+    evidence: Evidence,
+    picks: int,
+    columns: Indices | slice = slice(None),
 ) -> Floats:
-    """`eligible` is one row or a matrix, and `policy` gives shares for a mask of that shape."""
+    """`eligible` is one row or a matrix, and `policy` gives shares for a mask of that shape.
+
+    `columns` has the arm of each cell, unless each row has all arms in order.
+    """
     if np.count_nonzero(tried) == len(tried):
         return policy(eligible)
     arms = eligible.sum(axis=-1, keepdims=True)
-    known, new = eligible & tried, eligible & ~tried
+    known, new = eligible & tried[columns], eligible & ~tried[columns]
     shares: Floats = new / arms
     if not known.any():
         return shares
     any_known = known.any(axis=-1, keepdims=True)
     if evidence.pulls.sum() < len(tried):
-        unplayed = new & any_known & (evidence.pending == 0)
+        unplayed = new & any_known & (evidence.pending[columns] == 0)
         turns = np.clip(picks, unplayed.sum(axis=-1, keepdims=True), arms)
         shares = np.where(unplayed, 1 / turns, shares)
         shares /= np.maximum(shares.sum(axis=-1, keepdims=True), 1)
