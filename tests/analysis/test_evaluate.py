@@ -126,6 +126,7 @@ def test_a_feature_that_is_left_out_gets_a_note(values, cause):
     [
         (["vip", None], ["vip"]),
         ([1, None], ["1"]),
+        ([1, 2, "NA", ""], Feature(min=1, max=2)),
         (["", "x" * 300, "X"], ["", "X", "x" * 300]),
         (["old"] * 30_001 + ["new"] + ["old"] * 30_000, ["new", "old"]),
     ],
@@ -136,7 +137,7 @@ def test_a_feature_that_tells_any_rows_apart_is_kept(values, kind):
 
 def test_text_among_a_features_numbers_gets_a_note():
     feature, [note] = inferred([*range(20), "old"])
-    assert (feature, '"old"' in note) == (Feature(min=0, max=19), True)
+    assert (feature, "'old'" in note) == (Feature(min=0, max=19), True)
 
 
 def estimates(found):

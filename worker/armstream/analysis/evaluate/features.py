@@ -9,6 +9,7 @@ import numpy as np
 
 from armstream.analysis.logs.from_json import cell_of, read_object
 from armstream.analysis.logs.log import Log, quoted
+from armstream_producers.csv.values import is_missing
 from armstream_schemas import limits
 
 _VALUES_INSPECTED = 20_000
@@ -60,17 +61,18 @@ def _declare(log: Log, name: str, values: Counter[bytes]) -> Any:
     if len(scalars) < len(values):
         log.notes.append(f"lists and objects in the feature {name!r} count as missing")
     numbers = {it: number for it in scalars if (number := _number(it)) is not None}
-    numeric = sum(scalars[it] for it in numbers) >= _NUMERIC_SHARE * scalars.total()
-    if numeric and len(set(numbers.values())) > 1:
-        if stray := next((it for it in scalars if it not in numbers), None):
-            shown = stray[:40].decode(errors="replace")
+    strays = [it for it in scalars if it not in numbers and not is_missing(_text(it))]
+    numeric, other = (sum(scalars[it] for it in some) for some in (numbers, strays))
+    if len(set(numbers.values())) > 1 and numeric >= _NUMERIC_SHARE * (numeric + other):
+        if strays:
+            shown = f"{_text(strays[0])!r:.40}"
             log.notes.append(f"in the feature {name!r}, {shown} and the like count as missing")
         return {"min": min(numbers.values()), "max": max(numbers.values())}
     return _categories(scalars, len(log.rows))
 
 
 def _categories(values: Counter[bytes], rows: int) -> Any:
-    categories = {cell_of(msgspec.Raw(it)) for it in values}
+    categories = set(map(_text, values))
     # One value tells rows apart too, if some rows lack it.
     if len(categories) == 1 and values.total() == rows:
         raise _Useless("that are the same in every row")
@@ -79,6 +81,10 @@ def _categories(values: Counter[bytes], rows: int) -> Any:
     if len(categories) > _LISTED_CATEGORIES:
         return {"buckets": _LISTED_CATEGORIES}
     return sorted(categories)
+
+
+def _text(value: bytes) -> str:
+    return cell_of(msgspec.Raw(value))
 
 
 def _number(value: bytes) -> float | None:

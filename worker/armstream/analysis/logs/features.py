@@ -40,6 +40,7 @@ def features_of(sheet: Sheet, columns: Columns, is_topic: bool) -> list[bytes]:
 
 
 def _as_object(text: bytes) -> bytes:
+    """Written again, so that a NaN becomes a null that the model can read."""
     return msgspec.json.encode(read_object(text))
 
 

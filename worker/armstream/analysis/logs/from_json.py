@@ -28,6 +28,7 @@ _LONGEST_LINE = 4 * limits.RECORD_BYTES
 # Strings are matched too, so that the words inside them are passed over.
 _NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
 _AS_JSON = {b"NaN": b"null", b"Infinity": b"1e999"}
+_QUOTE = ord('"')
 _read_text = msgspec.json.Decoder(str).decode
 
 
@@ -50,10 +51,10 @@ read_list = reader_of(list[Raw])
 def cell_of(value: Raw) -> str:
     """A string's text, nothing for null, and any other value as it is written."""
     text = bytes(value)
-    if text.startswith(b'"'):
+    if text[0] == _QUOTE:
         return _read_text(text)
     # Bytes that are not UTF-8 are kept, for whoever reads the cell to judge.
-    return "" if text == b"null" else text.decode(errors="surrogateescape")
+    return "" if text == b"null" else text.decode("utf-8", "surrogateescape")
 
 
 def sheet_of(
@@ -65,7 +66,7 @@ def sheet_of(
     for place, record in records:
         try:
             fields = read_object(record)
-            if name := cell_of(fields.get("experiment", Raw(b"null"))):
+            if name := "experiment" in fields and cell_of(fields["experiment"]):
                 experiment = experiment or name
             if name in others:
                 continue
