@@ -10,6 +10,7 @@ from armstream.cli.commands.apply import apply
 from armstream.cli.commands.delete import delete
 from armstream.cli.commands.demo import demo
 from armstream.cli.commands.evaluate import evaluate
+from armstream.cli.commands.serve import serve
 from armstream.cli.commands.simulate import simulate
 from armstream.cli.commands.status import status
 from armstream.cli.commands.topics import topics
@@ -31,6 +32,7 @@ for _command, _summary in (
     (topics, "Create the topics, and check those that exist."),
     (apply, "Publish a file of experiments."),
     (worker, "Run a worker."),
+    (serve, "Decide and take rewards over HTTP."),
     (status, "Show how each experiment is doing."),
     (delete, "Remove an experiment and its model."),
     (traffic, "Play a simulated world or a data file against workers."),

@@ -51,14 +51,17 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
         words.append(f"One of {', '.join(choices)}.")
     if field.default is not None:
         words.append(f" [default: {field.default}]")
+    # Typer would pair --no-auth with --no-no-auth.
+    spelling = [f"--{name.replace('_', '-')}"] if name.startswith("no_") else []
     option = typer.Option(
+        *spelling,
         help=" ".join(words),
         metavar="FILE" if name.endswith("_file") else "N" if number else "TEXT",
         show_default=False,
         rich_help_panel=(
             "Kafka (each is also a variable: --brokers is ARMSTREAM_BROKERS)"
             if name in Connection.model_fields
-            else "Worker (each is also a variable: --http-port is ARMSTREAM_HTTP_PORT)"
+            else "Settings (each is also a variable: --http-port is ARMSTREAM_HTTP_PORT)"
         ),
     )
     # Values stay text here, so that a flag and its variable are checked by the same code.

@@ -40,7 +40,7 @@ def status(
     now = now_ms()
     names = sorted(experiments) if name is None else [name]
     statuses = [status_of(it, experiments[it], snapshots.get(it), now) for it in names]
-    letters = _latest_dead_letters(connection, name)
+    letters = latest_dead_letters(connection, name)
     if json:
         output.print_json({"experiments": statuses, "dead_letters": letters})
         return
@@ -57,7 +57,7 @@ def status(
         output.say(f"  {age} ago, {letter['reason']}: {letter['detail']}{about and f' ({about})'}")
 
 
-def _latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
+def latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
     """Newest first, and without their payloads, which may hold personal data."""
     from armstream.cli.read_topic import reading, records
     from armstream_producers.kafka_clients import partitions_of

@@ -1,0 +1,96 @@
+import http.client
+import json
+from contextlib import closing
+
+import pytest
+
+from armstream.server.metrics import METRICS
+from armstream.server.settings import ServerSettings
+from armstream_producers import registry
+from armstream_schemas import Connection
+from testkit import topics
+from testkit.jars import ROOT
+from testkit.kafka import Cluster
+from testkit.server import Server
+from testkit.waiting import PATIENCE, wait_for
+from testkit.workers import run_command
+
+EXPERIMENTS = {"e": {"arms": ["a", "b"]}}
+
+
+def test_with_no_keys_it_refuses_to_listen_beyond_loopback():
+    ended = run_command(Connection(brokers="127.0.0.1:1"), "serve", "--http-host", "0.0.0.0")
+    assert ended.returncode == 1
+    assert "ARMSTREAM_API_KEYS" in ended.stderr
+    assert "--no-auth" in ended.stderr
+
+
+@pytest.mark.parametrize(
+    "settings", [{"http_host": "::"}, {"http_host": ""}, {"http_host": "web-1"}, {"api_keys": " ,"}]
+)
+def test_settings_that_would_leave_it_open_by_mistake_are_refused(settings):
+    with pytest.raises(ValueError, match="ARMSTREAM_API_KEYS"):
+        ServerSettings(**settings)
+
+
+@pytest.mark.parametrize(
+    ("host", "access"),
+    [("::1", {}), ("localhost", {}), ("::", {"no_auth": True}), ("::", {"read_keys": "k"})],
+)
+def test_loopback_a_key_or_the_flag_is_enough(host, access):
+    assert ServerSettings(http_host=host, **access).http_host == host
+
+
+def test_the_docs_list_every_metric():
+    rows = [f"| `{m.name}` | {m.kind} | {', '.join(m.labels)} | {m.meaning} |" for m in METRICS]
+    lines = (ROOT / "docs" / "http.md").read_text(encoding="utf-8").splitlines()
+    assert [line for line in lines if line.startswith("| `armstream_")] == rows
+
+
+@pytest.mark.kafka
+def test_sigterm_lets_a_request_end_and_sends_every_decision(connection):
+    registry.apply_experiments(connection, EXPERIMENTS)
+    body = json.dumps({"experiment": "e"}).encode()
+    with (
+        Server(connection) as server,
+        closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)) as slow,
+    ):
+        slow.request("POST", "/v1/decide", body[:5], {"Content-Length": len(body)})
+        served = [server.call("/v1/decide", body).json() for _ in range(20)]
+        server.process.terminate()
+        wait_for(lambda: not _listens(server), "the server to stop listening")
+        slow.send(body[5:])
+        served.append(json.load(slow.getresponse()))
+        assert server.process.wait(PATIENCE) == 0
+    logged = topics.read(connection, connection.topics.contexts)
+    assert {it["id"]: it["decision"]["arm"] for it in logged} == {
+        it["id"]: it["arm"] for it in served
+    }
+
+
+def _listens(server):
+    try:
+        server.call("/healthz")
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.kafka
+def test_it_decides_with_no_broker_and_while_it_drains_but_promises_no_more():
+    with Cluster() as cluster:
+        connection = cluster.connection()
+        registry.apply_experiments(connection, EXPERIMENTS)
+        with Server(connection, timeout_ms=100, drain_seconds=300) as server:
+            cluster.kill()
+            for path, body in [
+                ("/v1/rewards", {"id": 1, "experiment": "e", "reward": 1}),
+                ("/ofrep/v1/evaluate/flags/e", {"context": {"targetingKey": "u"}}),
+                ("/v1/experiments", None),
+            ]:
+                response = server.call(path, body)
+                assert (response.status_code, response.json()["reason"]) == (503, "unavailable")
+            assert server.call("/readyz").status_code == 200
+            server.process.terminate()
+            wait_for(lambda: server.call("/readyz").status_code == 503, "/readyz to fail")
+            assert server.call("/v1/decide", {"experiment": "e"}).json()["arm"] in "ab"

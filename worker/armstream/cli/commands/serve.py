@@ -1,0 +1,26 @@
+"""`armstream serve`"""
+
+from functools import partial
+
+from armstream.cli.commands.status import latest_dead_letters
+from armstream.cli.options import Json, with_settings
+from armstream.cli.terminal import output
+from armstream.server.settings import ServerSettings
+
+
+@with_settings
+def serve(settings: ServerSettings, json: Json = False) -> None:
+    """Decide, take rewards and show results over HTTP, OpenFeature's OFREP included.
+
+    ARMSTREAM_API_KEYS may decide and reward, and ARMSTREAM_READ_KEYS may read results. Each holds
+    one key, or several with commas.
+    """
+    from armstream.server.run import run_server
+
+    def announce(url: str) -> None:
+        if json:
+            output.print_json({"url": url})
+        else:
+            output.say(f"serving on {url}")
+
+    run_server(settings, partial(latest_dead_letters, settings), announce)

@@ -1,0 +1,1 @@
+"""`armstream serve`: a local client behind HTTP."""

@@ -1,0 +1,104 @@
+"""The ASGI application: its routes, and the steps that every request goes through."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from armstream.formats.records import Refused
+from armstream.server import openapi
+from armstream.server.errors import Failure, RequestError
+from armstream.server.keys import Keys
+from armstream.server.metrics import Metrics
+from armstream.server.operation import Operation, json_response
+from armstream_schemas import ArmstreamError
+
+
+class _AnyText(PathConvertor):
+    """An experiment's name may hold a slash, and an unknown one even a line break."""
+
+    regex = r"(?s:.*)"
+
+
+register_url_convertor("any_text", _AnyText())
+
+
+def application(
+    api: Sequence[Operation], keys: Keys, metrics: Metrics, stopping: Callable[[], bool]
+) -> Starlette:
+    async def index(_: Request) -> Response:
+        lines = (f"{it.method:4} {it.path:38} {it.summary}\n" for it in operations)
+        return PlainTextResponse("".join(lines))
+
+    async def describe(_: Request) -> Response:
+        return json_response(document)
+
+    async def alive(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def ready(_: Request) -> Response:
+        # It has its models before it listens, and goes on deciding while Kafka is down.
+        if stopping():
+            raise RequestError("unavailable", "the server is stopping")
+        return PlainTextResponse("ok\n")
+
+    async def scrape(_: Request) -> Response:
+        page = await run_in_threadpool(generate_latest, metrics.registry)
+        return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def no_route(_: Request, error: Any) -> Response:
+        failure = Failure("not_found", "no such route; GET / lists them")
+        if error.status_code == 405:
+            failure = Failure("wrong_method", f"this route takes {error.headers['Allow']}")
+        metrics.count("other", failure.status, 0)
+        response = json_response(failure, failure.status)
+        response.headers.update(error.headers or {})
+        return response
+
+    operations = [
+        *api,
+        Operation("GET", "/healthz", "Whether it is alive.", alive, str),
+        Operation("GET", "/readyz", "Whether to send it requests.", ready, str, errors=(503,)),
+        Operation("GET", "/metrics", "Metrics for Prometheus.", scrape, str),
+        Operation("GET", "/openapi.json", "The OpenAPI document.", describe, dict),
+        Operation("GET", "/", "The routes.", index, str),
+    ]
+    document = openapi.document(operations)
+    routes = [_route(it, keys, metrics) for it in operations]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: no_route})
+    app.router.redirect_slashes = False
+    return app
+
+
+def _route(operation: Operation, keys: Keys, metrics: Metrics) -> Route:
+    async def endpoint(request: Request) -> Response:
+        started, status = time.perf_counter(), 500
+        try:
+            response = await _answer(operation, request, keys)
+            status = response.status_code
+            return response
+        finally:
+            metrics.count(operation.path, status, time.perf_counter() - started)
+
+    return Route(operation.path.replace("}", ":any_text}"), endpoint, methods=[operation.method])
+
+
+async def _answer(operation: Operation, request: Request, keys: Keys) -> Response:
+    try:
+        if operation.key:
+            keys.check(request, operation.key)
+        return await operation.handle(request)
+    except (RequestError, Refused, ArmstreamError) as error:
+        failure = operation.explain(request, error)
+    response = json_response(failure, failure.status)
+    if failure.reason == "unauthorized":
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,120 @@
+"""POST /v1/decide and /v1/rewards: the events of the input topics, with the worker's checks."""
+
+from functools import partial
+
+import msgspec
+from msgspec import Raw, Struct
+from starlette.requests import Request
+from starlette.responses import Response
+
+from armstream.decide.reading import NULL, decode
+from armstream.engine.ingest.decoding import read_reward
+from armstream.formats.chunks import ABSENT
+from armstream.formats.records import Record, Refused
+from armstream.runtime.clock import now_ms
+from armstream.server.body import read_body
+from armstream.server.errors import RequestError
+from armstream.server.operation import Operation, json_response
+from armstream_producers import AsyncClient, RefusedError
+from armstream_schemas import Decision, Reward
+
+
+class Context(Struct, gc=False):
+    """A request for a decision. With no `id`, the server makes one."""
+
+    experiment: str
+    id: str | int | None = None
+    features: dict[str, Raw] | None = None
+    arms: list[str | int] | None = None
+    unit: str | int | None = None
+    meta: Raw = ABSENT
+
+
+class _AsSent(Context, gc=False):
+    """Also reads the field that only the `contexts` topic takes, in order to refuse it."""
+
+    decision: Raw = ABSENT
+
+
+class Accepted(Struct):
+    """How many rewards Kafka now has."""
+
+    accepted: int
+
+
+_context = msgspec.json.Decoder(_AsSent)
+_reward = msgspec.json.Decoder(Reward)
+_one_or_many = msgspec.json.Decoder(dict[str, Raw] | list[Raw])
+
+
+class Events:
+    def __init__(self, client: AsyncClient, timeout: float) -> None:
+        self._client = client
+        self._timeout = timeout
+
+    def operations(self) -> list[Operation]:
+        posting = partial(Operation, "POST", key="API", errors=(404, 503))
+        return [
+            posting("/v1/decide", "Decide for a context.", self.decide, Decision, body=Context),
+            posting(
+                "/v1/rewards",
+                "Report a reward, or a list of them.",
+                self.rewards,
+                Accepted,
+                body=Reward | list[Reward],
+                status=202,
+            ),
+        ]
+
+    async def decide(self, request: Request) -> Response:
+        it = decode(await read_body(request), _context)
+        if it.decision not in (ABSENT, NULL):
+            detail = "a decision that was made elsewhere goes to the contexts topic, not here"
+            raise RequestError("malformed", detail)
+        require_known(self._client, it.experiment)
+        decision = await self._client.decide(
+            it.experiment,
+            it.features,
+            id=it.id,
+            arms=it.arms,
+            unit=it.unit,
+            meta=None if it.meta == NULL else it.meta,
+            timeout=self._timeout,
+        )
+        return json_response(decision)
+
+    async def rewards(self, request: Request) -> Response:
+        """One bad reward refuses its whole list, so the mended list can be sent as it is."""
+        body = await read_body(request)
+        given = decode(body, _one_or_many)
+        if isinstance(given, list):
+            rewards = [self._checked(bytes(it), f"item {at}: ") for at, it in enumerate(given)]
+        else:
+            rewards = [self._checked(body)]
+        await self._client.send_rewards(rewards, self._timeout)
+        return json_response(Accepted(len(rewards)), 202)
+
+    def _checked(self, value: bytes, where: str = "") -> Reward:
+        now = now_ms()
+        try:
+            name, read = read_reward(Record("", 0, 0, now, None, value), now)
+            require_known(self._client, name)
+            self._check_range(name, read.reward or 0)
+        except (Refused, RefusedError) as refusal:
+            raise RequestError(refusal.reason, where + refusal.detail) from None
+        return decode(value, _reward)
+
+    def _check_range(self, name: str, reward: float) -> None:
+        if not 0 <= reward <= 1:
+            experiments, _ = self._client.state()
+            if name in experiments and experiments[name].reward.range is None:
+                detail = f"{reward:g} is outside [0, 1]: declare the experiment's reward.range"
+                raise Refused("out_of_range", detail)
+
+
+def require_known(client: AsyncClient, name: str) -> None:
+    """Raises Refused. A round trip would say the same, but only while a worker runs."""
+    try:
+        client.model_age(name)
+    except RefusedError:
+        raise Refused("unknown_experiment", f"no experiment {name!r:.200}") from None
