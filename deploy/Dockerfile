@@ -18,6 +18,6 @@ ENV PATH=/opt/armstream/bin:$PATH \
     OMP_NUM_THREADS=1
 # A number, because Kubernetes cannot tell from a name that the user is not root.
 USER 65532:65532
-EXPOSE 9464
+EXPOSE 8080 9464
 ENTRYPOINT ["armstream"]
 CMD ["worker"]

@@ -52,6 +52,11 @@ services:
     command: [worker]
   worker-2: *worker
 
+  server:
+    <<: *armstream
+    command: [serve, --no-auth]
+    ports: ["127.0.0.1:8080:8080"]
+
   # Three policies race on the same five arms. The holdout gets the first, which is not the best.
   traffic:
     <<: *armstream

@@ -20,6 +20,7 @@ def _percentiles(metric: str) -> dict[str, str]:
 
 
 _MODEL_AGE = f"min by (experiment) (armstream_model_age_seconds{{{JOB}}})"
+_ANSWER_TIMES = _rate("server_request_seconds_bucket", "route, le")
 
 _ROWS = {
     "Throughput and latency": [
@@ -132,11 +133,35 @@ _ROWS = {
             {"slot {{slot}}": _gauge("restore_seconds")},
         ),
     ],
+    "HTTP servers": [
+        graph(
+            "Requests",
+            "Requests a second to `armstream serve`, and the events that it had to drop.",
+            "ops",
+            {
+                "{{route}} {{status}}": _rate("server_requests_total", "route, status"),
+                "dropped by {{instance}}": _rate("server_dropped_total", "instance"),
+            },
+        ),
+        graph(
+            "Time to answer",
+            "The 99th percentile. Rewards, and decisions that take the round trip, wait for Kafka.",
+            "s",
+            {"{{route}}": f"histogram_quantile(0.99, {_ANSWER_TIMES})"},
+        ),
+        graph(
+            "Server model age",
+            "Time since each server last knew its models to be current. It grows while Kafka is"
+            " out of reach.",
+            "s",
+            {"{{instance}}": _gauge("server_model_age_seconds", "instance")},
+        ),
+    ],
 }
 
 
 def operations() -> Dashboard:
-    dashboard = board("Operations", "Throughput, latency, backlog, joins and restores.")
+    dashboard = board("Operations", "Throughput, latency, backlog, joins, restores and HTTP.")
     for title, panels in _ROWS.items():
         dashboard.with_row(Row(title))
         for panel in panels:

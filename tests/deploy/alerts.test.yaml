@@ -184,3 +184,29 @@ tests:
       - {expr: "sum(job_experiment:armstream_regret_or_estimate:max)", exp_samples: [{value: 110}]}
       - {expr: "sum(job_experiment:armstream_arm_outcomes:sum)", exp_samples: [{value: 40}]}
       - {expr: "sum(job_topic:armstream_input_lag:sum)", exp_samples: [{value: 7}]}
+
+  - name: a model that one worker cannot open; not one that was soon reset
+    interval: 1m
+    input_series:
+      - {series: 'armstream_model_unreadable{job="j", instance="a", experiment="e"}', values: 1x10}
+      - {series: 'armstream_model_unreadable{job="j", instance="b", experiment="e"}', values: 0x10}
+      - {series: 'armstream_model_unreadable{job="j", instance="a", experiment="f"}', values: 0x3 1 0x5}
+    alert_rule_test:
+      - alertname: ArmstreamModelUnreadable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: j, experiment: e, severity: critical}
+            exp_annotations: {summary: e has a stored model that a worker cannot open.}
+
+  - name: a server that has lost Kafka, once for all its experiments; not one that found it again
+    interval: 1m
+    input_series:
+      - {series: 'armstream_server_model_age_seconds{job="j", instance="a", experiment="e"}', values: 1+60x10}
+      - {series: 'armstream_server_model_age_seconds{job="j", instance="a", experiment="f"}', values: 1+60x10}
+      - {series: 'armstream_server_model_age_seconds{job="j", instance="b", experiment="e"}', values: 1x3 61 121 1x4}
+    alert_rule_test:
+      - alertname: ArmstreamServerModelStale
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: warning}
+            exp_annotations: {summary: a decides from models that may be out of date.}

@@ -20,9 +20,15 @@ def of_kind(manifests, kind):
     return [document for document in documents(manifests) if document["kind"] == kind]
 
 
-def pod_of(manifests, kind):
-    (owner,) = of_kind(manifests, kind)
-    return owner["spec"]["template"]["spec"]
+def templates(manifests):
+    """The pod templates by component: worker, server and setup."""
+    owners = of_kind(manifests, "Deployment") + of_kind(manifests, "Job")
+    found = [owner["spec"]["template"] for owner in owners]
+    return {it["metadata"]["labels"]["app.kubernetes.io/component"]: it for it in found}
+
+
+def pod_of(manifests, component):
+    return templates(manifests)[component]["spec"]
 
 
 def launch(manifests, pod, container, secrets, root):

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from armstream_schemas import Connection
 from testkit.kafka import Cluster, free_port
+from testkit.server import Server
 from testkit.workers import Worker
 from tests.deploy.programs import DEPLOY, documents, run, running
 from tests.deploy.prometheus import Prometheus
@@ -70,12 +71,19 @@ def stack(folder):
         for worker in workers:
             worker.ready(slots=2)
 
+        (targets,) = config["scrape_configs"][1]["static_configs"]
+        assert service["server"]["command"][0] == "serve"
+        server = Server(connection_of("server"), *service["server"]["command"][1:])
+        started.enter_context(server)
+        targets["targets"] = [f"127.0.0.1:{server.port}"]
+
         prometheus = started.enter_context(Prometheus(config, folder).running())
         command, env = command_of("traffic")
         traffic = started.enter_context(running(*command, env=env))
         yield SimpleNamespace(
             connection=connection_of("traffic"),
             workers=workers,
+            server=server,
             prometheus=prometheus,
             traffic=traffic,
         )

@@ -5,6 +5,7 @@ They are not the operators' own. They catch a misspelt, misplaced or mistyped fi
 
 _SELECTOR = {"matchLabels": dict}
 _RULE = {"record": str, "alert": str, "expr": str, "for": str, "labels": dict, "annotations": dict}
+_RELABELING = {"targetLabel": str, "replacement": str}
 _SCALE_DOWN = {
     "stabilizationWindowSeconds": int,
     "policies": [{"type": str, "value": int, "periodSeconds": int}],
@@ -12,7 +13,9 @@ _SCALE_DOWN = {
 _SPECS = {
     "monitoring.coreos.com/v1/PodMonitor": {
         "selector": _SELECTOR,
-        "podMetricsEndpoints": [{"port": str, "path": str, "interval": str}],
+        "podMetricsEndpoints": [
+            {"port": str, "path": str, "interval": str, "relabelings": [_RELABELING]}
+        ],
     },
     "monitoring.coreos.com/v1/PrometheusRule": {"groups": [{"name": str, "rules": [_RULE]}]},
     "keda.sh/v1alpha1/ScaledObject": {

@@ -49,6 +49,18 @@ worker:
   logLevel: warning
 extraArgs: [--skip-lost-input]
 extraEnv: [{name: TZ, value: UTC}]
+server:
+  enabled: true
+  replicas: 4
+  port: 8000
+  keys: {api: {name: http-keys, key: api}, read: {name: http-keys, key: read}}
+  noAuth: false
+  credentials:
+    saslUsername: {name: kafka-operator, key: username}
+    saslPassword: {name: kafka-operator, key: password}
+  drainSeconds: 1
+  extraArgs: [--timeout-ms=30000]
+  resources: {limits: {memory: 512Mi}}
 resources: {requests: {cpu: 1, memory: 1Gi}, limits: {memory: 1Gi}}
 probes: {liveness: {initialDelaySeconds: 5}}
 terminationGracePeriodSeconds: 45
@@ -76,6 +88,7 @@ dashboards: {enabled: true, labels: {team: growth}, annotations: {grafana_folder
 networkPolicy:
   enabled: true
   metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+  serverFrom: [{podSelector: {matchLabels: {app: shop}}}]
   kafkaTo: [{podSelector: {matchLabels: {app: kafka}}}]
   kafkaPorts: [9093, 9094]
 autoscaling:

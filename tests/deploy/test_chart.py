@@ -5,9 +5,10 @@ import pytest
 from pydantic.alias_generators import to_snake
 
 from armstream.runtime.settings import WorkerSettings
+from armstream.server.settings import ServerSettings
 from deploy.dashboards import files
 from testkit.jars import ROOT
-from tests.deploy.chart import FULLEST, of_kind, pod_of, render
+from tests.deploy.chart import FULLEST, of_kind, pod_of, render, templates
 from tests.deploy.programs import CHART, documents, run
 
 NEEDS = ("helm",)
@@ -23,7 +24,7 @@ def test_the_chart_passes_lint():
 
 
 def test_the_default_image_is_this_version():
-    (worker,) = pod_of(render(), "Deployment")["containers"]
+    (worker,) = pod_of(render(), "worker")["containers"]
     assert worker["image"] == f"armstream:{version('armstream')}"
 
 
@@ -47,12 +48,12 @@ def test_the_fullest_values_use_every_option():
                 yield from unused(part, values[key], f"{path}{key}.")
 
     left = set(unused(schema, documents(FULLEST)[0], ""))
-    repeats = ("probes.", "setup.credentials.ssl")
+    repeats = ("probes.", "setup.credentials.ssl", "server.credentials.ssl")
     assert {path for path in left if not path.startswith(repeats)} == {"global"}
 
 
 def test_every_variable_is_an_option_of_the_worker(fullest):
-    (worker,) = pod_of(fullest, "Deployment")["containers"]
+    (worker,) = pod_of(fullest, "worker")["containers"]
     env = {variable["name"]: variable.get("value") for variable in worker["env"]}
     assert env.keys() - {f"ARMSTREAM_{it.upper()}" for it in WorkerSettings.model_fields} == {"TZ"}
     assert (env["ARMSTREAM_MAX_PENDING"], env["ARMSTREAM_COMMIT_INTERVAL_MS"]) == ("3000000", "0")
@@ -102,18 +103,44 @@ def test_the_network_policy_lets_out_dns_and_the_ports_of_the_brokers():
     assert [it["port"] for rule in egress for it in rule["ports"]] == [53, 53, 9094, 9095, 9092]
 
 
+def _picked(manifests, labels):
+    pods = templates(manifests).items()
+    return [name for name, pod in pods if labels.items() <= pod["metadata"]["labels"].items()]
+
+
 @pytest.mark.parametrize("kind", ["PodDisruptionBudget", "PodMonitor"])
-def test_selectors_pick_the_workers_and_not_the_job(fullest, kind):
-    wanted = of_kind(fullest, kind)[0]["spec"]["selector"]["matchLabels"].items()
-    worker, job = (of_kind(fullest, it)[0]["spec"]["template"] for it in ("Deployment", "Job"))
-    assert wanted <= worker["metadata"]["labels"].items()
-    assert not wanted <= job["metadata"]["labels"].items()
+def test_one_selector_picks_the_workers_and_one_the_servers(fullest, kind):
+    selectors = [it["spec"]["selector"]["matchLabels"] for it in of_kind(fullest, kind)]
+    assert [_picked(fullest, it) for it in selectors] == [["worker"], ["server"]]
+
+
+def test_the_service_leads_to_the_servers_port(fullest):
+    (service,) = (it["spec"] for it in of_kind(fullest, "Service"))
+    (server,) = pod_of(fullest, "server")["containers"]
+    assert _picked(fullest, service["selector"]) == ["server"]
+    assert [it["targetPort"] for it in service["ports"]] == [it["name"] for it in server["ports"]]
+
+
+def test_only_callers_and_scrapes_are_let_in_to_the_servers(fullest):
+    (server,) = pod_of(fullest, "server")["containers"]
+    rules = [rule for it in of_kind(fullest, "NetworkPolicy") for rule in it["spec"]["ingress"]]
+    (rule,) = (it for it in rules if it["ports"][0]["port"] == server["ports"][0]["name"])
+    wanted = documents(FULLEST)[0]["networkPolicy"]
+    assert rule["from"] == wanted["serverFrom"] + wanted["metricsFrom"]
+
+
+def test_every_variable_is_an_option_of_the_server_and_keys_come_from_secrets(fullest):
+    (server,) = pod_of(fullest, "server")["containers"]
+    env = {variable.pop("name"): variable for variable in server["env"]}
+    assert env.keys() - {f"ARMSTREAM_{it.upper()}" for it in ServerSettings.model_fields} == {"TZ"}
+    secret = {"name": "http-keys", "key": "read"}
+    assert env["ARMSTREAM_READ_KEYS"] == {"valueFrom": {"secretKeyRef": secret}}
 
 
 def test_the_job_does_only_what_is_asked():
     values = {"setup": {"createTopics": False}}
     assert not of_kind(render(values=values), "Job")
-    pod = pod_of(render(values=values | {"experiments": {"e": {"arms": ["a", "b"]}}}), "Job")
+    pod = pod_of(render(values=values | {"experiments": {"e": {"arms": ["a", "b"]}}}), "setup")
     assert [it["args"][0] for it in pod.get("initContainers", []) + pod["containers"]] == ["apply"]
 
 
@@ -128,6 +155,8 @@ def test_the_job_does_only_what_is_asked():
         ("autoscaling: {enabled: true, maxReplicas: 13}", "only 12 workers can be busy"),
         ("autoscaling: {enabled: true, minReplicas: 13}", "above the most workers"),
         ("prometheusRule: {enabled: true, disabledAlerts: [Lag]}", "no alert called Lag"),
+        ("server: {enabled: true}", "needs server.keys"),
+        ("server: {enabled: true, keys: {api: hunter2}}", "api"),
         ("setup: {reset: [ofer]}", "ofer is not one of the experiments"),
         # Helm would turn these into true, false and 14.9.
         ("experiments: {e: {arms: [yes, no]}}", "arms"),

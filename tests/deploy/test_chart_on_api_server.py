@@ -12,18 +12,18 @@ STRICT = ("apply", "--dry-run=server", "--validate=strict", "--warnings-as-error
 
 def test_a_real_api_server_accepts_the_default_and_the_fullest_form(tmp_path):
     with api_server(tmp_path) as client:
-        the_chart_is_valid_under_the_restricted_level(client, files=[], objects=3)
-        the_chart_is_valid_under_the_restricted_level(client, files=[FULLEST], objects=11)
+        the_chart_is_valid_under_the_restricted_level(client, files=[], objects=3, pods=2)
+        the_chart_is_valid_under_the_restricted_level(client, files=[FULLEST], objects=16, pods=3)
         the_server_refuses_a_pod_that_runs_as_root(client)
         the_server_refuses_a_misspelt_field_of_a_custom_resource(client)
         a_release_upgrades_from_the_default_to_the_fullest_form(client)
 
 
-def the_chart_is_valid_under_the_restricted_level(client, files, objects):
+def the_chart_is_valid_under_the_restricted_level(client, files, objects, pods):
     manifests = render(*files)
     accepted = run("kubectl", *STRICT, input=manifests, env=client)
     assert len(accepted.splitlines()) == len(documents(manifests)) == objects
-    assert run("kubectl", *STRICT, input=_pods(manifests), env=client).count("pod/") == 2
+    assert run("kubectl", *STRICT, input=_pods(manifests), env=client).count("pod/") == pods
 
 
 def the_server_refuses_a_pod_that_runs_as_root(client):
@@ -44,7 +44,7 @@ def a_release_upgrades_from_the_default_to_the_fullest_form(client):
     run("helm", "install", name, CHART, "--no-hooks", env=client)
     run("helm", "upgrade", name, CHART, "--no-hooks", f"--values={FULLEST}", env=client)
     live = json.loads(run("kubectl", "get", "deployment,scaledobject", "-o=json", env=client))
-    deployment, scaler = live["items"]
+    deployment, _server, scaler = live["items"]
     assert scaler["spec"]["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
     assert deployment["metadata"]["generation"] == 2
 

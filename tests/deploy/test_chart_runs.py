@@ -1,6 +1,7 @@
 """The commands and environments that the chart renders, on a real broker."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -8,6 +9,7 @@ from armstream_schemas import Connection
 from testkit import topics
 from testkit.kafka import free_port
 from testkit.secure import SecureCluster, password_of
+from testkit.server import call
 from tests.deploy.chart import FULLEST, launch, pod_of, render
 from tests.deploy.programs import answers, documents, run, running
 
@@ -38,32 +40,43 @@ def _secrets(folder):
     return {
         "kafka-user": {"username": "worker", **user},
         "kafka-operator": {"username": "operator", "password": password_of("operator")},
+        "http-keys": {"api": "for-the-shop\n", "read": "for-the-analyst"},
         "kafka-ca": {"ca.crt": (folder / "ca.pem").read_text()},
     }
 
 
 def _install(files, values, secrets, folder):
-    """Run the Job's containers in their order. Returns the worker, for a `with` block."""
-    port = free_port()
-    manifests = render(*files, values=values | {"http": {"host": "127.0.0.1", "port": port}})
-    job = pod_of(manifests, "Job")
+    """Run the Job's containers in their order, and return the manifests."""
+    ports = {"http": {"host": "127.0.0.1", "port": free_port()}, "server": {"port": free_port()}}
+    manifests = render(*files, values=values | ports)
+    job = pod_of(manifests, "setup")
     for container in job.get("initContainers", []) + job["containers"]:
         command, env = launch(manifests, job, container, secrets, folder / container["name"])
         run(*command, env=env)
+    return manifests
 
-    pod = pod_of(manifests, "Deployment")
+
+@contextmanager
+def _started(manifests, component, secrets, folder):
+    """The pod's process and port, once it passes its probes."""
+    pod = pod_of(manifests, component)
     (container,) = pod["containers"]
-    assert container["ports"] == [{"name": "http", "containerPort": port}]
-    paths = [
-        container[f"{it}Probe"]["httpGet"]["path"] for it in ("startup", "liveness", "readiness")
-    ]
-    command, env = launch(manifests, pod, container, secrets, folder / "worker")
-    return running(*command, env=env, ready=lambda: all(answers(port, path) for path in paths))
+    ((name, port),) = ((it["name"], it["containerPort"]) for it in container["ports"])
+    probes = [container[f"{it}Probe"]["httpGet"] for it in ("startup", "liveness", "readiness")]
+    assert {probe["port"] for probe in probes} == {name}
+    command, env = launch(manifests, pod, container, secrets, folder / component)
+
+    def passes():
+        return all(answers(port, probe["path"]) for probe in probes)
+
+    with running(*command, env=env, ready=passes) as process:
+        yield process, port
 
 
 def test_the_default_form_starts_a_worker_that_passes_its_probes_and_stops(cluster, tmp_path):
     kafka = {"brokers": cluster.brokers, "prefix": "chart"}
-    with _install([], {"kafka": kafka}, {}, tmp_path) as worker:
+    manifests = _install([], {"kafka": kafka}, {}, tmp_path)
+    with _started(manifests, "worker", {}, tmp_path) as (worker, _):
         worker.terminate()
         assert worker.wait(120) == 0
     assert len(topics.partitions(Connection(**kafka), "chart.slots")) == 12
@@ -72,10 +85,20 @@ def test_the_default_form_starts_a_worker_that_passes_its_probes_and_stops(clust
 def test_the_fullest_form_logs_in_applies_its_experiments_and_decides(broker, tmp_path):
     values = {"kafka": {"brokers": broker.address("SASL")}}
     outside = Connection(brokers=broker.brokers)
-    with _install([FULLEST], values, _secrets(broker.secrets), tmp_path):
+    secrets = _secrets(broker.secrets)
+    manifests = _install([FULLEST], values, secrets, tmp_path)
+    with (
+        _started(manifests, "worker", secrets, tmp_path),
+        _started(manifests, "server", secrets, tmp_path) as (_, port),
+    ):
         contexts = [{"id": number, "experiment": "headline"} for number in range(200)]
         topics.send(outside, "shop-views", contexts)
         decisions = topics.read(outside, "shop-picks", at_least=200)
+        context = {"id": "over-http", "experiment": "headline"}
+        assert call(port, "/v1/decide", context).status_code == 401
+        served = call(port, "/v1/decide", context, key="for-the-shop").json()
+        (logged,) = topics.read(outside, "shop-picks", at_least=1, id="over-http")
+        assert logged["arm"] == served["arm"]
 
     written = documents(FULLEST)[0]["experiments"]["headline"]
     assert {decision["arm"] for decision in decisions} == set(written["arms"])

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from armstream.runtime.settings import WorkerSettings
+from armstream.server.settings import ServerSettings
 from deploy.dashboards import FOLDER
 from testkit.jars import ROOT
 from tests.deploy import compose
@@ -36,6 +37,13 @@ def test_prometheus_scrapes_every_worker_and_finds_the_rules(services, tmp_path)
     assert config["scrape_configs"][0]["static_configs"] == [{"targets": workers}]
     (tmp_path / "config").write_text(json.dumps(config))
     assert "2 rule files found" in run("promtool", "check", "config", tmp_path / "config")
+
+
+def test_the_servers_own_port_is_published_and_scraped(services):
+    port = ServerSettings.model_fields["http_port"].default
+    (scraped,) = compose.prometheus_config(services["prometheus"])["scrape_configs"][1:]
+    assert scraped["static_configs"][0]["targets"] == [f"server:{port}"]
+    assert [it["target"] for it in services["server"]["ports"]] == [port]
 
 
 def test_grafana_is_pointed_at_prometheus_and_at_the_dashboards(services):

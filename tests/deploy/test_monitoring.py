@@ -1,4 +1,4 @@
-"""Dashboards and rules on a real Prometheus, which scrapes the compose file's two workers.
+"""Dashboards and rules on a real Prometheus, which scrapes the compose file's workers and server.
 
 One test with several checks, so that the stack starts once however pytest spreads its tests.
 """
@@ -13,7 +13,7 @@ import pytest
 from armstream_producers import Client
 from deploy.dashboards import FOLDER
 from testkit import topics
-from testkit.waiting import wait_for
+from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker
 from tests.deploy import compose
 from tests.deploy.programs import run
@@ -53,6 +53,7 @@ def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
         every_line_of_every_panel_has_data(stack)
         arm_shares_add_up_to_one(stack)
         an_experiment_with_quotes_in_its_name_can_be_chosen(stack)
+        mean_rewards_are_those_of_status(stack)
         the_drop_down_lists_offer_the_deployment_and_its_experiments(stack)
         every_rule_runs_and_finds_the_series_that_it_reads(stack)
         promtool_reads_the_workers_metrics(stack)
@@ -67,6 +68,7 @@ def _send_untidy_input_until_counted(stack):
     counters = ("dead_letters", "duplicates", "relayed", "unreadable_features")
 
     def counted():
+        stack.server.call("/v1/decide", {"experiment": UNTIDY})
         untidy = {"experiment": UNTIDY, "features": {"age": "old"}}
         contexts = [{"id": next(numbers), **untidy} for _ in range(8)]
         events = [*contexts, *contexts, *[b"junk"] * 100]
@@ -87,7 +89,7 @@ def _wait_for_data(prometheus, queries):
 
 
 def every_line_of_every_panel_has_data(stack):
-    wait_for(lambda: stack.prometheus.now("sum(up)") == [2], "both workers to be scraped")
+    wait_for(lambda: stack.prometheus.now("sum(up)") == [3], "all three to be scraped")
     _wait_for_data(stack.prometheus, QUERIES.values())
     for (_, legend), query in QUERIES.items():
         names = [
@@ -105,6 +107,26 @@ def arm_shares_add_up_to_one(stack):
 
 def an_experiment_with_quotes_in_its_name_can_be_chosen(stack):
     _wait_for_data(stack.prometheus, [_queries(UNTIDY)["Arm shares", "{{arm}}"]])
+
+
+def mean_rewards_are_those_of_status(stack):
+    """Two of three decisions are never shown, and must not lower the mean."""
+    with Client(stack.connection) as client:
+        client.apply("shy", {"arms": ["a"], "reward": {"window": "1h", "learn": "on_reward"}})
+        for shown in (True, False, False):
+            decision = client.decide("shy", timeout=PATIENCE)
+            client.reward(decision, 0.5, shown=shown)
+
+    def settled():
+        (status,) = stack.server.call("/v1/experiments/shy").json()["experiments"]
+        return status["outcomes"] == 3 and status["arms"][0]["mean_reward"]
+
+    assert wait_for(settled, "the outcomes to be learned") == 0.5
+    by_arm = _queries("shy")["Mean reward by arm", "{{arm}}"]
+    overall = QUERIES["Mean reward by experiment", "{{experiment}}"]
+    overall += ' and on (experiment) armstream_arm_outcomes{experiment="shy"} == 3'
+    assert wait_for(lambda: stack.prometheus.now(overall), "the last outcome's scrape") == [0.5]
+    assert stack.prometheus.now(by_arm) == [0.5]
 
 
 def the_drop_down_lists_offer_the_deployment_and_its_experiments(stack):
@@ -136,6 +158,7 @@ def promtool_reads_the_workers_metrics(stack):
         pages = [worker.get("/metrics")[1] for worker in stack.workers]
         return [page for page in pages if "armstream_regret{" in page]
 
+    run("promtool", "check", "metrics", input=stack.server.call("/metrics").text)
     for page in wait_for(pages_with_a_ledger, "the workers' metrics"):
         assert run("promtool", "check", "metrics", input=page, fails=True) == KNOWN_LINT
 

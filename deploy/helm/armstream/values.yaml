@@ -46,7 +46,24 @@ http:
 # Any of commitIntervalMs, groupTimeoutMs, maxPending, maxWaiting, stuckAfterMs and logLevel.
 worker: {}
 extraArgs: []  # for `armstream worker`
-extraEnv: []  # for the workers and the Job
+extraEnv: []  # for every pod
+
+# `armstream serve`, behind a Service whose name ends in -server.
+server:
+  enabled: false
+  replicas: 2
+  port: 8080
+  # `api` may decide and reward, and `read` may read results. Each is {name: SECRET, key: KEY},
+  # and holds one key or several with commas.
+  keys: {}
+  noAuth: false  # true: with no keys, let in anyone who can reach the Service
+  credentials: {}  # replaces entries of kafka.credentials
+  # How long a pod that is told to stop still takes requests, while the Service forgets it.
+  drainSeconds: 5
+  extraArgs: []  # for `armstream serve`
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
 
 resources:
   # A worker uses one core. There is no CPU limit, because throttling adds to latency.
@@ -63,12 +80,12 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# Workers are spread evenly over the values of each of these node labels.
+# Workers, and servers, are spread evenly over the values of each of these node labels.
 spread:
   topologyKeys: [kubernetes.io/hostname]
   whenUnsatisfiable: ScheduleAnyway
 
-# These apply to the workers and the Job.
+# These apply to every pod.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -81,7 +98,7 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 
-# These apply to the workers only.
+# These apply to the workers and the servers.
 podLabels: {}
 podAnnotations: {}
 
@@ -103,10 +120,12 @@ dashboards:
   labels: {grafana_dashboard: "1"}
   annotations: {}
 
-# Lets in only scrapes, and lets out only DNS and Kafka. An empty list of peers means any peer.
+# Lets in only scrapes and calls to the servers, and lets out only DNS and Kafka.
+# An empty list of peers means any peer.
 networkPolicy:
   enabled: false
   metricsFrom: []
+  serverFrom: []  # if you list any, only they and those listed in metricsFrom reach the servers
   kafkaTo: []
   kafkaPorts: []  # empty: the ports in kafka.brokers
 

@@ -45,6 +45,21 @@ groups:
         annotations:
           summary: "{{ $labels.experiment }} decides, but its model is not being updated."
 
+      - alert: ArmstreamModelUnreadable
+        expr: max by (job, experiment) (armstream_model_unreadable) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.experiment }} has a stored model that a worker cannot open."
+
+      # One alert for a server, since all its models go stale together when it loses Kafka.
+      - alert: ArmstreamServerModelStale
+        expr: max by (job, instance) (armstream_server_model_age_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} decides from models that may be out of date."
+
       # Only where the last day's share of rewarded outcomes would have given 20 rewards, so that
       # rare rewards and quiet hours do not fire it.
       - alert: ArmstreamRewardsStopped

@@ -14,6 +14,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: worker
 {{- end }}
 
+{{- define "armstream.serverSelector" -}}
+{{ include "armstream.releaseSelector" . }}
+app.kubernetes.io/component: server
+{{- end }}
+
 {{/* Takes `root`, and optionally a name's `suffix`, more `labels` and `annotations`. */}}
 {{- define "armstream.metadata" -}}
 name: {{ list (include "armstream.name" .root) .suffix | compact | join "-" | quote }}

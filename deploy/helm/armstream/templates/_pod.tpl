@@ -1,4 +1,4 @@
-{{/* What the workers' pods and the set-up Job's pod have in common. */}}
+{{/* What the pods of the workers, the servers and the set-up Job have in common. */}}
 
 {{- define "armstream.pod" -}}
 automountServiceAccountToken: false
@@ -28,6 +28,30 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+{{- end }}
+
+{{/* Takes `root`, and the `selector` of the pods to spread. */}}
+{{- define "armstream.spread" -}}
+{{- with .root.Values.spread.topologyKeys -}}
+topologySpreadConstraints:
+  {{- range . }}
+  - topologyKey: {{ quote . }}
+    maxSkew: 1
+    whenUnsatisfiable: {{ $.root.Values.spread.whenUnsatisfiable }}
+    matchLabelKeys: [pod-template-hash]
+    labelSelector:
+      matchLabels: {{- $.selector | nindent 8 }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes `root`, and the name of the `port`. */}}
+{{- define "armstream.probes" -}}
+{{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
+{{ $probe }}Probe:
+  httpGet: {path: {{ $path }}, port: {{ $.port }}}
+  {{- get $.root.Values.probes $probe | toYaml | nindent 2 }}
+{{- end }}
 {{- end }}
 
 {{- define "armstream.env" -}}

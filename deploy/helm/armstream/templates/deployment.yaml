@@ -20,17 +20,7 @@ spec:
     spec:
       {{- include "armstream.pod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
-      {{- with .Values.spread.topologyKeys }}
-      topologySpreadConstraints:
-        {{- range . }}
-        - topologyKey: {{ quote . }}
-          maxSkew: 1
-          whenUnsatisfiable: {{ $.Values.spread.whenUnsatisfiable }}
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels: {{- include "armstream.workerSelector" $ | nindent 14 }}
-        {{- end }}
-      {{- end }}
+      {{- include "armstream.spread" (dict "root" . "selector" (include "armstream.workerSelector" .)) | nindent 6 }}
       containers:
         - name: worker
           {{- include "armstream.container" . | nindent 10 }}
@@ -45,11 +35,7 @@ spec:
             {{- include "armstream.env" . | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ int .Values.http.port }}}
-          {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
-          {{ $probe }}Probe:
-            httpGet: {path: {{ $path }}, port: http}
-            {{- get $.Values.probes $probe | toYaml | nindent 12 }}
-          {{- end }}
+          {{- include "armstream.probes" (dict "root" . "port" "http") | nindent 10 }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts: {{- include "armstream.mounts" . | nindent 12 }}
       volumes: {{- include "armstream.volumes" . | nindent 8 }}

@@ -26,4 +26,19 @@ spec:
       {{- with .Values.networkPolicy.kafkaTo }}
       to: {{- toYaml . | nindent 8 }}
       {{- end }}
+{{- if .Values.server.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "armstream.metadata" (dict "root" . "suffix" "server") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "armstream.serverSelector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: api, protocol: TCP}]
+      {{- with .Values.networkPolicy.serverFrom }}
+      from: {{- concat . $.Values.networkPolicy.metricsFrom | toYaml | nindent 8 }}
+      {{- end }}
+{{- end }}
 {{- end }}
