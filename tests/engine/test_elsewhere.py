@@ -135,3 +135,15 @@ def test_an_impossible_one_is_a_dead_letter(rig, experiment, fields, reason, cau
     [letter] = rig.dead_letters
     assert (letter["reason"], rig.decisions) == (reason, [])
     assert cause in letter["detail"]
+
+
+def test_after_an_outage_windows_wait_for_the_rewards_that_applications_still_hold(rig):
+    rig.apply(arms=["a", "b"], reward={"window": "5s"})
+    made(rig)
+    rig.run()
+    rig.watermarks.interrupt()
+    rig.run(120_000)
+    rig.run(10_000)
+    rig.reward(1, 1, time=START + 1_000)
+    rig.run(15_000)
+    assert [it["status"] for it in rig.outcomes] == ["rewarded"]

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import cramjam
 import msgspec
 import numpy as np
+import zstandard
 from msgspec import Raw, Struct, field
 from numpy.typing import NDArray
 
@@ -14,6 +14,8 @@ CHUNK_ROWS = 1_000
 CHUNK_BYTES = 400_000
 # In bytes. Starting zstd takes as long as several decisions do.
 _WORTH_COMPRESSING = 1_500
+# Needed for the zstd frames of release 0.1.0, which do not say how long they are.
+_LONGEST_JSON = 1_000_000
 
 # The default of a Raw field. msgspec allows no `Raw | None`, but takes None as a default.
 ABSENT: Any = None
@@ -80,8 +82,7 @@ class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
     def decisions(self) -> list[StoredDecision]:
         if self.packed_decisions.startswith(b"["):
             return _decode(self.packed_decisions)
-        # Copied to bytes: a Raw field that points into cramjam's buffer crashes when it is freed.
-        return _decode(bytes(cramjam.zstd.decompress(self.packed_decisions)))
+        return _decode(_decompress(self.packed_decisions, max_output_size=_LONGEST_JSON))
 
     def features(self) -> NDArray[np.float32]:
         return np.frombuffer(self.encoded_features, np.float32).reshape(len(self.ids), -1)
@@ -91,7 +92,10 @@ def compressed(decisions: bytes) -> bytes:
     """What `Chunk.packed_decisions` holds for a JSON list of stored decisions."""
     if len(decisions) < _WORTH_COMPRESSING:
         return decisions
-    return bytes(cramjam.zstd.compress(decisions, level=1))
+    return _compress(decisions)
 
 
+# For the engine's thread alone. Making these costs more than using them on a small chunk.
+_compress = zstandard.ZstdCompressor(level=1).compress
+_decompress = zstandard.ZstdDecompressor().decompress
 _decode = msgspec.json.Decoder(list[StoredDecision]).decode

@@ -75,6 +75,7 @@ class Progress:
             except OUTAGE as error:
                 raise_if_denied(error)
                 self.last_outage = time.monotonic()
+                self.watermarks.interrupt()
                 logs.warning("windows cannot close until Kafka answers", cause=repr(error))
             await asyncio.sleep(_TICK_SECONDS)
 

@@ -21,7 +21,10 @@ def count_offers(offers: Iterable[Sequence[str] | None]) -> dict[str, int]:
     counts: dict[str, int] = {}
     if limited := list(filter(None, offers)):
         for arms, count in Counter(map(frozenset, limited)).items():
-            _add(counts, msgspec.json.encode(sorted(arms)).decode(), count)
+            has_room = len(counts) < MOST_OFFERS
+            _add(
+                counts, msgspec.json.encode(sorted(arms)).decode() if has_room else UNLISTED, count
+            )
     return counts
 
 

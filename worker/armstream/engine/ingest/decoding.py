@@ -8,12 +8,10 @@ from collections.abc import Callable
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import Meta, Struct
 
 from armstream.decide.reading import (
     BRACE,
-    NEWLINE,
     NULL,
     RawContext,
     Short,
@@ -29,8 +27,9 @@ T = TypeVar("T")
 
 # 1973 in milliseconds, and the year 5138 in seconds.
 EARLIEST_TIME = 10**11
-# The two kinds of opening bracket differ in this bit alone.
-_BRACKET_BIT = 0x20
+# Arguments of `bytes.translate` that keep line breaks, and a "{" for each opening bracket.
+_OUTLINE = bytes.maketrans(b"[", b"{"), bytes(set(range(256)) - set(b"{[\n"))
+_MAY_BE_DEEP = b"{" * (limits.NESTING + 1)
 
 
 class Read(NamedTuple, Generic[T]):
@@ -137,8 +136,10 @@ def _decode_all(records: list[Record], decoder: msgspec.json.Decoder[T]) -> list
     values = [record.value or b"" for record in records]
     if not values:
         return []
-    whole, lengths = b" ".join(values), list(map(len, values))
-    if max(lengths) > limits.RECORD_BYTES or NEWLINE in whole or _may_be_deep(whole, lengths):
+    whole = b"\n".join(values)
+    outline = whole.translate(*_OUTLINE)
+    is_long = max(map(len, values)) > limits.RECORD_BYTES
+    if is_long or _MAY_BE_DEEP in outline or outline.count(b"\n") >= len(values):
         return None
     try:
         if not whole.isascii():
@@ -146,13 +147,6 @@ def _decode_all(records: list[Record], decoder: msgspec.json.Decoder[T]) -> list
         return list(map(decoder.decode, values))
     except (UnicodeDecodeError, msgspec.DecodeError):
         return None
-
-
-def _may_be_deep(whole: bytes, lengths: list[int]) -> bool:
-    """Whether one of the joined values opens more brackets than may be nested."""
-    opening = np.frombuffer(whole, np.uint8) | _BRACKET_BIT == BRACE
-    before = np.flatnonzero(opening).searchsorted((np.array([0, *lengths]) + 1).cumsum() - 1)
-    return bool((before[1:] - before[:-1]).max() > limits.NESTING)
 
 
 def _one_by_one(records: list[Record], read: Callable[[Record], tuple[str, T]]) -> Read[T]:

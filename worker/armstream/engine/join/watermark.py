@@ -11,6 +11,7 @@ from armstream.formats.records import Offsets
 from armstream_schemas import Topics
 
 _MOST_MARKS = 1_000
+_LONGEST_HOLD_MS = 20_000
 
 
 class Watermark(NamedTuple):
@@ -46,14 +47,29 @@ class Watermarks:
 
     def __init__(self, topics: Topics) -> None:
         self.current = Watermark()
+        self._observed = self._held_until = 0
+        self._was_interrupted = False
         self._rewards = _Route(topics.rewards, topics.relay)
         self._contexts = _Route(topics.contexts, topics.relay, topics.relay)
+
+    def interrupt(self) -> None:
+        """Kafka does not answer. Applications cannot deliver their rewards meanwhile.
+
+        So once it is back, the watermark stands still for as long as it was away, up to 20 s.
+        """
+        self._was_interrupted = self._observed > 0
 
     def observe(self, now: int, ends: Offsets, read: Offsets) -> None:
         """Take in the shards' committed offsets (`read`) and the high watermarks (`ends`).
 
         `ends` must have been asked for after both `now` and `read` were noted.
         """
+        if self._was_interrupted:
+            hold = min(now - self._observed, _LONGEST_HOLD_MS)
+            self._held_until = max(self._held_until, now + hold)
+        self._observed, self._was_interrupted = now, False
+        if now < self._held_until:
+            return
         self._rewards.observe(now, ends, read)
         self._contexts.observe(now, ends, read)
         self.current = Watermark(self._rewards.time, self._contexts.time)
