@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from armstream_schemas import Experiment, first_release, parse_experiment
-from armstream_schemas.experiment import flat_settings
+from armstream_schemas.setting_paths import flat_settings
 from armstream_schemas.stored_experiment import write_stored
 
 

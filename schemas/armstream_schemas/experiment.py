@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, to_builtins
 
 from armstream_schemas import limits
+from armstream_schemas.setting_paths import given_keys
 from armstream_schemas.times import duration_ms, instant_ms
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS)]
@@ -195,34 +196,6 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     def policy_options(self) -> dict[str, Any]:
         given = self.policy if isinstance(self.policy, dict) else {}
         return {key: value for key, value in given.items() if key != "name"}
-
-
-def flat_settings(definition: Mapping[str, Any]) -> dict[str, Any]:
-    """A valid definition's settings by their paths.
-
-    >>> flat_settings({"paused": True, "policy": "ucb", "reward": {"window": "1m"}})
-    {'paused': True, 'policy.name': 'ucb', 'reward.window': '1m'}
-    """
-    flat = {}
-    for key, value in definition.items():
-        if key == "policy" and not isinstance(value, dict):
-            flat["policy.name"] = value
-        elif key in ("policy", "reward"):
-            flat |= {f"{key}.{inner}": it for inner, it in value.items()}
-        else:
-            flat[key] = value
-    return flat
-
-
-def given_keys(definition: Mapping[str, Any]) -> frozenset[str]:
-    """The paths that a valid definition sets. For three of them, null asks for the default."""
-    if isinstance(reward := definition.get("reward"), RewardSettings):
-        definition = {**definition, "reward": to_builtins(reward)}
-    return frozenset(
-        key
-        for key, value in flat_settings(definition).items()
-        if value is not None or key not in ("policy.name", "baseline", "reward.grace")
-    )
 
 
 def _need(holds: bool, problem: str) -> None:

@@ -12,16 +12,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from armstream_schemas import limits
 from armstream_schemas.errors import ArmstreamError
-from armstream_schemas.experiment import (
-    Action,
-    Experiment,
-    Feature,
-    Name,
-    RewardSettings,
-    given_keys,
-)
+from armstream_schemas.experiment import Action, Experiment, Feature, Name, RewardSettings
 from armstream_schemas.key_hints import unknown_key_hint, wrong_level_hint
 from armstream_schemas.resolve import resolve
+from armstream_schemas.setting_paths import given_keys
 
 
 class ExperimentFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -110,6 +104,8 @@ def _read_yaml(path: Path) -> Any:
         raise ArmstreamError(error.strerror) from None
     except MarkedYAMLError as error:
         problem = str(error.problem).partition(" with value")[0]
+        if "'\\t'" in problem:
+            problem = "a tab: YAML is indented with spaces"
         raise ArmstreamError(f"line {error.problem_mark.line + 1}: {problem}") from None
     except (YAMLError, TypeError, ValueError) as error:
         raise ArmstreamError(f"not YAML in UTF-8: {str(error).splitlines()[0]}") from None
@@ -146,7 +142,7 @@ def _explain(where: str, error: Exception, part: str = "") -> str:
         problem = option[1] + (wrong_level_hint(option[2], level) or option[3])
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         return f"{where}.{unknown[1]}: unknown key{unknown_key_hint(unknown[1], level)}"
-    if problem.startswith("Invalid enum value") and path.startswith(".reward."):
+    if path in (".reward.combine", ".reward.learn"):
         choices = get_args(get_type_hints(RewardSettings)[where.rpartition(".")[2]])
         return f"{where}: must be one of {', '.join(choices)}"
     # Scalars are read as text, so "got `str`" says nothing.

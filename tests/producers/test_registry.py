@@ -164,3 +164,9 @@ def test_the_limit_counts_the_experiments_already_there(connection, monkeypatch)
     apply_experiments(connection, {"one": AB, "two": AB})
     with pytest.raises(ArmstreamError, match="more than 2 experiments"):
         apply(connection, AB)
+
+
+def test_the_same_name_under_another_prefix_gets_another_epoch(cluster, connection):
+    """Or else a warm start would take the other's outcomes for its own, and leave them out."""
+    here, there = apply(connection, AB), apply(cluster.connection(1), AB)
+    assert here.experiment.epoch != there.experiment.epoch

@@ -1,6 +1,6 @@
 import pytest
 
-from armstream_schemas import ArmstreamError, parse_experiment
+from armstream_schemas import ArmstreamError, load_experiments, parse_experiment
 
 
 @pytest.mark.parametrize(
@@ -26,3 +26,16 @@ def test_a_key_at_the_wrong_level_is_told_where_it_belongs(settings, hint):
 def test_a_setting_beside_the_experiments_is_not_taken_for_one():
     with pytest.raises(ArmstreamError, match="not an experiment; 'arms' belongs directly under"):
         parse_experiment("arms", ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("experiments:\n\te: {arms: [a]}", "line 2: a tab: YAML is indented with spaces"),
+        ("experiments: {e: {arms: [a], reward: {combine: }}}", "combine: must be one of first"),
+    ],
+)
+def test_a_slip_in_a_file_is_told_its_cure(tmp_path, text, advice):
+    (tmp_path / "e.yaml").write_text(text)
+    with pytest.raises(ArmstreamError, match=advice):
+        load_experiments(tmp_path / "e.yaml")
