@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from armstream_producers import registry
+from benchmarks.speed.usage import cpu_seconds
 from testkit import topics
 from testkit.adjustable import AdjustableCluster
 from testkit.audit import audit
@@ -126,9 +127,10 @@ def run(name, case, count, window):
             fleet.drain(timeout=1_200)
             found = audit(connection, registry.read_experiments(connection), fleet.samples())
             restores, peak = worker.metric("armstream_restores_total"), peak_mib(worker)
+            cpu = cpu_seconds(worker.pid)
     print(
         f"{name}: {count:,} decided in {seconds:.0f} s, longest gap {gap:.1f} s, "
-        f"{restores - fleet.slots:.0f} failed steps, peak {peak:.0f} MiB, "
+        f"{restores - fleet.slots:.0f} failed steps, {cpu:.0f} CPU s, peak {peak:.0f} MiB, "
         f"audit {found if found.damage else 'exact'}",
         flush=True,
     )

@@ -1,15 +1,18 @@
 """A broker that demands TLS or SASL, with only the ACLs that docs/security.md lists."""
 
+import asyncio
 import json
 import re
 import uuid
 
 import pytest
 
+from armstream.runtime.kafka.startup import check_topics, user_errors
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError, Connection
 from testkit import topics
 from testkit.jars import ROOT
+from testkit.kafka import free_port
 from testkit.secure import SecureCluster
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker, run_command
@@ -128,3 +131,13 @@ def test_wrong_credentials_give_one_line_with_the_cause(secure, case):
     assert [line for line in logged if json.loads(line)["level"] != "info"] == []
     assert "secret-of" not in worker.log() + str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("listener", "cause"), [("SASLTEXT", "invalid credentials"), ("PLAINTEXT", "no SASL login")]
+)
+def test_a_refused_login_says_why_although_another_address_is_dead(secure, listener, cause):
+    brokers = f"{secure.address(listener)},127.0.0.1:{free_port()}"
+    wrong = login(secure, "SCRAM, no TLS", "worker", "any", brokers=brokers, sasl_password="wrong")
+    with pytest.raises(ArmstreamError, match=cause), user_errors(wrong):
+        asyncio.run(check_topics(wrong))

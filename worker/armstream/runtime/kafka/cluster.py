@@ -24,6 +24,11 @@ REQUEST_TIMEOUT_MS = 10_000
 OUTAGE = (errors.KafkaError, OSError, TimeoutError)
 
 _TOPIC_RESOURCE = 2
+# aiokafka raises these with no message.
+_IN_WORDS: dict[type, str] = {
+    errors.UnsupportedSaslMechanismError: "the broker does not offer this SASL mechanism",
+    errors.IllegalSaslStateError: "the broker takes no SASL login at this address",
+}
 
 
 class Unreachable(errors.KafkaConnectionError):  # type: ignore[misc]
@@ -113,11 +118,12 @@ async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIt
         metadata_max_age_ms=30_000,
     )
     try:
-        with _last_complaint() as complaints:
+        with _complaints() as complaints:
             try:
                 await client.bootstrap()
             except errors.KafkaError as error:
-                cause = complaints[-1] if complaints else error
+                # Each address has its own. A dead one must not hide that another refused the login.
+                cause = "; ".join(dict.fromkeys(complaints)) or error
                 raise Unreachable(connection.unreachable(cause)) from None
         if not await client.set_topics(list(topics)):
             raise errors.KafkaConnectionError("no broker answers")
@@ -156,14 +162,15 @@ def raise_if_denied(error: BaseException) -> None:
 
 
 @contextmanager
-def _last_complaint() -> Iterator[list[str]]:
+def _complaints() -> Iterator[list[str]]:
     """Collect why aiokafka could not connect: it logs the cause, and raises an error without it."""
     complaints: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:
         if record.funcName != "bootstrap" or not isinstance(record.args, tuple):
             return True
-        complaints.append(str(record.args[-1]) or type(record.args[-1]).__name__)
+        kind = type(cause := record.args[-1])
+        complaints.append(_IN_WORDS.get(kind) or str(cause) or kind.__name__)
         return False
 
     logger = logging.getLogger("aiokafka")
