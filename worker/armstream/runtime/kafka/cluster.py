@@ -117,6 +117,8 @@ async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIt
         request_timeout_ms=REQUEST_TIMEOUT_MS,
         metadata_max_age_ms=30_000,
     )
+    # This only keeps aiokafka from logging each missing topic. Its user says which is missing.
+    client.cluster.need_all_topic_metadata = True
     try:
         with _complaints() as complaints:
             try:
