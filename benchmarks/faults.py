@@ -49,7 +49,7 @@ def main():
     options = parser.parse_args()
 
     with Cluster(options.brokers) as cluster:
-        settings = {"commit_interval_ms": options.commit_interval_ms}
+        settings = {"local": True, "commit_interval_ms": options.commit_interval_ms}
         with faults.FaultRun(cluster, options.rate, options.seed, **settings) as run:
             began = time.monotonic()
             for fault in plan(options.brokers, options.seed):

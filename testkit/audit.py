@@ -26,6 +26,7 @@ class Event(msgspec.Struct, gc=False):
     probability: float | None = None
     time: int | None = None
     repeat: bool = False
+    mixed: bool = False
     reward: float | None = None
     reason: str | None = None
     topic: str | None = None
@@ -61,12 +62,13 @@ class Findings:
         return "\n".join([str(dict(self.counts)), *lines])
 
 
-def audit(connection, experiments, samples, acknowledged=None, read=records):
+def audit(connection, experiments, samples, acknowledged=None, served=None, read=records):
     """Audit a run that has come to rest.
 
     `experiments` maps names to Experiments, and `samples` are those of every worker's /metrics.
     `acknowledged` maps a reward's (partition, offset) to when the broker confirmed it, where that
     was later than its timestamp: a reward that the broker did not yet hold has not come in time.
+    `served` maps (experiment, id) to the arms that applications decided on by themselves.
     """
     found, topics = Findings(), connection.topics
 
@@ -113,6 +115,7 @@ def audit(connection, experiments, samples, acknowledged=None, read=records):
     held = sum(s.value for s in samples if s.name == "armstream_waiting_rewards")
     unaccounted = found.counts["rewards still waiting"]
     found.report("lost rewards", f"{held:.0f} wait of {unaccounted}", unaccounted - int(held))
+    _check_served(found, served or {}, outcomes, experiments)
     _check_ledgers(found, decisions, outcomes, samples)
     return found
 
@@ -184,6 +187,24 @@ def _check_rewards(found, key, sent, outcomes, settings):
 
 def _in_time(reward, deadline, grace):
     return reward.time < deadline and reward.acknowledged < deadline + grace
+
+
+def _check_served(found, served, outcomes, experiments):
+    """An outcome has the arm that the application got, and says so if it got two. Guarantee 5."""
+    weights = defaultdict(list)
+    for key, arms in served.items():
+        found.counts["decided locally"] += 1
+        closed = outcomes.get(key, [])
+        found.report("lost local decisions", key, not closed)
+        found.report("changed local decisions", key, any(it.arm not in arms for it in closed))
+        if len(closed) == 1:
+            found.report("wrongly mixed", key, closed[0].mixed != (len(set(arms)) > 1))
+            weights[key[0]].append(1 / closed[0].probability)
+    for name, values in weights.items():
+        # If arms are drawn as logged, 1 / probability averages their number.
+        arms, floor = len(experiments[name].arms), experiments[name].min_exploration
+        mean, spread = sum(values) / len(values), arms / math.sqrt(floor * len(values))
+        found.report("untrue probabilities", (name, mean), abs(mean - arms) > 5 * spread)
 
 
 def _check_ledgers(found, decisions, outcomes, samples):

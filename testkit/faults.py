@@ -24,11 +24,11 @@ class FaultRun:
     Each fault leaves at least two workers started, though perhaps still restoring.
     """
 
-    def __init__(self, cluster, rate, seed=0, **worker_settings):
+    def __init__(self, cluster, rate, seed=0, local=False, **worker_settings):
         self.cluster, self.connection = cluster, cluster.connection()
         registry.apply_experiments(self.connection, EXPERIMENTS)
         self.fleet = Fleet(self.connection, 2, **worker_settings)
-        self.load = Load(self.connection, rate, seed)
+        self.load = Load(self.connection, rate, seed, local)
         self.dealt = Counter()
         self._random = random.Random(seed)
 
@@ -67,7 +67,13 @@ class FaultRun:
 
     def audit(self):
         experiments = registry.read_experiments(self.connection)
-        return audit(self.connection, experiments, self.fleet.samples(), self.load.acknowledged)
+        return audit(
+            self.connection,
+            experiments,
+            self.fleet.samples(),
+            self.load.acknowledged,
+            self.load.served,
+        )
 
     def victim(self):
         """A worker that is in the middle of its work."""

@@ -1,4 +1,4 @@
-"""Steady, untidy input for the fault run, sent in the three ways that users send it."""
+"""Steady, untidy input for the fault run, sent in the ways that users send it."""
 
 import contextlib
 import heapq
@@ -10,6 +10,7 @@ import time
 import msgspec
 from confluent_kafka import KafkaException
 
+from armstream_producers import Client
 from testkit import topics
 from testkit.audit import REWARD_VALUES
 from testkit.waiting import PATIENCE
@@ -31,18 +32,24 @@ _BAD_VALUES = (b"", b"\xff\xfe", b"[1]", b'{"id": "x", "experiment": "no-such"}'
 
 
 class Load:
-    """Sends `rate` contexts a second, and their rewards."""
+    """Sends `rate` contexts a second, and their rewards. With `local`, clients decide a quarter.
 
-    def __init__(self, connection, rate, seed=0):
-        self.acknowledged = {}
+    `served` has the arms that those clients got for each (experiment, id), in order.
+    """
+
+    def __init__(self, connection, rate, seed=0, local=False):
+        self.acknowledged, self.served = {}, {}
+        share = rate / (4 if local else 3)
         self._lanes = [
-            kind(f"{name}-{seed}", connection, rate / 3, config, self.acknowledged)
+            kind(f"{name}-{seed}", connection, share, config, self.acknowledged)
             for kind, name, config in (
                 (_Lane, "java", {}),
                 (_Lane, "crc32", {"partitioner": "consistent_random"}),
                 (_TransactionalLane, "transactional", {"transaction.timeout.ms": 10_000}),
             )
         ]
+        if local:
+            self._lanes.insert(0, _LocalLane(f"local-{seed}", connection, share, self.served))
 
     def start(self):
         for lane in self._lanes:
@@ -170,6 +177,46 @@ class _TransactionalLane(_Lane):
             return True
         self._producer = None
         return False
+
+
+class _LocalLane(_Lane):
+    """Two clients that decide in this process. Now and then one retries the other's id."""
+
+    def __init__(self, name, connection, rate, served):
+        super().__init__(name, connection, rate, {}, {})
+        self._served = served
+
+    def run(self):
+        with (
+            Client(self._connection, local=True) as one,
+            Client(self._connection, local=True) as two,
+        ):
+            self._clients = one, two
+            super().run()
+            self.finished = False
+            for client in self._clients if not self.stopped else ():
+                client.flush(PATIENCE)
+            self.finished = True
+
+    def _plan_round(self, now):
+        chance = self._random.random
+        self.contexts += 1
+        name, id = self._random.choice(["plain", "contextual"]), f"{self.name}-{self.contexts}"
+        context = {"experiment": name, "id": id, "features": {"x": round(chance(), 3)}}
+        for delay in (0, 0.3) if chance() < 0.02 else (0,):
+            self._plan(now + delay, self._topics.contexts, context)
+        for value in _REAL_VALUES:
+            if chance() < 0.35:
+                reward = {"decision": id, "experiment": name, "reward": value, "reward_id": value}
+                self._plan(now + chance(), self._topics.rewards, reward)
+
+    def _send(self, batch):
+        for topic, event in batch:
+            client = self._random.choice(self._clients)
+            if topic == self._topics.rewards:
+                client.reward(**event)
+            elif not (decision := client.decide(**event)).repeat:
+                self._served.setdefault((decision.experiment, decision.id), []).append(decision.arm)
 
 
 def _twin(event):

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.kafka
 
 
 def assert_exact(cluster, plan):
-    with faults.FaultRun(cluster, rate=150, commit_interval_ms=100) as run:
+    with faults.FaultRun(cluster, rate=200, local=True, commit_interval_ms=100) as run:
         for fault in plan:
             run.deal(fault)
         found = run.finish()
@@ -17,6 +17,7 @@ def assert_exact(cluster, plan):
     assert run.load.aborts > 0
     assert found.counts["outcomes"] > 1000
     assert found.counts["rewards joined"] > 500
+    assert found.counts["decided locally"] > 250
     assert found.counts["dead letters"] > 0
 
 
