@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armstream.model import sampler
-from armstream.model.actions import ActionSpace
 from armstream.model.chooser import Chooser, ContextChooser, Offered
 from armstream.model.eligibility import Eligibility
 from armstream.model.features import Encoder
 from armstream.model.knowledge import Knowledge
 from armstream.model.plain_chooser import PlainChooser
 from armstream.policies import arrays
+from armstream.policies.actions import ActionSpace
 from armstream.policies.arrays import Encoded, Floats, Indices
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
 from armstream_schemas import ArmstreamError, Experiment

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armstream.model.actions import ActionSpace
+from armstream.policies.actions import ActionSpace
 from armstream.policies.arrays import NEW, TINY, Encoded, Floats, Indices, Stateful, renumbering
 from armstream.policies.base import Outcomes
 from armstream.policies.columns import Columns
