@@ -18,7 +18,7 @@ def _quoted_under(heading):
 
 
 def _nodes(*folders):
-    files = (file for folder in folders for file in folder.glob("*.py"))
+    files = (file for folder in folders for file in folder.rglob("*.py"))
     return [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
 
 
@@ -31,7 +31,7 @@ def test_every_alert_has_an_entry():
 
 
 def test_every_quoted_message_is_one_that_the_worker_has():
-    texts = _texts(_nodes(RUNTIME, RUNTIME.with_name("engine"), ROOT / "schemas/armstream_schemas"))
+    texts = _texts(_nodes(RUNTIME.parent, ROOT / "schemas/armstream_schemas"))
     for heading in ("A worker ends with an error", "A probe fails", "Warnings in the log"):
         quoted = _quoted_under(heading)
         assert quoted
