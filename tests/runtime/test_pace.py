@@ -6,11 +6,14 @@ from armstream.runtime.pace import FULL, STEP_SECONDS, Pace
 COMMIT_SECONDS = 2.5
 
 
-def settle(pace, step_per_row=0.0, commit_per_row=0.0, fixed=0.001):
+def settle(
+    pace, step_per_row=0.0, commit_per_row=0.0, throttle_per_row=0.0, step=0.001, commit=0.001
+):
     """The rows of a step, after many on a backlog."""
     for _ in range(30):
         rows = pace.budget.rows
-        pace.committed(pace.budget, fixed + rows * step_per_row, rows * commit_per_row)
+        seconds = step + rows * step_per_row, commit + rows * commit_per_row
+        pace.committed(pace.budget, *seconds, throttle=rows * throttle_per_row)
     return pace.budget.rows
 
 
@@ -27,13 +30,17 @@ def test_steps_fit_a_slow_cpu_and_grow_back():
     assert settle(pace) == FULL.rows
 
 
-def test_steps_fit_a_quota():
-    rows = settle(Pace(COMMIT_SECONDS), commit_per_row=0.02)
-    assert COMMIT_SECONDS / 2 < 0.02 * rows <= COMMIT_SECONDS
+@pytest.mark.parametrize(
+    ("cost", "seconds"), [("throttle_per_row", 0.02), ("commit_per_row", 0.002)]
+)
+def test_steps_fit_a_quota_and_a_slow_network(cost, seconds):
+    rows = settle(Pace(COMMIT_SECONDS), **{cost: seconds})
+    assert COMMIT_SECONDS / 2 < seconds * rows <= COMMIT_SECONDS
 
 
 def test_a_cost_that_no_size_changes_does_not_shrink_steps_to_nothing():
-    assert settle(Pace(COMMIT_SECONDS), fixed=5) > 20
+    assert settle(Pace(COMMIT_SECONDS), step=5) > 20
+    assert settle(Pace(COMMIT_SECONDS), commit=5) > 150
 
 
 @pytest.mark.parametrize("work", [Budget(100, 1_000), Budget(2, 100_000)])

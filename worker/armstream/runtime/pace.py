@@ -8,8 +8,9 @@ STEP_SECONDS = 1.0
 
 # Nothing is known at first of the CPU, the quota or what a record costs.
 _FIRST_SHARE = 1 / 32
-# Below this, a step's time is its fixed cost, which a smaller step would pay too.
-_LEAST_SHARE_FOR_TIME = 1 / 1024
+# Below these, the time is a fixed cost, which a smaller step would pay too.
+_LEAST_SHARE_FOR_STEPS, _LEAST_SHARE_FOR_COMMITS = 1 / 1024, 1 / 128
+# The part of the allowed time that a step aims to use.
 _AIM = 0.7
 _STEPS_BEFORE_REGROWTH = 4
 
@@ -26,13 +27,15 @@ class Pace:
     def budget(self) -> Budget:
         return Budget(max(1, round(FULL.rows * self._share)), round(FULL.size * self._share))
 
-    def committed(self, work: Budget, step_seconds: float, commit_seconds: float) -> None:
-        """Take in what a step did and how long it took. A commit's time includes any throttle."""
-        load = max(step_seconds / STEP_SECONDS, commit_seconds / self._commit_seconds, 1e-6)
-        bearable = _AIM * self._share_of(work) / load
+    def committed(self, work: Budget, step: float, commit: float, throttle: float) -> None:
+        """Take in what a step did, and the seconds of the step, its commit and the wait after."""
+        own_load = max(step / STEP_SECONDS, throttle / self._commit_seconds, 1e-6)
+        commit_load = max(commit / self._commit_seconds, 1e-6)
+        aim = _AIM * self._share_of(work)
+        bearable = min(aim / own_load, max(aim / commit_load, _LEAST_SHARE_FOR_COMMITS))
         self._steps_to_wait -= 1
-        if load > 1:
-            self._share = min(self._share, max(bearable, _LEAST_SHARE_FOR_TIME))
+        if bearable < self._share and max(own_load, commit_load) > 1:
+            self._share = min(self._share, max(bearable, _LEAST_SHARE_FOR_STEPS))
         elif self._steps_to_wait < 0:
             self._share = max(self._share, min(bearable, 2 * self._share, 1))
 

@@ -147,7 +147,7 @@ class Runner:
             return 0
         self.last_progress, self.last_commit = time.monotonic(), committing.started
         self._failures = 0
-        self._pace.committed(work, stepping.seconds, committing.seconds + throttle)
+        self._pace.committed(work, stepping.seconds, committing.seconds, throttle)
         services.progress.note(slot)
         services.counters.add(out, committing.seconds, now_ms())
         return throttle
