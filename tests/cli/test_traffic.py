@@ -133,6 +133,15 @@ def test_with_a_window_silence_is_a_zero_and_ctrl_c_prints_the_results(connectio
     assert all(0 < it["regret"] < it["outcomes"] < it["contexts"] for it in results)
 
 
+def test_local_traffic_decides_by_itself_and_learns(connection):
+    options = "--means", "0.9,0.1", "--rounds", 600, "--rate", 200, "--local"
+    with Worker(connection), traffic(connection, *options) as playing:
+        [result] = results_of(playing)
+    contexts = read(connection, connection.topics.contexts)
+    assert sum("decision" in it for it in contexts) == result["outcomes"] == 600
+    assert result["regret"] < 0.75 * 600 * 0.4
+
+
 def test_a_users_experiment_is_never_changed_and_a_missing_worker_is_named(connection):
     apply_experiments(connection, {"mine": {"arms": ["arm-0", "arm-1"]}, "other": {"arms": ["x"]}})
     before = read_experiments(connection)

@@ -12,6 +12,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from armstream_producers.client import Client
 from armstream_producers.client.sending.sender import Sender
 from armstream_producers.tail import Tail
 from armstream_producers.traffic.pace import Pace
@@ -28,6 +29,8 @@ from armstream_schemas import (
 )
 
 _STEP_SECONDS = 0.02
+# For an experiment that a local client leaves to the workers, such as one with a lock.
+_ROUND_TRIP_SECONDS = 30
 # Delays as shares of a track's span. The cut keeps every reward inside the window.
 _MEAN_DELAY, _LONGEST_DELAY = 0.1, 0.9
 
@@ -48,8 +51,9 @@ class Player:
         rounds: int | None,
         seed: int = 0,
         linger_ms: int = 10,
+        local: bool = False,
     ) -> None:
-        """With `rounds=None` it sends until `stop_sending`."""
+        """With `rounds=None` it sends until `stop_sending`. With `local` it decides here."""
         self.tracks = tracks
         self.rounds = rounds
         self.sent = 0
@@ -72,6 +76,9 @@ class Player:
             self._sender.connect()
             self._sender.start()
             opened.callback(self._sender.close)
+            self._client = None
+            if local:
+                self._client = opened.enter_context(Client(connection, local=list(self._by_name)))
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -103,7 +110,7 @@ class Player:
         self.rounds = self.sent
 
     def step(self) -> None:
-        """Blocks for about 20 ms at most. Raises ArmstreamError if a context is refused."""
+        """Waits about 20 ms for decisions. Raises ArmstreamError if a context is refused."""
         self._send_contexts()
         decisions = defaultdict(list)
         for record in self._tail.poll(_STEP_SECONDS):
@@ -131,9 +138,18 @@ class Player:
         numbers = range(self.sent, self.sent + due)
         contexts = self.tracks[0].world.contexts(self._seed, numbers)
         columns: list[Any] = [contexts.features, contexts.arms, contexts.units]
-        for number, *fields in zip(numbers, *(it or [None] * due for it in columns), strict=True):
-            for track in self.tracks:
-                self._sender.send(Context(f"{self._id_prefix}{number}", track.name, *fields))
+        rows = zip(numbers, *(it or [None] * due for it in columns), strict=True)
+        events = [
+            Context(f"{self._id_prefix}{number}", track.name, *fields)
+            for number, *fields in rows
+            for track in self.tracks
+        ]
+        if self._client:
+            # Workers write these to `decisions` too, and they are played from there like any other.
+            self._client.decide_many(events, timeout=_ROUND_TRIP_SECONDS)
+        else:
+            for event in events:
+                self._sender.send(event)
         self.sent += due
 
     def _read(self, record: Any) -> Decision | None:

@@ -84,6 +84,9 @@ def traffic(
     min_exploration: Annotated[
         float | None, Option(metavar="SHARE", help="Share of contexts spread evenly over the arms.")
     ] = None,
+    local: Annotated[
+        bool, Option("--local", help="Decide in this process, as a local client does.")
+    ] = False,
     seed: Annotated[int, Option(min=0, metavar="N", help="Decides the contexts and the luck.")] = 0,
     timeout: Annotated[
         float, Option(min=1, metavar="SECONDS", help="How long to wait for silent workers.")
@@ -118,10 +121,10 @@ def traffic(
         f"playing {'endless' if endless else f'{rounds:,}'} rounds of {picked.name}, up to "
         f"{pace.rate:,.4g} a second, in {', '.join(track.name for track in tracks)}"
     )
-    with (
-        Player(connection, tracks, pace, rounds=None if endless else rounds, seed=seed) as player,
-        stop_request() as stop,
-    ):
+    player = Player(
+        connection, tracks, pace, rounds=None if endless else rounds, seed=seed, local=local
+    )
+    with player, stop_request() as stop:
         _play(player, connection, stop.is_set, None if endless else timeout)
     _summarise(player, json)
     if not (player.finished or endless):

@@ -1,0 +1,75 @@
+"""The `client/` distribution, with nothing beside it but what it requires."""
+
+import subprocess
+import sys
+import tomllib
+import zipfile
+from importlib.metadata import distribution
+
+import pytest
+from packaging.requirements import Requirement
+
+from testkit.jars import ROOT
+from testkit.topics import read
+from testkit.waiting import PATIENCE
+from testkit.workers import Worker, environment
+
+LIGHT, FULL = (
+    tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
+    for folder in ("client", ".")
+)
+HEAVY = {"aiokafka", "confluent-kafka", "faust-streaming", "matplotlib", "rich", "typer"}
+
+APPLICATION = """
+from armstream_producers import Client
+from armstream_schemas.resolve import policy_class, policy_names
+
+print(len([policy_class(name) for name in policy_names()]))
+reward = {"window": "1h", "learn": "on_reward", "default": None}
+with Client(local=True) as client:
+    client.apply("e", {"arms": ["a", "b"], "features": {"x": ["y", "z"]}, "reward": reward})
+    for round_trip in (False, True):
+        client.reward(client.decide("e", {"x": "y"}, timeout=120, round_trip=round_trip), 1)
+"""
+
+
+def required(lines, extras=()):
+    """The installed distributions that these requirements bring."""
+    for requirement in map(Requirement, lines):
+        marker = requirement.marker
+        if not marker or any(marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            found = distribution(requirement.name)
+            assert found.version in requirement.specifier
+            yield found
+            yield from required(found.requires or [], requirement.extras)
+
+
+def test_it_matches_the_full_package_and_brings_nothing_heavy():
+    for key in ("version", "requires-python", "entry-points"):
+        assert LIGHT[key] == FULL[key]
+    assert "scripts" not in LIGHT
+    assert HEAVY.isdisjoint(it.name.lower() for it in required(LIGHT["dependencies"]))
+
+
+@pytest.mark.kafka
+def test_it_decides_and_rewards_against_a_worker(connection, tmp_path):
+    site = tmp_path / "site"
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT / "client", check=True, capture_output=True)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        wheel.extractall(site)
+    tops = {it.parts[0]: found for found in required(LIGHT["dependencies"]) for it in found.files}
+    for top in tops.keys() - {"..", "__pycache__"}:
+        (site / top).symlink_to(tops[top].locate_file(top))
+    with Worker(connection):
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", APPLICATION],
+            cwd=tmp_path,
+            env=environment(connection) | {"PYTHONPATH": str(site)},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        assert int(done.stdout) == len(FULL["entry-points"]["armstream.policies"])
+        assert [it["reward"] for it in read(connection, connection.topics.outcomes, 2)] == [1, 1]
