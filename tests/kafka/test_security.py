@@ -4,11 +4,12 @@ import asyncio
 import json
 import re
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from armstream.runtime.kafka.startup import check_topics, user_errors
-from armstream_producers import Client
+from armstream_producers import Client, RefusedError, registry
 from armstream_schemas import ArmstreamError, Connection
 from testkit import topics
 from testkit.jars import ROOT
@@ -66,10 +67,13 @@ def test_the_worker_and_the_client_work_and_log_no_secret(secure, way, caplog):
         operator.apply("offer", EXPERIMENT)
     with (
         Worker(login(secure, way, "worker", prefix)) as worker,
-        Client(login(secure, way, "application", prefix)) as client,
+        Client(login(secure, way, "application", prefix), local=True) as client,
     ):
-        for _ in range(8):
-            client.reward(client.decide("offer", timeout=PATIENCE), 1)
+        for _ in range(4):
+            client.reward(client.decide("offer", timeout=0), 1)
+            client.reward(client.decide("offer", timeout=PATIENCE, round_trip=True), 1)
+        with pytest.raises(RefusedError, match="unknown_experiment"):
+            client.decide("absent", timeout=PATIENCE, round_trip=True)
         wait_for(lambda: worker.metric("armstream_arm_reward_sum") == 8, "the learner")
         assert worker.stop() == 0
     assert "secret-of" not in worker.log() + caplog.text
@@ -102,6 +106,45 @@ def test_every_command_works(secure, way, tmp_path):
         both = login(secure, way, "stranger", prefix)
         succeed(both, "traffic", "--means", "0.9,0.1", "--rounds", 50)
         succeed(operator, "delete", "offer")
+
+
+def test_an_application_with_fewer_acls_takes_the_round_trip(secure, caplog):
+    watcher = secure.connection(partitions=1)
+    prefix = watcher.prefix
+    application = login(secure, "PLAIN", "application", prefix)
+
+    def allow(operation, *names):
+        grant(secure, prefix, [("application", operation, "topic", name) for name in names])
+
+    def gets_the_workers_answer(client, id):
+        asked = pool.submit(client.decide, "offer", id=id, timeout=PATIENCE)
+        [context] = topics.read(watcher, watcher.topics.contexts, 1, id=id)
+        rest = {"arm": "worker's", "reason": "policy", "epoch": 1, "model": 0, "time": 1}
+        topics.send(watcher, watcher.topics.decisions, [context | rest])
+        return asked.result().arm == "worker's"
+
+    registry.apply_experiments(watcher, {"offer": EXPERIMENT})
+    allow("Write", "contexts", "rewards")
+    allow("Read", "decisions")
+    with ThreadPoolExecutor() as pool:
+        with Client(application) as client:
+            assert gets_the_workers_answer(client, "dead letters hidden")
+        allow("Describe", "dead-letters", "experiments", "policies")
+        with Client(application) as client:
+            assert gets_the_workers_answer(client, "dead letters described")
+        with pytest.raises(ArmstreamError, match="ACL"):
+            Client(application, local=True)
+        allow("Read", "experiments", "policies")
+        with Client(application, local=True) as client:
+            assert gets_the_workers_answer(client, "group hidden")
+    assert f"cannot describe the group {prefix}.slots" in caplog.text
+
+
+@pytest.mark.parametrize("way", ["PLAIN", "SCRAM-SHA-512", "SCRAM, no TLS"])
+def test_the_client_says_that_its_login_was_refused(secure, way):
+    changes = {"sasl_password_file": None, "sasl_password": "secret-of-nobody"}
+    with pytest.raises(ArmstreamError, match="refused authentication as 'application'"):
+        Client(login(secure, way, "application", "any", **changes))
 
 
 WRONG = {

@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from kafka.errors import TopicAuthorizationFailedError
 
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
 from armstream_producers.client.sending.buffer import Record
 from armstream_producers.client.sending.sender import Sender
-from armstream_producers.kafka_clients import describe, explained, open_admin
+from armstream_producers.kafka_clients import explained, open_admin
 from armstream_producers.tail import Tail
-from armstream_schemas import ArmstreamError, Connection, DeadLetter, Decision
+from armstream_schemas import Connection, DeadLetter, Decision
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,6 @@ class Listener(Background):
         self._topics = connection.topics
         self._sender = sender
         self._on_demand = on_demand
-        self._may_read_letters = True
         self._questions: dict[bytes, list[Question]] = {}
         self._asked_at = 0.0
         self._is_reading = False
@@ -77,7 +75,7 @@ class Listener(Background):
 
     def _open(self, opened: ExitStack) -> None:
         topics = [self._topics.decisions]
-        if self._may_read_letters and self._sees_letters():
+        if self._may_read_letters():
             topics.append(self._topics.dead_letters)
         self._tail = Tail(self._connection, *topics)
         opened.callback(self._tail.close)
@@ -89,22 +87,14 @@ class Listener(Background):
                     if not question.was_sent:
                         self._send(question)
 
-    def _sees_letters(self) -> bool:
+    def _may_read_letters(self) -> bool:
         """An application needs no ACL on `dead-letters`. Without one, a refusal is a timeout."""
         with explained(self._connection), open_admin(self._connection) as admin:
-            try:
-                return bool(describe(admin, [self._topics.dead_letters]))
-            except TopicAuthorizationFailedError:
-                return False
+            [topic] = admin.describe_topics([self._topics.dead_letters])
+        return not topic["error_code"] and "READ" in (topic.get("authorized_operations") or ())
 
     def _step(self) -> None:
-        try:
-            records = self._tail.poll(STOP_CHECK_SECONDS)
-        except ArmstreamError as error:
-            if self._topics.dead_letters in str(error):
-                self._may_read_letters = False
-            raise
-        for record in records:
+        for record in self._tail.poll(STOP_CHECK_SECONDS):
             # Most records are other clients'. The key spares us decoding those.
             if record.key in self._questions:
                 self._deliver(record)

@@ -142,7 +142,7 @@ def test_a_refusal_is_the_same_here_and_at_the_worker(client, new, round_trip):
 
 
 def test_decisions_that_an_error_kept_from_the_caller_are_not_shown(served, client, new):
-    name = new()
+    name = new(reward={"window": "500ms", "grace": "500ms"})
     with pytest.raises(NoDecisionError):
         client.decide_many([{"experiment": name}, {"experiment": "absent"}])
     [outcome] = topics.read(served, served.topics.outcomes, 1, experiment=name)
