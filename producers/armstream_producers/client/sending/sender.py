@@ -20,7 +20,7 @@ BUFFER_BYTES = 128 * 2**20
 # Gets None once Kafka has what was sent, or else the reason why it never will.
 Receipt = Future[str | None]
 
-_LINGER_MS = 20
+_LINGER_MS = 50
 _CLOSE_SECONDS = 5.0
 # What the producer holds can no longer be dropped, so it holds only enough to keep busy.
 _PRODUCER_BYTES = 8 * 2**20
