@@ -15,8 +15,9 @@ from armstream_producers.client.answers import Fallback, RefusedDecisionError, R
 from armstream_producers.client.background import Background
 from armstream_producers.client.listener import Listener, Question
 from armstream_producers.client.local.decider import LocalDecider
-from armstream_producers.client.local.follower import Follower, Watcher
+from armstream_producers.client.local.follower import Follower
 from armstream_producers.client.local.replica import Replica
+from armstream_producers.client.local.watcher import Watcher
 from armstream_producers.client.requests import Requests, Started
 from armstream_producers.client.sending.sender import Receipt, Sender
 from armstream_producers.kafka_clients import partitions_of

@@ -17,6 +17,7 @@ ContextLike = Context | Mapping[str, Any]
 
 # In milliseconds this is 1973, and in seconds the year 5138.
 _EARLIEST_TIME = 10**11
+_FIELDS = {"experiment", "features", "id", "arms", "unit", "meta"}
 _IDS_AT_ONCE = 64
 _unused_ids: list[str] = []
 
@@ -33,7 +34,7 @@ _read_reward = msgspec.json.Decoder(Reward).decode
 
 
 def new_id() -> str:
-    """A random UUID. Made in bulk, it costs a fifth of `uuid.uuid4()`."""
+    """A random UUID. They are made in bulk, as `uuid.uuid4()` would slow each decision."""
     try:
         return _unused_ids.pop()
     except IndexError:
@@ -78,6 +79,9 @@ def with_fallback(
         return replace(given, id=_text("an id", given.id)), fallback
     fields = dict(given)
     own = fields.pop("fallback", fallback)
+    if "experiment" not in fields or not fields.keys() <= _FIELDS:
+        detail = "a context has an experiment, and may have features, id, arms, unit and meta"
+        raise RefusedError("malformed", f"{detail}; this one has {list(fields)}")
     return make_context(**fields), own
 
 

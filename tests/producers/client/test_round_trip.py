@@ -161,6 +161,7 @@ def test_a_callers_mistake_is_refused_before_anything_is_sent(connection, client
         (lambda: client.reward("1", 1, experiment="e", time=datetime.now().date()), "a time"),
         (lambda: client.send_rewards([Reward("1", "e", 1), Reward("2", "e")]), "give a reward"),
         (lambda: client.send("e", id="\ud800"), "cannot send"),
+        (lambda: client.decide_many([{"experiment": "e"}, {"name": "e"}]), "has an experiment"),
         (lambda: client.send("e", arms="ab"), "list of names"),
         (lambda: client.send("e", id=""), "1 to 256 bytes"),
         (lambda: client.send("e", meta="x" * 300_000), "bytes as JSON"),

@@ -68,7 +68,11 @@ class Buffer:
 
     def add_reward(self, key: Key, record: Record) -> None:
         with self._lock:
-            while self._decisions and not self._is_lost(key) and not self._fits(record, 1):
+            while (
+                self._size + record.size > self._capacity
+                and self._decisions
+                and not self._is_lost(key)
+            ):
                 self._drop_newest_decision()
             if self._is_lost(key):
                 self._on_drop(record)
@@ -100,11 +104,8 @@ class Buffer:
             queues = next(iter(self._decisions.values()), None), self._others
             return any(records[0].number < mark for records in queues if records)
 
-    def _fits(self, record: Record, share: float) -> bool:
-        return self._size + record.size <= self._capacity * share
-
     def _admit(self, record: Record, share: float) -> bool:
-        if not self._fits(record, share):
+        if self._size + record.size > self._capacity * share:
             self._on_drop(record)
             return False
         self._size += record.size

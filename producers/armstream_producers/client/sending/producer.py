@@ -1,7 +1,7 @@
 """An idempotent producer on kafka-python's network layer.
 
-KafkaProducer does not do for an application. One refused record ends it for good, it reports
-records as lost that a slow broker then writes, and each record costs it ten times as much.
+KafkaProducer does not do for an application. One refused record ends it for good, and it reports
+records as lost that a slow broker then writes.
 """
 
 import time
@@ -142,10 +142,10 @@ class Producer:
 
     def _retry(self, network: Network, places: Iterable[TopicPartition], error: Exception) -> None:
         self.error = error
-        network.cluster.request_update()
         for place in places:
             self._partitions[place].in_flight = False
             self._partitions[place].retry_at = time.monotonic() + _RETRY_SECONDS
+        network.cluster.request_update()
 
     def _on_refusal(self, partition: Partition, error: Exception) -> None:
         """The broker refuses a whole batch for one record's fault. Halving finds that record."""
