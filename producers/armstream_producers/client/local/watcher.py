@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 1.0
 _PATIENCE_SECONDS = 15.0
+_RETRY_SECONDS = 0.1
 _OLD_WORKER = re.compile(r"armstream-[0-9a-f]{12}")
 
 
@@ -80,8 +81,11 @@ class Watcher(Background):
             return True
 
     def _members(self) -> list[dict[str, Any]]:
-        """Waits for the group's coordinator, which a new or restarted cluster must first load."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        """At the start it waits for the group's coordinator, which a new cluster must first make.
+
+        Later it raises, so that a new connection looks the coordinator up again.
+        """
+        deadline = time.monotonic() + (0 if self._replica.current_at else _PATIENCE_SECONDS)
         while True:
             try:
                 group = self._admin.describe_groups([self._group])[self._group]
@@ -93,6 +97,6 @@ class Watcher(Background):
                 return list(group["members"])
             if "GroupAuthorizationFailed" in problem:
                 raise errors.GroupAuthorizationFailedError(self._group)
-            is_loading = "CoordinatorNotAvailable" in problem or "LoadInProgress" in problem
-            if not is_loading or time.monotonic() > deadline or self._stopping.wait(0.1):
+            if "Coordinator" not in problem or time.monotonic() >= deadline:
                 raise ArmstreamError(f"cannot describe the group {self._group}: {problem}")
+            time.sleep(_RETRY_SECONDS)
