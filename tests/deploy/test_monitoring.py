@@ -112,7 +112,8 @@ def an_experiment_with_quotes_in_its_name_can_be_chosen(stack):
 def mean_rewards_are_those_of_status(stack):
     """Two of three decisions are never shown, and must not lower the mean."""
     with Client(stack.connection) as client:
-        client.apply("shy", {"arms": ["a"], "reward": {"window": "1h", "learn": "on_reward"}})
+        reward = {"window": "1h", "learn": "on_reward", "default": None}
+        client.apply("shy", {"arms": ["a"], "reward": reward})
         for shown in (True, False, False):
             decision = client.decide("shy", timeout=PATIENCE)
             client.reward(decision, 0.5, shown=shown)

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import pytest
@@ -171,7 +172,8 @@ def test_metrics_are_those_listed_and_hold_no_text_of_a_callers(site):
     page = site.server.call("/metrics").text
     assert "made-up" not in page
     assert 'armstream_server_requests_total{route="/v1/experiments/{name}",status="404"}' in page
-    assert all(it.name in page for it in METRICS)
+    types = re.findall(r"# TYPE (armstream\w+) (\w+)", page)
+    assert sorted(types) == sorted((it.name, it.kind) for it in METRICS)
     families = {it.name: it for it in text_string_to_metric_families(page)}
     ages = families["armstream_server_model_age_seconds"].samples
     assert sorted(it.labels["experiment"] for it in ages) == site.experiments

@@ -71,7 +71,6 @@ class Events:
         if it.decision not in (ABSENT, NULL):
             detail = "a decision that was made elsewhere goes to the contexts topic, not here"
             raise RequestError("malformed", detail)
-        require_known(self._client, it.experiment)
         decision = await self._client.decide(
             it.experiment,
             it.features,

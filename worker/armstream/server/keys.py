@@ -27,7 +27,7 @@ class Keys:
         """Raises RequestError unless the request has a key of this kind."""
         if not self._hashes:
             return
-        given = [sha256(key.encode("latin-1")).digest() for key in _keys_of(request)]
+        given = [sha256(key).digest() for key in _keys_of(request)]
         kinds = {kind for known, kind in self._hashes for it in given if compare_digest(it, known)}
         if not kinds:
             raise RequestError(
@@ -37,7 +37,8 @@ class Keys:
             raise RequestError("forbidden", f"this route needs one of ARMSTREAM_{needed}_KEYS")
 
 
-def _keys_of(request: Request) -> list[str]:
-    keys = request.headers.getlist("x-api-key")[:1]
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return [*keys, token.strip()] if scheme.lower() == "bearer" else keys
+def _keys_of(request: Request) -> list[bytes]:
+    headers: dict[bytes, bytes] = dict(request.scope["headers"])
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    bearer = token.strip() if scheme.lower() == b"bearer" else None
+    return [key for key in (bearer, headers.get(b"x-api-key")) if key]
