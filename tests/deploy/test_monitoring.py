@@ -50,6 +50,7 @@ QUERIES = _queries(EXPERIMENT)
 def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
     with compose.stack(tmp_path) as stack:
         _send_untidy_input_until_counted(stack)
+        _damage_a_model(stack.connection)
         every_line_of_every_panel_has_data(stack)
         arm_shares_add_up_to_one(stack)
         an_experiment_with_quotes_in_its_name_can_be_chosen(stack)
@@ -76,6 +77,16 @@ def _send_untidy_input_until_counted(stack):
         return all(stack.prometheus.now(f"rate(armstream_{it}_total[1m]) > 0") for it in counters)
 
     wait_for(counted, "the untidy input to be counted", every=1)
+
+
+def _damage_a_model(connection):
+    """A worker exports armstream_model_unreadable only while it has such a model."""
+    producer = topics.producer(connection)
+    producer.produce(connection.topics.policies, b"junk", "damaged/0")
+    assert producer.flush(PATIENCE) == 0
+    with Client(connection, listen=False) as client:
+        client.apply("damaged", {"arms": ["a", "b"]})
+        client.send("damaged")
 
 
 def _wait_for_data(prometheus, queries):

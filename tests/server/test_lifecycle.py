@@ -10,7 +10,7 @@ from armstream_producers import registry
 from armstream_schemas import Connection
 from testkit import topics
 from testkit.jars import ROOT
-from testkit.kafka import Cluster
+from testkit.kafka import Cluster, free_port
 from testkit.server import Server
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import run_command
@@ -18,11 +18,22 @@ from testkit.workers import run_command
 EXPERIMENTS = {"e": {"arms": ["a", "b"]}}
 
 
+def _nowhere():
+    return Connection(brokers=f"127.0.0.1:{free_port()}")
+
+
 def test_with_no_keys_it_refuses_to_listen_beyond_loopback():
-    ended = run_command(Connection(brokers="127.0.0.1:1"), "serve", "--http-host", "0.0.0.0")
+    ended = run_command(_nowhere(), "serve", "--http-host", "0.0.0.0")
     assert ended.returncode == 1
     assert "ARMSTREAM_API_KEYS" in ended.stderr
     assert "--no-auth" in ended.stderr
+
+
+@pytest.mark.parametrize(("flags", "variables"), [(["--no-auth"], {}), ([], {"no_auth": True})])
+def test_no_auth_gets_past_that_check_as_a_flag_or_a_variable(flags, variables):
+    """With no broker, it ends before it listens."""
+    ended = run_command(_nowhere(), "serve", *flags, http_host="0.0.0.0", **variables)
+    assert ended.stderr.startswith("error: cannot reach Kafka")
 
 
 @pytest.mark.parametrize(
