@@ -119,7 +119,6 @@ def test_an_action_is_learned_too(rig):
         ("e", {"epoch": 2}, "out_of_range", "epoch never existed"),
         ("e", {"epoch": -(10**30)}, "out_of_range", "epoch never existed"),
         ("e", {"model": 10**30}, "out_of_range", "decision.model"),
-        ("new", {"time": START - 3_600_000}, "out_of_range", "before the experiment's epoch"),
         ("p", {}, "malformed", "needs a density, and an action: price"),
         ("p", {"action": {"price": 11}, "density": 1}, "out_of_range", "outside its range"),
         ("p", {"action": {"price": 1}, "density": 0}, "out_of_range", "density 0"),
@@ -128,7 +127,6 @@ def test_an_action_is_learned_too(rig):
 )
 def test_an_impossible_one_is_a_dead_letter(rig, experiment, fields, reason, cause):
     rig.apply(arms=["a", "b"])
-    rig.apply("new", epoch=START, arms=["a", "b"])
     rig.apply("p", **PRICE)
     made(rig, 1, experiment, **fields)
     rig.finish()

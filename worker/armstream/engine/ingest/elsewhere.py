@@ -61,7 +61,7 @@ class Elsewhere:
             raise Refused("out_of_range", detail)
         if not 0 <= decided.model <= _LARGEST_NUMBER:
             raise Refused("out_of_range", "decision.model is no version of a model")
-        _check_time(decided, entry, record, now)
+        _check_time(decided.time, record, now)
         if entry.arms:
             self._check_arm(decided, entry)
         else:
@@ -118,15 +118,10 @@ class Elsewhere:
         )
 
 
-def _check_time(decided: Decided, entry: Entry, record: Record, now: int) -> None:
-    time = decided.time
+def _check_time(time: int, record: Record, now: int) -> None:
     check_milliseconds("decision.time", time)
     if time > now + CLOCK_SKEW_MS:
         raise Refused("out_of_range", "decision.time is in the future")
-    # `apply` makes an epoch from the time. Other programs may number theirs in other ways.
-    epoch = entry.terms.epoch if decided.epoch is None else decided.epoch
-    if time + CLOCK_SKEW_MS < epoch <= now:
-        raise Refused("out_of_range", "decision.time is before the experiment's epoch began")
     if time < min(record.timestamp, now) - _OLDEST_MS:
         raise Refused("out_of_range", "decision.time is over a week before its record was written")
 
