@@ -27,9 +27,9 @@ class Decided(Struct, omit_defaults=True, gc=False):
     probability: float | None = None
     action: dict[str, float] | None = None
     density: float | None = None
-    reason: Reason = "policy"
+    reason: Reason | None = "policy"
     epoch: int | None = None
-    model: int = 0
+    model: int | None = 0
     arms: list[str | int] | None = None
 
 
@@ -85,7 +85,7 @@ class Reward(Struct, omit_defaults=True, gc=False):
     shown: bool | None = None
     truth: Truth | None = None
     # With `shown: false`: one request for this id went unanswered. Others may have been answered.
-    fallback: bool = False
+    fallback: bool | None = None
 
 
 class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):

@@ -27,3 +27,20 @@ def test_hundreds_of_busy_experiments_are_saved_within_about_a_second():
     for _ in range(7):
         rig.run(200)
     assert len(rig.snapshots.latest) == 300
+
+
+def test_a_pause_ends_every_lock_at_once_and_deletes_them_in_steps():
+    rig = Rig(1)
+    rig.apply(arms=["a"], lock="1h")
+    for id in range(50):
+        rig.context(id, unit=id)
+    rig.run()
+    rig.budget = Budget(rows=10)
+    for paused in (True, False):
+        rig.apply(arms=["a"], lock="1h", paused=paused)
+        rig.step(0)
+    assert len(rig.slots[0].shard.locks) == 30
+    for id in range(50):
+        rig.context(f"again-{id}", unit=id)
+    rig.run()
+    assert {it["reason"] for it in rig.decisions} == {"policy"}

@@ -145,3 +145,12 @@ def test_after_an_outage_windows_wait_for_the_rewards_that_applications_still_ho
     rig.reward(1, 1, time=START + 1_000)
     rig.run(15_000)
     assert [it["status"] for it in rig.outcomes] == ["rewarded"]
+
+
+def test_a_clock_that_is_ahead_ages_no_model_and_null_means_absent(rig):
+    rig.apply(arms=["a", "b"], half_life="1m")
+    made(rig, ago=-600_000, model=None, reason=None)
+    rig.run()
+    assert [(it["time"], it["model"], it["reason"]) for it in rig.decisions] == [
+        (START, 0, "policy")
+    ]

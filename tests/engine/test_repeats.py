@@ -3,6 +3,7 @@
 import pytest
 
 from armstream.engine.budget import Budget, OverBudget
+from testkit.engine import Rig
 
 
 def fall_back(rig):
@@ -72,3 +73,12 @@ def test_small_repeats_of_a_large_decision_do_not_make_a_huge_step(rig):
         rig.context(1)
     with pytest.raises(OverBudget):
         rig.run()
+
+
+def test_a_repeat_moves_no_lock():
+    rig = Rig(1)
+    rig.apply(arms=["a", "b"], lock="1h")
+    for id, arms in ((1, ["a"]), (1, ["b"]), (2, None)):
+        rig.context(id, unit="u", arms=arms)
+        rig.run()
+    assert [it["arm"] for it in rig.decisions] == ["a", "a", "a"]

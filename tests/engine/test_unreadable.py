@@ -74,3 +74,34 @@ def test_status_and_metrics_name_it_and_show_the_others(rig):
     named = []
     reports = Reports(lambda: 0, lambda name, *_: named.append(name)).scrape(owned)
     assert ([it.experiment for it in reports], named) == (["f"], ["e"])
+
+
+def test_a_reset_while_the_slot_is_down_cures_it_too(rig, sound):
+    rig.finish()
+    rig.apply(epoch=2, arms=["a", "b"], features={"x": {"min": 0, "max": 1}})
+    for slot in rig.slots:
+        rig.restore(slot)
+    rig.run()
+    rig.context(3)
+    rig.finish()
+    assert (rig.ledger("e").decisions, rig.dead_letters) == (1, [])
+
+
+def test_a_snapshot_that_is_mended_is_used_with_no_restart(rig, sound):
+    rig.finish()
+    rig.snapshots.apply(b"e/0", sound)
+    rig.context(3)
+    rig.finish()
+    assert (rig.ledger("e").decisions, rig.ledger("e").statuses) == (3, {"defaulted": 3})
+
+
+def test_updates_wait_while_the_definition_cannot_be_read(rig):
+    rig.apply(arms=["a", "b"])
+    rig.context(1)
+    rig.run()
+    rig.delete()
+    assert rig.catalog.apply(b"e", b'{"arms": ["a", "b"], "from_a_later_release": 1}')
+    rig.finish()
+    rig.apply(arms=["a", "b"])
+    rig.finish()
+    assert rig.ledger().statuses == {"defaulted": 1}

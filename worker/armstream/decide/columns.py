@@ -16,8 +16,14 @@ from armstream_schemas.events import Decided, Reason
 
 class _Batch(Struct, gc=False):
     def pick(self, rows: Sequence[int] | slice) -> Self:
-        """A batch of only these rows."""
+        """A batch of only these rows, which must be in order. It is this one if they are all."""
+        if not isinstance(rows, slice) and len(rows) == self.count:
+            return self
         return type(self)(*[_pick(it, rows) for it in astuple(self)])
+
+    @property
+    def count(self) -> int:
+        raise NotImplementedError
 
 
 def _pick(field: Any, rows: Sequence[int] | slice) -> Any:
@@ -42,6 +48,10 @@ class Contexts(_Batch, gc=False):
     # Under `lock`, a context is decided on its unit's shard, before its id can be checked.
     by_unit: bool = False
 
+    @property
+    def count(self) -> int:
+        return len(self.ids)
+
     @classmethod
     def of(cls, contexts: Sequence[RawContext], records: Sequence[Record] = ()) -> Self:
         """The columns of some contexts of one experiment."""
@@ -65,3 +75,7 @@ class Decisions(_Batch, gc=False):
     # The features as the model reads them, and how many values were of the wrong type.
     encoded: NDArray[np.float32]
     unreadable: int = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.arms)

@@ -1,6 +1,7 @@
 """Which contexts get a new decision. The others repeat an open id, or become dead letters."""
 
-from collections.abc import Container
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from armstream.decide.columns import Contexts
 from armstream.decide.decide import NO_ELIGIBLE_ARM, without_an_arm
@@ -9,6 +10,13 @@ from armstream.engine.ingest.elsewhere import Elsewhere
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.records import Refused
+
+
+class Admitted(NamedTuple):
+    """The rows that get a new decision, and those whose id is open."""
+
+    new: Sequence[int]
+    repeats: list[int]
 
 
 def of_known_experiments(batches: list[Contexts], shared: Shared, out: Outbox) -> list[Contexts]:
@@ -47,25 +55,40 @@ def refusals(contexts: Contexts, shared: Shared, now: int) -> dict[int, Refused]
     return found
 
 
-def sort_out(
-    contexts: Contexts, refused: dict[int, Refused], open_ids: Container[str], room: int
-) -> tuple[list[int], list[int], list[tuple[int, Refused | None]]]:
-    """Go through the rows in order. Returns the new ones, the repeats, and those refused.
+def admit(
+    contexts: Contexts,
+    refused: dict[int, Refused],
+    open_ids: Mapping[str, object] | None,
+    room: int,
+    out: Outbox,
+) -> Admitted:
+    """Go through the rows in order, and write a dead letter for each that is refused.
 
-    A row with no refusal of its own is refused for want of room.
+    Without `open_ids`, no row is taken for a repeat.
     """
-    new: dict[str, int] = {}
-    repeats: list[int] = []
-    left_out: list[tuple[int, Refused | None]] = []
-    for row, id in enumerate(contexts.ids):
-        is_unsound = row in refused and contexts.decided[row] is not None
-        if (id in open_ids or id in new) and not is_unsound:
+    ids = contexts.ids
+    if (
+        not refused
+        and len(set(ids)) == len(ids) <= room
+        and (open_ids or {}).keys().isdisjoint(ids)
+    ):
+        return Admitted(range(len(ids)), [])
+    new, repeats, opened = list[int](), list[int](), set[str]()
+    for row, id in enumerate(ids):
+        # A repeat is answered whatever it offers, but an impossible decision is never one.
+        is_impossible = row in refused and contexts.decided[row] is not None
+        if open_ids is not None and (id in open_ids or id in opened) and not is_impossible:
             repeats.append(row)
         elif row in refused or len(new) >= room:
-            left_out.append((row, refused.get(row)))
+            out.refuse(contexts.records[row], refused.get(row) or _overloaded(out.slot))
         else:
-            new[id] = row
-    return list(new.values()), repeats, left_out
+            new.append(row)
+            opened.add(id)
+    return Admitted(new, repeats)
+
+
+def _overloaded(slot: int) -> Refused:
+    return Refused("overloaded", f"slot {slot} holds twice as many decisions as max_pending")
 
 
 def _expired(contexts: Contexts, max_age: int, now: int) -> dict[int, Refused]:

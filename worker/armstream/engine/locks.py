@@ -1,6 +1,7 @@
 """Locking arms: a unit keeps its arm for a while. A lock lives on the unit's shard."""
 
 import heapq
+import math
 
 from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.columns import Decisions
@@ -14,6 +15,8 @@ class Locks:
         self._expiry = sorted((lock.until, key) for key, lock in self._table.rows.items())
         self._catalog = catalog
         self._checked = -1
+        # Locks that have ended, and that later steps will delete.
+        self._ended: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._table.rows)
@@ -25,7 +28,7 @@ class Locks:
             if decisions.reasons[row] != "policy":
                 continue
             key = f"{len(entry.name)}/{entry.name}/{unit}"
-            lock = self._table.rows.get(key)
+            lock = self._holding(key, now)
             if lock and entry.arms:
                 holds = lock.arm in available and (offered is None or lock.arm in offered)
             else:
@@ -38,24 +41,31 @@ class Locks:
                 until = now + (entry.lock_ms or 0)
                 lock = Lock(entry.name, lineage, until, decisions.arms[row], decisions.actions[row])
                 self._table.put(key, lock)
+                self._ended.discard(key)
                 heapq.heappush(self._expiry, (until, key))
             decisions.locked_until[row] = lock.until
 
     def has_work(self, now: int) -> bool:
-        return self._checked != self._catalog.version or (
-            bool(self._expiry) and self._expiry[0][0] <= now
-        )
+        return self._checked != self._catalog.version or bool(self._ended) or self._any_expired(now)
 
-    def release(self, now: int) -> None:
-        """End the locks that ran out, and those of experiments that were paused or deleted."""
+    def release(self, now: int, most: float = math.inf) -> None:
+        """Delete up to `most` locks that ran out, or whose experiments were paused or deleted."""
         locks = self._table.rows
-        while self._expiry and self._expiry[0][0] <= now:
-            until, key = heapq.heappop(self._expiry)
-            if key in locks and locks[key].until == until:
-                self._table.delete(key)
         if self._checked != self._catalog.version:
             self._checked = self._catalog.version
             entries = self._catalog.entries.values()
             locking = {it.name for it in entries if it.lock_ms and not it.experiment.paused}
-            for key in [key for key, lock in locks.items() if lock.experiment not in locking]:
-                self._table.delete(key)
+            self._ended |= {key for key, lock in locks.items() if lock.experiment not in locking}
+        while len(self._ended) < most and self._any_expired(now):
+            until, key = heapq.heappop(self._expiry)
+            if key in locks and locks[key].until == until:
+                self._ended.add(key)
+        for _ in range(int(min(len(self._ended), most))):
+            self._table.delete(self._ended.pop())
+
+    def _holding(self, key: str, now: int) -> Lock | None:
+        lock = self._table.rows.get(key)
+        return lock if lock and lock.until > now and key not in self._ended else None
+
+    def _any_expired(self, now: int) -> bool:
+        return bool(self._expiry) and self._expiry[0][0] <= now

@@ -1,12 +1,15 @@
 """Which slot owns a context, a decision or a reward. What is another's goes to `relay`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from armstream.decide.catalog import Catalog
 from armstream.decide.columns import Contexts, Decisions
 from armstream.engine.chunking import to_chunks
 from armstream.engine.ingest.intake import Rewards
+from armstream.engine.join.windows import Windows
 from armstream.engine.outbox import Outbox
 from armstream.formats.chunks import CHUNK_BYTES
 from armstream.formats.records import Record
@@ -16,12 +19,15 @@ from armstream_schemas import limits
 from armstream_schemas.topics import slots_of
 
 _RECORD_OVERHEAD = 300
+# A step cannot take less than one record of `relay`, and each event in it may have a large answer.
+_MOST_IN_A_RECORD = 100
 
 
 class Router:
     """For one step. An id's slot owns its decision and rewards; a unit's slot owns its lock."""
 
-    def __init__(self, catalog: Catalog, out: Outbox) -> None:
+    def __init__(self, catalog: Catalog, windows: Windows, out: Outbox) -> None:
+        self._windows = windows
         self._catalog = catalog
         self._out = out
         self._contexts: defaultdict[int, list[Record]] = defaultdict(list)
@@ -31,9 +37,8 @@ class Router:
         """Those that this slot decides for: by their ids, and then by their units."""
         for part in self._by_id_or_unit(contexts):
             keys = [unit or "" for unit in part.units] if part.by_unit else part.ids
-            own = self._keep(keys, part.records, self._contexts, "contexts")
-            if own is None or own:
-                yield part if own is None else part.pick(own)
+            if own := self._keep(keys, part.records, self._contexts, "contexts"):
+                yield part.pick(own)
 
     def own_decisions(self, decisions: Decisions) -> Decisions:
         """Those that this slot opens. The ones drawn for a unit may have another slot's id."""
@@ -53,8 +58,6 @@ class Router:
         """Those whose ids are this slot's."""
         name, events, records = rewards
         own = self._keep([it.id for it in events], records, self._rewards, "rewards")
-        if own is None:
-            return rewards
         return Rewards(name, [events[row] for row in own], [records[row] for row in own])
 
     def relay(self) -> None:
@@ -71,22 +74,20 @@ class Router:
         if not (entry and entry.lock_ms):
             yield contexts
             return
-        rows: tuple[list[int], list[int]] = [], []
-        for row, (unit, decided) in enumerate(zip(contexts.units, contexts.decided, strict=True)):
-            rows[unit is not None and decided is None].append(row)
-        for by_unit, its in enumerate(rows):
-            if its:
-                part = contexts.pick(its)
-                part.by_unit = bool(by_unit)
-                yield part
+        pending = self._windows.by_id.get(entry.name, {})
+        rows: defaultdict[bool, list[int]] = defaultdict(list)
+        for row, (id, unit) in enumerate(zip(contexts.ids, contexts.units, strict=True)):
+            rows[unit is not None and not contexts.decided[row] and id not in pending].append(row)
+        for by_unit, its in sorted(rows.items()):
+            yield replace(contexts.pick(its), by_unit=by_unit)
 
     def _keep(
         self, keys: list[str], records: list[Record], others: dict[int, list[Record]], topic: str
-    ) -> list[int] | None:
-        """The rows that are this slot's, or None if all are. The rest are added to `others`."""
+    ) -> Sequence[int]:
+        """The rows that are this slot's. The rest are added to `others`."""
         owners = slots_of(keys, self._out.slots)
         if owners.count(self._out.slot) == len(owners):
-            return None
+            return range(len(owners))
         rows = _by_slot(owners)
         own = rows.pop(self._out.slot, [])
         for slot, its in rows.items():
@@ -113,7 +114,7 @@ def _runs(records: list[Record]) -> Iterator[slice]:
         if record.key:
             record.key = record.key[: limits.KEY_BYTES]
             weight += len(record.key)
-        if size + weight > CHUNK_BYTES:
+        if size + weight > CHUNK_BYTES or index - start == _MOST_IN_A_RECORD:
             yield slice(start, index)
             start, size = index, 0
         size += weight

@@ -1,7 +1,7 @@
 """A shard: it decides for the ids that hash to it, and opens a window for each decision."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 
 from armstream.decide.columns import Contexts, Decisions
@@ -26,15 +26,13 @@ from armstream_schemas import Decision
 
 
 class Shard:
-    def __init__(self, slot: int, shared: Shared, changelog: Changelog) -> None:
+    def __init__(self, shared: Shared, changelog: Changelog) -> None:
         self.windows = Windows(changelog)
         self.waiting = Waiting(changelog)
         self.locks = Locks(changelog, shared.catalog)
         self.join = Join(self.windows, self.waiting, shared)
         self._shared = shared
         self._repeats: list[Contexts] = []
-        cap = f"twice max_pending ({shared.max_pending:,})"
-        self._overloaded = Refused("overloaded", f"slot {slot} holds {cap}")
 
     @property
     def room(self) -> int:
@@ -48,12 +46,13 @@ class Shard:
         """Decisions for the contexts that are new and sound. Some may hold their own."""
         shared = self._shared
         refused = admission.refusals(contexts, shared, now)
-        admit = self._admit_for_units if contexts.by_unit else self._admit
-        new = admit(contexts, refused, out)
-        contexts = contexts if new is None else contexts.pick(new)
+        # The ids of contexts that came by their unit are checked after the draw, in `open`.
+        contexts = contexts.pick(
+            self._admit(contexts, refused, out, check_ids=not contexts.by_unit)
+        )
         if any(contexts.decided):
             made = contexts.pick([row for row, it in enumerate(contexts.decided) if it])
-            yield from Elsewhere(shared.catalog, shared.models).decisions(made)
+            yield from Elsewhere(shared.catalog, shared.models).decisions(made, now)
             contexts = contexts.pick([row for row, it in enumerate(contexts.decided) if not it])
         if contexts.ids:
             entry = shared.catalog.entries[contexts.experiment]
@@ -69,8 +68,7 @@ class Shard:
     def open(self, decisions: Decisions, now: int, out: Outbox) -> None:
         """Store and write the decisions, tell their learner, and join the rewards that waited."""
         if decisions.contexts.by_unit:
-            new = self._admit(decisions.contexts, {}, out)
-            decisions = decisions if new is None else decisions.pick(new)
+            decisions = decisions.pick(self._admit(decisions.contexts, {}, out, check_ids=True))
             # They were drawn a hop ago, but the window begins with the answer.
             decisions.times = [now] * len(decisions.times)
         contexts = decisions.contexts
@@ -92,31 +90,15 @@ class Shard:
             answer_repeats(entry, contexts, self.windows, self.join, now, out)
 
     def _admit(
-        self, contexts: Contexts, refused: dict[int, Refused], out: Outbox
-    ) -> list[int] | None:
-        """The rows that get a new decision, or None if all do."""
-        ids, pending = contexts.ids, self.windows.by_id.get(contexts.experiment, {})
+        self, contexts: Contexts, refused: dict[int, Refused], out: Outbox, *, check_ids: bool
+    ) -> Sequence[int]:
+        """The rows that get a new decision. Repeats are put aside, and the rest are refused."""
+        open_ids = self.windows.by_id.get(contexts.experiment, {}) if check_ids else None
         # Relayed contexts cannot be paused, as rewards share their topic: they get more room.
         room = self.room + self._shared.max_pending
-        if not refused and len(set(ids)) == len(ids) <= room and pending.keys().isdisjoint(ids):
-            return None
-        new, repeats, left_out = admission.sort_out(contexts, refused, pending, room)
-        for row, refusal in left_out:
-            out.refuse(contexts.records[row], refusal or self._overloaded)
+        new, repeats = admission.admit(contexts, refused, open_ids, room, out)
         if repeats:
             self._repeats.append(contexts.pick(repeats))
-        return new
-
-    def _admit_for_units(
-        self, contexts: Contexts, refused: dict[int, Refused], out: Outbox
-    ) -> list[int]:
-        """Their ids are checked after the draw, on the shards of those ids."""
-        room, new = self.room + self._shared.max_pending, list[int]()
-        for row, record in enumerate(contexts.records):
-            if row in refused or len(new) >= room:
-                out.refuse(record, refused.get(row, self._overloaded))
-            else:
-                new.append(row)
         return new
 
 

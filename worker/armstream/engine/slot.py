@@ -46,7 +46,7 @@ class Slot:
         self._updates = topics.updates, number
         self._batch = position.batch
         self._changelog = Changelog(stored, position.serial)
-        self.shard = Shard(number, shared, self._changelog)
+        self.shard = Shard(shared, self._changelog)
         self._learner = Learner(number, shared, self._changelog)
 
     def has_work(self, read: Offsets, now: int, watermark: Watermark) -> bool:
@@ -64,8 +64,8 @@ class Slot:
         self._batch += 1
         shared, shard = self._shared, self.shard
         out = Outbox(self.number, shared, self._batch, budget, can_shrink=intake.records > 1)
-        router = Router(shared.catalog, out)
-        shard.locks.release(now)
+        router = Router(shared.catalog, shard.windows, out)
+        shard.locks.release(now, budget.rows)
 
         # 1. Ingest: what cannot be read, or names no experiment, becomes a dead letter.
         for record, refusal in intake.refused:

@@ -67,7 +67,7 @@ class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
     encoded_features: bytes
     # The fields from here on are absent from the chunks of release 0.1.0.
     # The length of the decisions' JSON.
-    size: int = CHUNK_BYTES
+    size: int = 0
     # When the last of its contexts was sent.
     asked: int = 0
     # The greatest `earlier` among its decisions.
@@ -79,10 +79,13 @@ class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
     def closes(self) -> int:
         return max(self.time + self.terms.window_ms + self.terms.grace_ms, self.held_until)
 
-    def decisions(self) -> list[StoredDecision]:
+    def json(self) -> bytes:
         if self.packed_decisions.startswith(b"["):
-            return _decode(self.packed_decisions)
-        return _decode(_decompress(self.packed_decisions, max_output_size=_LONGEST_JSON))
+            return self.packed_decisions
+        return _decompress(self.packed_decisions, max_output_size=_LONGEST_JSON)
+
+    def decisions(self) -> list[StoredDecision]:
+        return _decode(self.json())
 
     def features(self) -> NDArray[np.float32]:
         return np.frombuffer(self.encoded_features, np.float32).reshape(len(self.ids), -1)

@@ -67,5 +67,6 @@ class Parked(Struct, array_like=True, gc=False):
     """A record of `updates` for a model that cannot be opened, kept until it can."""
 
     experiment: str
+    lineage: str
     offset: int
     update: bytes

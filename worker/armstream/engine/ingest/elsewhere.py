@@ -38,28 +38,27 @@ class Elsewhere:
                     refusals[row] = refusal.with_traceback(None)
         return refusals
 
-    def decisions(self, contexts: Contexts) -> Iterator[Decisions]:
+    def decisions(self, contexts: Contexts, now: int) -> Iterator[Decisions]:
         """For contexts that all hold a sound decision: a batch for each epoch and second."""
         rows: defaultdict[tuple[int | None, int], list[int]] = defaultdict(list)
         for row, decided in enumerate(filter(None, contexts.decided)):
             rows[decided.epoch, decided.time // _CHUNK_MS].append(row)
         for (epoch, _), its in rows.items():
             part = contexts if len(rows) == 1 else contexts.pick(its)
-            yield self._in_columns(self._entry(contexts.experiment, epoch), epoch, part)
+            yield self._in_columns(self._entry(contexts.experiment, epoch), epoch, part, now)
 
     def _entry(self, name: str, epoch: int | None) -> Entry:
         """The settings of that epoch if they are still known, and else the latest."""
         current, ended = self._catalog.entries.get(name), self._catalog.ended.get(name)
-        if current and (current.terms.epoch == epoch or not ended or ended.terms.epoch != epoch):
-            return current
-        return self._catalog.ended[name]
+        is_of_ended = ended and ended.terms.epoch == epoch != (current and current.terms.epoch)
+        return self._catalog.ended[name] if is_of_ended or current is None else current
 
     def _check(self, name: str, decided: Decided, record: Record, now: int) -> None:
         entry = self._entry(name, decided.epoch)
         if not 0 <= (decided.epoch or 0) <= entry.terms.epoch:
             detail = f"decision.epoch never existed; the latest is {entry.terms.epoch}"
             raise Refused("out_of_range", detail)
-        if not 0 <= decided.model <= _LARGEST_NUMBER:
+        if not 0 <= (decided.model or 0) <= _LARGEST_NUMBER:
             raise Refused("out_of_range", "decision.model is no version of a model")
         _check_time(decided.time, record, now)
         if entry.arms:
@@ -89,16 +88,20 @@ class Elsewhere:
         is_current = entry is self._catalog.entries.get(entry.name)
         return is_current and arm in self._models.get(entry).model.known_arms
 
-    def _in_columns(self, entry: Entry, epoch: int | None, contexts: Contexts) -> Decisions:
+    def _in_columns(
+        self, entry: Entry, epoch: int | None, contexts: Contexts, now: int
+    ) -> Decisions:
         decided = list(filter(None, contexts.decided))
         count, terms, actions = len(decided), entry.terms, entry.experiment.actions
-        times = [it.time for it in decided]
-        if epoch not in (None, terms.epoch):
-            # No learner has this lineage, so these decisions teach nothing.
-            terms = replace(terms, epoch=epoch, lineage=f"{epoch}-unknown")
-        encoded, unreadable = np.empty((count, 0), np.float32), 0
-        if terms.lineage == self._catalog.lineage(entry.name):
+        # A time in the future would make all that the model knows look old.
+        times = [min(it.time, now) for it in decided]
+        epoch = terms.epoch if epoch is None else epoch
+        if epoch == terms.epoch and entry is self._catalog.entries.get(entry.name):
             encoded, unreadable = self._models.get(entry).model.encode(contexts.features, times)
+        else:
+            # No learner has this lineage, so these decisions teach nothing.
+            terms = replace(terms, epoch=epoch, lineage=f"{epoch}-ended")
+            encoded, unreadable = np.empty((count, 0), np.float32), 0
         offered = [it.arms and list(map(str, it.arms)) for it in decided]
         return Decisions(
             replace(contexts, arms=offered),
@@ -106,8 +109,8 @@ class Elsewhere:
             times,
             ["" if actions else str(it.arm) for it in decided],
             [(it.density if actions else it.probability) or 0.0 for it in decided],
-            [it.reason for it in decided],
-            [it.model for it in decided],
+            [it.reason or "policy" for it in decided],
+            [it.model or 0 for it in decided],
             [
                 {key: it.action[key] for key in actions} or None if it.action else None
                 for it in decided

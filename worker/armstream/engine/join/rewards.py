@@ -12,6 +12,7 @@ from armstream.engine.join.watermark import Watermark
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
+from armstream.formats.chunks import Chunk
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Mark, StoredReward, Waiter
 from armstream.formats.updates import TEACHING
@@ -39,30 +40,21 @@ class Join:
     def add(self, rewards: Rewards, now: int, out: Outbox) -> Rewards:
         """Join each reward whose decision is pending here. Returns the others."""
         name, events, records = rewards
-        pending, others, last = self._windows.by_id.get(name, {}), Rewards(name, [], []), None
+        pending, others = self._windows.by_id.get(name, {}), Rewards(name, [], [])
+        unusual: defaultdict[str, list[tuple[StoredReward, Record]]] = defaultdict(list)
+        join = self._windows.join
         for reward, record in zip(events, records, strict=True):
-            window = pending.get(reward.id)
-            if window is None:
+            if (window := pending.get(reward.id)) is None:
                 others.events.append(reward)
                 others.records.append(record)
-                continue
-            if window is not last:
-                last, chunk, joined = window, window.chunk, window.rewards
-                keys, stored = self._windows.joined(chunk.terms)
-                # Between these times, a reward is in the window of every decision in the chunk.
-                start, end = max(chunk.asked - CLOCK_SKEW_MS, 0), chunk.time - chunk.spread
-                end = end + chunk.terms.window_ms if chunk.terms.learn == "at_close" else 0
-            # The usual case, a first reward that is in time, takes a third as long as `_add_one`.
-            if (
-                start <= reward.time < end
-                and reward.id not in joined
-                and (chunk.terms.range or 0 <= (reward.reward or 0) <= 1)
-            ):
-                joined[reward.id] = (reward,)
-                keys.append(window.key)
-                stored.append(reward)
+            elif _is_usual(reward, window) and reward.id not in unusual:
+                join(window, reward)
             else:
-                self._add_one(window, reward, record, now, out)
+                unusual[reward.id].append((reward, record))
+        # A chunk at a time, so that each is unpacked once.
+        for id in sorted(unusual, key=lambda id: pending[id].key):
+            for reward, record in unusual[id]:
+                self._add_unusual(pending[id], reward, record, now, out)
         return others
 
     def wait(self, rewards: Rewards, now: int, out: Outbox) -> None:
@@ -112,7 +104,7 @@ class Join:
         for waiter in self._waiting.take_expired(watermark.contexts, out.budget):
             out.refuse(waiter.record, _UNMATCHED)
 
-    def _add_one(
+    def _add_unusual(
         self, window: Window, reward: StoredReward, record: Record, now: int, out: Outbox
     ) -> None:
         """Join a reward to its pending decision, count it as a duplicate, or refuse it."""
@@ -135,11 +127,8 @@ class Join:
             self._join(window, reward, out)
 
     def _outside_window(self, window: Window, reward: StoredReward) -> Refused | None:
-        chunk, length = window.chunk, window.chunk.terms.window_ms
-        made, asked = chunk.time, chunk.asked
-        if reward.time < asked - CLOCK_SKEW_MS or 0 < made + length - reward.time <= chunk.spread:
-            _, decision = self._windows.find(window, reward.id)
-            made, asked = made - decision.earlier, made - (decision.waited + 1) * MINUTE_MS
+        length = window.chunk.terms.window_ms
+        asked, made = self._asked_and_made(window, reward)
         if reward.time >= made + length:
             after = f"{(reward.time - made) / 1000:.3f} s after its decision"
             return Refused("late", f"{after}; the window is {length / 1000:g} s")
@@ -148,15 +137,23 @@ class Join:
             return Refused("out_of_range", f"its time is {before}: check its clock and time zone")
         return None
 
+    def _asked_and_made(self, window: Window, reward: StoredReward) -> tuple[int, int]:
+        """When the context was sent and the decision made, as exactly as this reward needs."""
+        chunk = window.chunk
+        if (
+            _is_in_every_window(reward.time, chunk)
+            or reward.time >= chunk.time + chunk.terms.window_ms
+        ):
+            return chunk.asked, chunk.time
+        _, decision = self._windows.find(window, reward.id)
+        return chunk.time - (decision.waited + 1) * MINUTE_MS, chunk.time - decision.earlier
+
     def _join(self, window: Window, reward: StoredReward, out: Outbox) -> None:
-        earlier, terms = window.rewards.get(reward.id, ()), window.chunk.terms
-        window.rewards[reward.id] = (*earlier, reward)
-        keys, stored = self._windows.joined(terms)
-        keys.append(window.key)
-        stored.append(reward)
-        if terms.learn == "early":
+        earlier, learn = window.rewards.get(reward.id, ()), window.chunk.terms.learn
+        self._windows.join(window, reward)
+        if learn == "early":
             self._hint(window, earlier, reward, out)
-        elif terms.learn == "on_reward" and reward.reward is not None:
+        elif learn == "on_reward" and reward.reward is not None:
             self._rewarded[window.key].append((window, reward.id))
 
     def _hint(
@@ -172,6 +169,22 @@ class Join:
             hints.arms.append(decision.arm)
             hints.changes.append(after - before)
             hints.times.append(made)
+
+
+def _is_usual(reward: StoredReward, window: Window) -> bool:
+    """Whether it is a first reward, in time and in range, that waits for the window to close."""
+    chunk = window.chunk
+    return (
+        chunk.terms.learn == "at_close"
+        and reward.id not in window.rewards
+        and _is_in_every_window(reward.time, chunk)
+        and (chunk.terms.range is not None or 0 <= (reward.reward or 0) <= 1)
+    )
+
+
+def _is_in_every_window(time: int, chunk: Chunk) -> bool:
+    first_end = chunk.time - chunk.spread + chunk.terms.window_ms
+    return time >= 0 and chunk.asked - CLOCK_SKEW_MS <= time < first_end
 
 
 def _is_closed(window: Window, earlier: tuple[StoredReward, ...]) -> bool:

@@ -58,9 +58,11 @@ class Windows:
         self._chunks.put(key, chunk)
         self._index(key, chunk)
 
-    def joined(self, terms: Terms) -> tuple[list[str], list[StoredReward]]:
-        """The lists to which a reward that joins a window is added, after that window's key."""
-        return self._joined[terms.window_ms]
+    def join(self, window: Window, reward: StoredReward) -> None:
+        window.rewards[reward.id] = (*window.rewards.get(reward.id, ()), reward)
+        keys, rewards = self._joined[window.chunk.terms.window_ms]
+        keys.append(window.key)
+        rewards.append(reward)
 
     def store_joins(self) -> None:
         """Put the joins of this step in the table."""
@@ -117,6 +119,7 @@ class Windows:
         shared: dict[Terms, Terms] = {}
         for key, chunk in self._chunks.rows.items():
             chunk.terms = shared.setdefault(chunk.terms, chunk.terms)
+            chunk.size = chunk.size or len(chunk.json())
             self._index(key, chunk)
         for key, joins in self._joins.rows.items():
             heapq.heappush(self._closing, (joins.closes, True, key))

@@ -1,14 +1,16 @@
 """A learner: it updates the models and ledgers of the experiments whose names hash to its slot."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from armstream.decide.catalog import Entry
 from armstream.engine.changelog import Changelog
 from armstream.engine.learn.parking import Parking
 from armstream.engine.learn.student import SNAPSHOT_MS, Student
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.history import History
-from armstream.formats.snapshots import UNKNOWN, part_key, split
+from armstream.formats.snapshots import UNKNOWN, Snapshot, part_key, split
 from armstream.formats.updates import Update
 from armstream_schemas import ArmstreamError, slot_of
 
@@ -19,27 +21,30 @@ _OVERDUE_MS = 1_000
 _TURN_BYTES = 2_000_000
 
 
+@dataclass
+class _Kept:
+    """One experiment's model. It is opened, as a `student`, when its first update comes."""
+
+    lineage: str | None
+    # How many records of `policies` it takes up.
+    parts: int = 0
+    student: Student | None = None
+    failed_to_open: Snapshot | None = None
+
+
 class Learner:
     """Build it only when the shared snapshots hold all that this slot ever committed."""
 
     def __init__(self, slot: int, shared: Shared, changelog: Changelog) -> None:
+        self._shared = shared
         self._catalog = shared.catalog
-        self._models = shared.models
         self._checked = -1
-        self._restored = {
-            name: snapshot
+        self._parking = Parking(changelog)
+        self._kept = {
+            name: _Kept(self._lineage_of(name, snapshot), shared.snapshots.part_counts[name])
             for name, snapshot in shared.snapshots.latest.items()
             if slot_of(name.encode(), shared.slots) == slot
         }
-        self._part_counts = {name: shared.snapshots.part_counts[name] for name in self._restored}
-        # A snapshot that does not say its lineage is taken to be current, until the next reset.
-        self._lineages = {
-            name: self._catalog.lineage(name) if it.lineage == UNKNOWN else it.lineage
-            for name, it in self._restored.items()
-        }
-        self._students: dict[str, Student] = {}
-        self._parking = Parking(changelog)
-        self._unopened: set[str] = set()
         # The offset and time of the first update that each snapshot lacks; the oldest is first.
         self._unsaved: dict[str, tuple[int, int]] = {}
         self._next_turn = 0
@@ -53,84 +58,99 @@ class Learner:
 
     def learn(self, updates: list[tuple[int, Update | History]], now: int, out: Outbox) -> None:
         if self._checked != self._catalog.version:
-            self._checked = self._catalog.version
-            self._drop_outdated(out)
-            self._learn_parked(now, out)
+            self._follow_catalog(now, out)
         for offset, update in updates:
             name = update.experiment
-            if self._catalog.lineage(name) != update.lineage:
-                continue
-            if (student := self._student(name)) is None:
+            if student := self._student(name, update.lineage, now, out):
+                if student.take(offset, update):
+                    self._unsaved.setdefault(name, (offset, now))
+            elif not self._has_ended(name, update.lineage):
                 self._parking.add(offset, update)
-            elif student.take(offset, update):
-                self._unsaved.setdefault(name, (offset, now))
 
     def publish(self, now: int, out: Outbox) -> None:
         """Write the snapshots whose turn it is."""
         size = 0
-        for count, name in enumerate(list(self._due(now))):
-            if size > (out.budget.size if count < _SNAPSHOTS_IN_A_TURN else _turn_bytes(out)):
+        for count, student in enumerate(list(self._due(now))):
+            if size > out.budget.size or (count >= _SNAPSHOTS_IN_A_TURN and size > _TURN_BYTES):
                 break
             self._next_turn = now + SNAPSHOT_MS
-            del self._unsaved[name]
-            size += self._store(name, list(split(self._students[name].snapshot(now))), out)
+            del self._unsaved[student.entry.name]
+            size += self._write(student.entry.name, student.snapshot(now), out)
 
-    def _due(self, now: int) -> Iterator[str]:
+    def _due(self, now: int) -> Iterator[Student]:
         if now < self._next_turn:
             return
         count = 0
         for name, (_, since) in self._unsaved.items():
             if count >= _SNAPSHOTS_IN_A_TURN and now - since < _OVERDUE_MS:
                 return
-            if self._students[name].due <= now:
+            if (student := self._kept[name].student) and student.due <= now:
                 count += 1
-                yield name
+                yield student
 
-    def _student(self, name: str) -> Student | None:
-        """None if the experiment's snapshot cannot be opened."""
-        entry, student = self._catalog.entries[name], self._students.get(name)
-        if student and student.entry is not entry:
-            student.entry = entry
-            student.model.configure(entry.experiment)
-        if student or name in self._unopened:
-            return student
-        try:
-            student = self._students[name] = Student(entry, self._restored.get(name))
-        except ArmstreamError as error:
-            self._unopened.add(name)
-            self._models.cannot_open(name, self._restored[name], error)
+    def _student(self, name: str, lineage: str, now: int, out: Outbox) -> Student | None:
+        """None if that lineage is not in force, or its snapshot cannot be opened.
+
+        A student that is returned has learned all that was parked for it.
+        """
+        entry = self._catalog.entries.get(name)
+        if entry is None or entry.terms.lineage != lineage:
             return None
-        self._restored.pop(name, None)
-        self._lineages[name] = entry.terms.lineage
-        return student
+        kept = self._kept.get(name)
+        if kept is None or kept.lineage != lineage:
+            kept = self._kept[name] = _Kept(lineage, kept.parts if kept else 0)
+            kept.student = Student(entry, None)
+        elif kept.student is None:
+            snapshot = self._shared.snapshots.of(name, lineage)
+            if snapshot is None or snapshot is not kept.failed_to_open:
+                self._open(kept, entry, snapshot)
+        elif kept.student.entry is not entry:
+            kept.student.entry = entry
+            kept.student.model.configure(entry.experiment)
+        if kept.student and (parked := self._parking.take(name, lineage)):
+            for offset, update in parked:
+                kept.student.take(offset, update)
+            # At once, because those updates leave `state` in this step.
+            self._write(name, kept.student.snapshot(now), out)
+        return kept.student
 
-    def _learn_parked(self, now: int, out: Outbox) -> None:
-        """The snapshot is written at once, because the updates leave `state` in this step."""
-        for name in self._parking.experiments() & self._catalog.entries.keys():
-            if student := self._student(name):
-                for offset, update in self._parking.take(name):
-                    student.take(offset, update)
-                self._store(name, list(split(student.snapshot(now))), out)
+    def _open(self, kept: _Kept, entry: Entry, snapshot: Snapshot | None) -> None:
+        try:
+            kept.student = Student(entry, snapshot)
+        except ArmstreamError as error:
+            if snapshot is None:
+                raise
+            kept.failed_to_open = snapshot
+            self._shared.models.cannot_open(entry.name, snapshot, error)
 
-    def _drop_outdated(self, out: Outbox) -> None:
-        """Remove the models of experiments that were deleted or reset."""
-        for name, lineage in list(self._lineages.items()):
-            current = self._catalog.lineage(name)
-            # An experiment that this worker cannot read is not deleted.
-            if current != lineage if current else name not in self._catalog.faulty:
-                for table in (self._restored, self._students, self._unsaved, self._lineages):
-                    table.pop(name, None)
-                self._unopened.discard(name)
-                self._parking.take(name)
-                self._store(name, [], out)
+    def _follow_catalog(self, now: int, out: Outbox) -> None:
+        """Remove what belongs to deleted or reset experiments, and try parked updates again."""
+        self._checked = self._catalog.version
+        for name in [name for name, it in self._kept.items() if self._has_ended(name, it.lineage)]:
+            self._write(name, None, out)
+            del self._kept[name]
+            self._unsaved.pop(name, None)
+        for name, lineage in self._parking.models():
+            if self._has_ended(name, lineage):
+                self._parking.take(name, lineage)
+            else:
+                self._student(name, lineage, now, out)
 
-    def _store(self, name: str, parts: list[bytes], out: Outbox) -> int:
-        surplus = [None] * (self._part_counts.pop(name, 0) - len(parts))
+    def _has_ended(self, name: str, lineage: str | None) -> bool:
+        """Nothing ends while this worker cannot read the experiment's latest record."""
+        is_in_force = lineage is not None and lineage == self._catalog.lineage(name)
+        return not is_in_force and name not in self._catalog.faulty
+
+    def _lineage_of(self, name: str, snapshot: Snapshot) -> str | None:
+        """One that cannot say belongs to the updates parked for it, or else is current."""
+        if snapshot.lineage != UNKNOWN:
+            return snapshot.lineage
+        return dict(self._parking.models()).get(name) or self._catalog.lineage(name)
+
+    def _write(self, name: str, snapshot: Snapshot | None, out: Outbox) -> int:
+        """Replace the experiment's records in `policies`. Returns the bytes written."""
+        kept, parts = self._kept[name], list(split(snapshot)) if snapshot else []
+        surplus = [None] * (kept.parts - len(parts))
         out.policies += [(part_key(name, i), part) for i, part in enumerate([*parts, *surplus])]
-        if parts:
-            self._part_counts[name] = len(parts)
+        kept.parts = len(parts)
         return sum(map(len, parts))
-
-
-def _turn_bytes(out: Outbox) -> int:
-    return min(_TURN_BYTES, out.budget.size)

@@ -12,21 +12,23 @@ from armstream.formats.updates import Update, read_update
 class Parking:
     def __init__(self, changelog: Changelog) -> None:
         self._table = changelog.table("parked", Parked)
-        self._offsets: defaultdict[str, set[int]] = defaultdict(set)
+        self._offsets: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
         for parked in self._table.rows.values():
-            self._offsets[parked.experiment].add(parked.offset)
+            self._offsets[parked.experiment, parked.lineage].add(parked.offset)
 
-    def experiments(self) -> set[str]:
-        return set(self._offsets)
+    def models(self) -> list[tuple[str, str]]:
+        """The experiment and lineage of each model that updates wait for."""
+        return list(self._offsets)
 
     def add(self, offset: int, update: Update | History) -> None:
+        model = update.experiment, update.lineage
         # Each of the experiment's contexts is a dead letter now, so counts of those never end.
-        if isinstance(update, Update) and update.dead_letters:
+        if isinstance(update, Update) and update.dead_letters and model in self._offsets:
             return
-        self._table.put(str(offset), Parked(update.experiment, offset, pack(update)))
-        self._offsets[update.experiment].add(offset)
+        self._table.put(str(offset), Parked(*model, offset, pack(update)))
+        self._offsets[model].add(offset)
 
-    def take(self, name: str) -> list[tuple[int, Update | History]]:
-        """Remove an experiment's updates, and return them in order, each with its offset."""
-        offsets = sorted(self._offsets.pop(name, ()))
+    def take(self, name: str, lineage: str) -> list[tuple[int, Update | History]]:
+        """Remove a model's updates, and return them in order, each with its offset."""
+        offsets = sorted(self._offsets.pop((name, lineage), ()))
         return [(at, read_update(self._table.delete(str(at)).update)) for at in offsets]
