@@ -13,11 +13,12 @@ import random
 import resource
 import statistics
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import vowpalwabbit
 
 from armstream_producers import Client, registry
+from armstream_schemas import ArmstreamError
 from benchmarks.estimates.tables import head, row
 from testkit import topics
 from testkit.kafka import FAST_JVM, Cluster
@@ -123,16 +124,16 @@ def latency(connection, name, options):
 
 
 def pauses(connection):
-    """Seconds from the start of `apply` until the last client serves the baseline, or stops to."""
+    """Seconds from the end of `apply` until the last client has taken up a pause, or its end."""
     seconds = []
     with ExitStack() as stack:
         clients = [Client(connection, local=["thompson"]) for _ in range(PAUSED_CLIENTS)]
         for client in clients:
             stack.callback(client.close)
         for paused in [True, False] * 5:
-            started = time.monotonic()
             changed = {"thompson": EXPERIMENTS["thompson"] | {"paused": paused}}
             registry.apply_experiments(connection, changed)
+            started = time.monotonic()
             for client in clients:
                 while (client.decide("thompson").reason == "paused") != paused:
                     time.sleep(0.002)
@@ -151,13 +152,25 @@ def outage(cluster, options):
         timed(lambda _: client.reward(client.decide("outage"), 1), "thompson", made, options.rate)
         growth = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
         cluster.start()
-        kept = made - client.dropped // 2
+        kept, started = made - client.dropped // 2, time.monotonic()
+        # It raises for what was dropped.
+        with suppress(ArmstreamError):
+            client.flush(PATIENCE)
+        sent_in = time.monotonic() - started
         with topics.Reader(connection, connection.topics.outcomes) as reader:
             outcomes = reader.wait(kept)
         zeros = sum(it["reward"] != 1 for it in outcomes)
-    head("Outage s", "Decided", "Fitted the buffer", "Outcomes", "False zeros", "Memory grew, MiB")
-    counts = made, kept, len(outcomes), zeros
-    row(options.outage, *(f"{it:,}" for it in counts), f"{growth:.0f}")
+    figures = {
+        "Outage s": options.outage,
+        "Decided": f"{made:,}",
+        "Fitted the buffer": f"{kept:,}",
+        "Outcomes": f"{len(outcomes):,}",
+        "False zeros": zeros,
+        "Memory grew, MiB": f"{growth:.0f}",
+        "Sent afterwards in, s": f"{sent_in:.1f}",
+    }
+    head(*figures)
+    row(*figures.values())
 
 
 def main():
