@@ -30,6 +30,9 @@ def test_a_worker_finds_a_moved_broker_keeps_to_a_quota_and_creates_no_topic(tri
             topics.delete(connection, trial.topics.rewards)
             wait_for(lambda: trial.topics.rewards in worker.log(), "the worker to miss the topic")
             assert trial.topics.rewards not in topics.names(connection)
+            client, group = topics.admin(connection), f"{connection.prefix}.slots"
+            describe = client.describe_consumer_groups
+            wait_for(lambda: describe([group])[group].result().members, "Faust to be in the group")
 
 
 def test_a_topic_made_again_is_noticed_although_it_has_grown_past_the_offset(cluster, trial_on):
