@@ -18,28 +18,26 @@ _decode = msgspec.json.Decoder(frozenset[str]).decode
 
 def count_offers(offers: Iterable[Sequence[str] | None]) -> dict[str, int]:
     """Count one batch. None stands for a context that left every arm open."""
+    limited = list(filter(None, offers))
+    if not limited:
+        return {}
+    distinct = Counter(map(frozenset, limited))
+    if len(distinct) > MOST_OFFERS:
+        return {UNLISTED: len(limited)}
     counts: dict[str, int] = {}
-    if limited := list(filter(None, offers)):
-        for arms, count in Counter(map(frozenset, limited)).items():
-            has_room = len(counts) < MOST_OFFERS
-            _add(
-                counts, msgspec.json.encode(sorted(arms)).decode() if has_room else UNLISTED, count
-            )
+    add_offers(counts, {msgspec.json.encode(sorted(it)).decode(): n for it, n in distinct.items()})
     return counts
 
 
 def add_offers(counts: dict[str, int], more: Mapping[str, int]) -> None:
+    chars = sum(map(len, counts)) if more else 0
     for key, count in more.items():
-        _add(counts, key, count)
+        if key not in counts:
+            if len(counts) >= MOST_OFFERS or chars + len(key) > MOST_CHARS:
+                key = UNLISTED
+            chars += len(key)
+        counts[key] = counts.get(key, 0) + count
 
 
 def listed_offers(counts: Mapping[str, int]) -> list[tuple[frozenset[str], int]]:
     return [(_decode(key), count) for key, count in counts.items() if key != UNLISTED]
-
-
-def _add(counts: dict[str, int], key: str, count: int) -> None:
-    if key not in counts and (
-        len(counts) >= MOST_OFFERS or sum(map(len, counts)) + len(key) > MOST_CHARS
-    ):
-        key = UNLISTED
-    counts[key] = counts.get(key, 0) + count
