@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from armstream.analysis.status import status_of
 from armstream.formats.snapshots import split
-from armstream.stats.report_cache import Reports
+from armstream.stats.report_cache import ReportCache
 from armstream_schemas import slot_of
 
 DAMAGE = {
@@ -72,7 +72,7 @@ def test_status_and_metrics_name_it_and_show_the_others(rig):
     e, f = (status_of(name, *it, rig.now) for name, it in owned.items())
     assert ("stored" in e.unreadable, f.unreadable, f.decisions) == (True, None, 1)
     named = []
-    reports = Reports(lambda: 0, lambda name, *_: named.append(name)).scrape(owned)
+    reports = ReportCache(lambda: 0, lambda name, *_: named.append(name)).scrape(owned)
     assert ([it.experiment for it in reports], named) == (["f"], ["e"])
 
 

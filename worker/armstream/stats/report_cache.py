@@ -25,7 +25,7 @@ class _Kept(NamedTuple):
         return same_model and self.experiment is experiment
 
 
-class Reports:
+class ReportCache:
     """Totals and lift are always current. Regret estimates are renewed in turns, oldest first."""
 
     def __init__(

@@ -12,7 +12,7 @@ from armstream.runtime.observe.exposition import Lines, Sample, histogram_lines,
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
 from armstream.stats.report import Report
-from armstream.stats.report_cache import Reports
+from armstream.stats.report_cache import ReportCache
 from armstream_schemas import slot_of
 
 # An idle follower hears from Kafka every second, of what was there a second before.
@@ -32,7 +32,7 @@ class Metrics:
     def __init__(self, services: Services, runners: Mapping[int, Runner]) -> None:
         self._services = services
         self._runners = runners
-        self._reports = Reports(time.thread_time, services.shared.models.cannot_open)
+        self._reports = ReportCache(time.thread_time, services.shared.models.cannot_open)
         self._rendered: dict[str, tuple[Report, Lines]] = {}
         self._process = CollectorRegistry()
         ProcessCollector(registry=self._process)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from armstream.stats.report import report
-from armstream.stats.report_cache import ESTIMATE_SECONDS, Reports
+from armstream.stats.report_cache import ESTIMATE_SECONDS, ReportCache
 from armstream_producers.worlds import WORLDS
 from benchmarks.estimates.play import Game
 
@@ -12,7 +12,7 @@ from benchmarks.estimates.play import Game
 @pytest.fixture
 def reports():
     """Its clock leaves time for two estimates in a scrape."""
-    return Reports(count(step=0.4 * ESTIMATE_SECONDS).__next__)
+    return ReportCache(count(step=0.4 * ESTIMATE_SECONDS).__next__)
 
 
 @pytest.fixture
