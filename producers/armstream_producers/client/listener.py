@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
-from armstream_producers.client.sending.buffer import Record
+from armstream_producers.client.sending.buffer import Outgoing
 from armstream_producers.client.sending.sender import Sender
 from armstream_producers.kafka_clients import explained, open_admin
 from armstream_producers.tail import Tail
@@ -29,7 +29,7 @@ class Question:
     """A context that waits for the worker."""
 
     experiment: str
-    record: Record
+    record: Outgoing
     answer: Future[Decision | DeadLetter] = field(default_factory=Future)
     was_sent: bool = False
 

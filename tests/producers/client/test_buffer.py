@@ -1,10 +1,10 @@
 import random
 
-from armstream_producers.client.sending.buffer import Buffer, Record
+from armstream_producers.client.sending.buffer import Buffer, Outgoing
 
 
 def record(topic, id):
-    return Record(topic, str(id), b"{}", time=0, size=10)
+    return Outgoing(topic, str(id), b"{}", time=0, size=10)
 
 
 def ids(records, topic):

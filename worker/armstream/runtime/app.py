@@ -13,7 +13,7 @@ from mode import CrashingSupervisor
 from mode.threads import ServiceThread, WorkerThread
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
-from armstream.runtime.kafka.client import Client
+from armstream.runtime.kafka.client import MetadataClient
 from armstream.runtime.kafka.cluster import Cluster
 from armstream.runtime.kafka.groups import owns_slot
 from armstream.runtime.settings import WorkerSettings
@@ -31,7 +31,7 @@ class _DaemonThread(WorkerThread):
 
 AIOKafkaConsumerThread.Worker = _DaemonThread
 # Faust's consumer too must make no topic, and must find brokers that have moved.
-aiokafka.consumer.consumer.AIOKafkaClient = Client
+aiokafka.consumer.consumer.AIOKafkaClient = MetadataClient
 
 
 class _NoProducer(BootStrategy):

@@ -18,7 +18,7 @@ _SHARE_FOR_CONTEXTS = 0.75
 _DROPPED_KEYS = 100_000
 
 
-class Record(Struct, gc=False):
+class Outgoing(Struct, gc=False):
     """`receipt` gets None once Kafka has the record, or else the reason why it never will."""
 
     topic: str
@@ -39,17 +39,17 @@ class Buffer:
     that have left push the newest waiting decisions out.
     """
 
-    def __init__(self, capacity: int, on_drop: Callable[[Record], None]) -> None:
+    def __init__(self, capacity: int, on_drop: Callable[[Outgoing], None]) -> None:
         self._capacity = capacity
         self._on_drop = on_drop
         self._size = 0
-        self._decisions: OrderedDict[Key, list[Record]] = OrderedDict()
-        self._others: deque[Record] = deque()
+        self._decisions: OrderedDict[Key, list[Outgoing]] = OrderedDict()
+        self._others: deque[Outgoing] = deque()
         self._dropped: OrderedDict[int, None] = OrderedDict()
         self._numbers = count()
         self._lock = threading.Lock()
 
-    def add_decision(self, key: Key, record: Record) -> None:
+    def add_decision(self, key: Key, record: Outgoing) -> None:
         """Add the first record of a decision that this process made."""
         with self._lock:
             if not self._admit(record, _SHARE_FOR_CONTEXTS):
@@ -59,14 +59,14 @@ class Buffer:
             if self._dropped:
                 self._dropped.pop(hash(key), None)
 
-    def add_context(self, key: Key, record: Record) -> bool:
+    def add_context(self, key: Key, record: Outgoing) -> bool:
         """Return whether it found room."""
         with self._lock:
             if admitted := self._admit(record, _SHARE_FOR_CONTEXTS):
                 self._decisions.get(key, self._others).append(record)
             return admitted
 
-    def add_reward(self, key: Key, record: Record) -> None:
+    def add_reward(self, key: Key, record: Outgoing) -> None:
         with self._lock:
             while (
                 self._size + record.size > self._capacity
@@ -79,9 +79,9 @@ class Buffer:
             elif self._admit(record, 1):
                 self._decisions.get(key, self._others).append(record)
 
-    def take(self, size: int) -> list[Record]:
+    def take(self, size: int) -> list[Outgoing]:
         """Remove the oldest records, about `size` bytes of them at most."""
-        taken: list[Record] = []
+        taken: list[Outgoing] = []
         decisions, others = self._decisions, self._others
         with self._lock:
             until = self._size - size
@@ -104,7 +104,7 @@ class Buffer:
             queues = next(iter(self._decisions.values()), None), self._others
             return any(records[0].number < mark for records in queues if records)
 
-    def _admit(self, record: Record, share: float) -> bool:
+    def _admit(self, record: Outgoing, share: float) -> bool:
         if self._size + record.size > self._capacity * share:
             self._on_drop(record)
             return False

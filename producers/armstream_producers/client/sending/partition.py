@@ -4,7 +4,7 @@ from collections import deque
 
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from armstream_producers.client.sending.buffer import Record
+from armstream_producers.client.sending.buffer import Outgoing
 
 # A producer id and its epoch, as the cluster gave them.
 ProducerId = tuple[int, int]
@@ -19,7 +19,7 @@ class Partition:
     """One batch is under way at a time. It is repeated byte for byte until the broker answers."""
 
     def __init__(self) -> None:
-        self.records: deque[Record] = deque()
+        self.records: deque[Outgoing] = deque()
         self.producer_id: ProducerId | None = None
         self.in_flight = False
         self.retry_at = 0.0
@@ -46,7 +46,7 @@ class Partition:
             self._batch, self.batch_length = bytes(builder.build()), length
         return self._batch
 
-    def finish_batch(self) -> list[Record]:
+    def finish_batch(self) -> list[Outgoing]:
         """Remove the batch's records, and return them."""
         self._batch = b""
         self._sequence = (self._sequence + self.batch_length) % _SEQUENCES

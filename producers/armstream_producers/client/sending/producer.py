@@ -12,7 +12,7 @@ from typing import Any
 from kafka import TopicPartition, errors
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 
-from armstream_producers.client.sending.buffer import Record
+from armstream_producers.client.sending.buffer import Outgoing
 from armstream_producers.client.sending.partition import Partition, ProducerId
 from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS
 from armstream_producers.network import Network
@@ -38,18 +38,18 @@ class Producer:
     and `error` is the latest reason why they wait.
     """
 
-    def __init__(self, settle: Callable[[list[Record], Exception | None], None]) -> None:
+    def __init__(self, settle: Callable[[list[Outgoing], Exception | None], None]) -> None:
         self.size = 0
         self.error: Exception | None = None
         self._on_settled = settle
         # Those whose topic's partitions are not known yet.
-        self._unplaced: list[Record] = []
+        self._unplaced: list[Outgoing] = []
         self._partitions: defaultdict[TopicPartition, Partition] = defaultdict(Partition)
         self._fresh_id: ProducerId | None = None
         self._id_request: Any = None
         self._id_retry_at = 0.0
 
-    def add(self, records: list[Record]) -> None:
+    def add(self, records: list[Outgoing]) -> None:
         self._unplaced += records
         self.size += sum([record.size for record in records])
 
@@ -155,6 +155,6 @@ class Producer:
         partition.start_afresh()
         self._fresh_id = None
 
-    def _settle(self, records: list[Record], error: Exception | None) -> None:
+    def _settle(self, records: list[Outgoing], error: Exception | None) -> None:
         self.size -= sum([record.size for record in records])
         self._on_settled(records, error)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 from armstream_producers.client.background import Background
 from armstream_producers.client.events import encode
-from armstream_producers.client.sending.buffer import OVERHEAD_BYTES, Buffer, Key, Record
+from armstream_producers.client.sending.buffer import OVERHEAD_BYTES, Buffer, Key, Outgoing
 from armstream_producers.client.sending.producer import Producer
 from armstream_producers.kafka_clients import explain, explained, open_network
 from armstream_producers.network import Network
@@ -48,11 +48,11 @@ class Sender(Background):
         self._reported = 0
         self._cause = ""
 
-    def record_of(self, event: Context | Reward, receipt: Receipt | None = None) -> Record:
+    def record_of(self, event: Context | Reward, receipt: Receipt | None = None) -> Outgoing:
         """Stamped now, so that a reward which waits through an outage keeps its time."""
         topic = self._topics.contexts if isinstance(event, Context) else self._topics.rewards
         value, now = encode(event), time.time_ns() // 1_000_000
-        return Record(topic, str(event.id), value, now, len(value) + OVERHEAD_BYTES, receipt)
+        return Outgoing(topic, str(event.id), value, now, len(value) + OVERHEAD_BYTES, receipt)
 
     def send(self, event: Context | Reward, receipt: Receipt | None = None) -> None:
         record = self.record_of(event, receipt)
@@ -62,7 +62,7 @@ class Sender(Background):
     def send_decision(self, key: Key, context: Context, now: int) -> None:
         """For a decision that this process has just made. It may be dropped, with its rewards."""
         value = encode(context)
-        record = Record(self._topics.contexts, key[1], value, now, len(value) + OVERHEAD_BYTES)
+        record = Outgoing(self._topics.contexts, key[1], value, now, len(value) + OVERHEAD_BYTES)
         self.buffer.add_decision(key, record)
 
     def hurry(self) -> None:
@@ -134,7 +134,7 @@ class Sender(Background):
                 del self._flushes[mark]
                 _sign(receipt, None)
 
-    def _settle(self, records: list[Record], error: Exception | None) -> None:
+    def _settle(self, records: list[Outgoing], error: Exception | None) -> None:
         if error:
             self._lose(records, explain(self._connection, error))
             return
@@ -143,7 +143,7 @@ class Sender(Background):
             if record.receipt:
                 _sign(record.receipt, None)
 
-    def _lose(self, records: list[Record], why: str) -> None:
+    def _lose(self, records: list[Outgoing], why: str) -> None:
         cause = f"{records[0].topic}: {why}"
         with self._lock:
             before = self.dropped - self._reported

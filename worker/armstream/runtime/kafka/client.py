@@ -20,7 +20,7 @@ class Lane(Enum):
     PRODUCE = auto()
 
 
-class Client(AIOKafkaClient):  # type: ignore[misc]
+class MetadataClient(AIOKafkaClient):  # type: ignore[misc]
     """Creates no topic, keeps ids and epochs, and bootstraps again if no known broker answers."""
 
     def __init__(self, **options: Any) -> None:

@@ -13,7 +13,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from armstream.formats.records import Offsets
-from armstream.runtime.kafka.client import Client, Lane
+from armstream.runtime.kafka.client import Lane, MetadataClient
 from armstream.runtime.transport import End, Partition
 from armstream_schemas import ArmstreamError, Connection
 
@@ -38,7 +38,7 @@ class Unreachable(errors.KafkaConnectionError):  # type: ignore[misc]
 class Cluster:
     """Each method makes one attempt, and raises one of OUTAGE if that fails."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: MetadataClient) -> None:
         self.client = client
         self._throttled_until: dict[tuple[int, Lane], float] = {}
 
@@ -111,7 +111,7 @@ class Cluster:
 @asynccontextmanager
 async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIterator[Cluster]:
     """Connect, and follow the metadata of some topics; with none given, of all."""
-    client = Client(
+    client = MetadataClient(
         **connection.client_options(),
         client_id="armstream",
         request_timeout_ms=REQUEST_TIMEOUT_MS,
