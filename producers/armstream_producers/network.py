@@ -28,6 +28,18 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
             connection.init_future.add_errback(lambda error: setattr(self, "failure", error))
         return connection
 
+    async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
+        """kafka-python drops an answer that arrives with the hang-up, as a refused login's does."""
+        transport = await super()._build_transport(*arguments, **options)
+        receive = transport._sock_recv
+
+        def answer_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = answer_first
+        return transport
+
     def least_loaded_node(self) -> Any:
         """The broker to ask for metadata. When all have failed, the bootstrap list is tried too."""
         known = self.cluster.brokers()

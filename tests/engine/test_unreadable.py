@@ -105,3 +105,11 @@ def test_updates_wait_while_the_definition_cannot_be_read(rig):
     rig.apply(arms=["a", "b"])
     rig.finish()
     assert rig.ledger().statuses == {"defaulted": 1}
+
+
+def test_a_damaged_snapshot_that_appears_while_the_learner_runs_is_not_overwritten(rig):
+    rig.apply(arms=["a", "b"])
+    rig.snapshots.apply(b"e/0", b"junk")
+    rig.context(1)
+    rig.finish()
+    assert rig.snapshots.latest["e"].model == b"junk"

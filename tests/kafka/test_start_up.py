@@ -4,11 +4,11 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from armstream.formats.stored import FORMAT
-from armstream_schemas import Connection
+from armstream_schemas import Connection, slot_of
 from testkit import topics
 from testkit.kafka import free_port
-from testkit.waiting import PATIENCE
-from testkit.workers import Worker
+from testkit.waiting import PATIENCE, wait_for
+from testkit.workers import Worker, run_command
 
 pytestmark = pytest.mark.kafka
 
@@ -49,14 +49,35 @@ def test_an_internal_topic_with_another_partition_count_is_refused(connection):
     assert "new prefix" in line
 
 
-@pytest.mark.parametrize("role", ["state", "policies"])
-def test_a_stored_format_that_is_too_new_is_refused(connection, role):
+def test_state_in_a_format_that_is_too_new_is_refused(connection):
     sender = topics.producer(connection)
-    sender.produce(getattr(connection.topics, role), bytes([FORMAT + 1, 0x90]), b"new/0", 0)
+    sender.produce(connection.topics.state, bytes([FORMAT + 1, 0x90]), b"new/0", 0)
     sender.flush(PATIENCE)
     line = refusal(connection)
     assert f"format {FORMAT + 1}" in line
     assert "run the release that wrote it" in line
+
+
+def test_a_model_in_a_format_that_is_too_new_stops_only_its_experiment(connection, trial_on):
+    sound, broken = trial_on(connection), trial_on(connection)
+    sender, key = topics.producer(connection), f"{broken.name}/0".encode()
+    partition = slot_of(broken.name.encode(), 4)
+    sender.produce(connection.topics.policies, bytes([FORMAT + 1, 0x90]), key, partition)
+    sender.flush(PATIENCE)
+    with Worker(connection) as worker:
+        for trial in (broken, sound):
+            trial.ask([1])
+        [letter], _ = broken.dead_letters(1), sound.decisions(1)
+        wait_for(lambda: worker.metric("armstream_model_unreadable", experiment=broken.name), "it")
+        wait_for(lambda: worker.metric("armstream_arm_pulls", experiment=sound.name), "a ledger")
+        wait_for(lambda: broken.name in worker.log(), "the log to name it")
+    status = run_command(connection, "status").stdout
+    for text in (letter["detail"], status):
+        assert f"format {FORMAT + 1}" in text
+        assert "run the release that wrote it" in text
+    assert f"{broken.name}: thompson, its model CANNOT BE OPENED" in status
+    assert f"{sound.name}: thompson, model" in status
+    assert sum(it.key == key for it in topics.records(connection, connection.topics.policies)) == 1
 
 
 def test_input_that_retention_removed_stops_the_worker_until_it_may_skip(cluster, trial_on):

@@ -21,7 +21,9 @@ _BUSY_RATE, _BUSY_SECONDS = 4_000, 12
 
 
 def _experiments(count):
-    return lambda connection: Armstream(connection, {f"e{n}": experiment() for n in range(count)})
+    # Under steady traffic, the driver may be a second late with a reward while it reads /metrics.
+    definitions = {f"e{number}": experiment(window="5s") for number in range(count)}
+    return lambda connection: Armstream(connection, definitions)
 
 
 SHAPES = {

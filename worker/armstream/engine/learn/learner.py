@@ -98,9 +98,9 @@ class Learner:
             return None
         kept = self._kept.get(name)
         if kept is None or kept.lineage != lineage:
-            kept = self._kept[name] = _Kept(lineage, kept.parts if kept else 0)
-            kept.student = Student(entry, None)
-        elif kept.student is None:
+            parts = kept.parts if kept else self._shared.snapshots.part_counts.get(name, 0)
+            kept = self._kept[name] = _Kept(lineage, parts)
+        if kept.student is None:
             snapshot = self._shared.snapshots.of(name, lineage)
             if snapshot is None or snapshot is not kept.failed_to_open:
                 self._open(kept, entry, snapshot)
