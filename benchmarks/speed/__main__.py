@@ -13,6 +13,7 @@ from benchmarks.speed import sizing, targets
 from benchmarks.speed.bench import Bench, progress
 from benchmarks.speed.contestants import CONTESTANTS
 from benchmarks.speed.measures import (
+    experiments,
     idle,
     latency,
     learner,
@@ -27,7 +28,19 @@ from benchmarks.speed.measures import (
 from testkit.jars import missing_tools
 
 # The most important first.
-_ORDER = throughput, latency, shapes, restore, idle, propagation, learner, volume, pending, soak
+_ORDER = (
+    throughput,
+    shapes,
+    experiments,
+    latency,
+    restore,
+    idle,
+    propagation,
+    learner,
+    volume,
+    pending,
+    soak,
+)
 MEASURES = {module.__name__.rpartition(".")[2]: module for module in _ORDER}
 
 

@@ -48,13 +48,13 @@ class Armstream:
         """Scrape only when snapshots have stopped, because the worker pays for each scrape."""
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
-            self._wait_for_snapshots()
+            self.wait_for_snapshots()
             learned = self.worker.metric("armstream_arm_outcomes")
             if learned == outcomes:
                 return
         raise WrongOutput(f"the ledger holds {learned:.0f} outcomes, not {outcomes}")
 
-    def _wait_for_snapshots(self):
+    def wait_for_snapshots(self):
         before, topic = None, self.connection.topics.policies
         while before != (before := end_offsets(self.connection, topic)):
             time.sleep(0.6)

@@ -3,7 +3,7 @@
 import operator
 from statistics import median
 
-from benchmarks.speed.measures import latency, shapes, soak, throughput
+from benchmarks.speed.measures import experiments, latency, shapes, soak, throughput
 from benchmarks.speed.tables import number, table
 
 _MEETS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
@@ -65,11 +65,15 @@ def _shapes(figures):
         (shapes.OFFERS, shapes.PLAIN, 1 / 3),
         (shapes.NO_KEYS, shapes.PLAIN, 1 / 2),
         (shapes.MANY_EXPERIMENTS, shapes.PLAIN, 1 / 2),
-        (shapes.MOST_EXPERIMENTS, shapes.MANY_EXPERIMENTS, 1 / 5),
         (shapes.MANY_ARMS, shapes.PLAIN, 1 / 3),
     ):
         yield f"{shape} ÷ {other}", _over(figures[shape], figures[other]), "at least", bound
     yield "Oldest of 1,000 busy models, s", max(figures[shapes.MODEL_AGE]), "under", 2
+
+
+def _experiments(figures):
+    value = figures[experiments.MANY][0] / figures[experiments.FEW][0]
+    yield "CPU for the same contexts, 10,000 experiments ÷ 1,000", value, "at most", 5
 
 
 def _idle(figures):
@@ -94,6 +98,7 @@ _TARGETS = {
     "pending": _pending,
     "restore": _restore,
     "shapes": _shapes,
+    "experiments": _experiments,
     "idle": _idle,
     "soak": _soak,
 }

@@ -14,15 +14,14 @@ PLAIN = "1 experiment of 10 arms"
 OFFERS = "Each context offers its own 5 of 20 arms"
 NO_KEYS = "Input with no keys"
 MANY_EXPERIMENTS = "1,000 experiments"
-MOST_EXPERIMENTS = "10,000 experiments"
 MANY_ARMS = "1 experiment of 1,000 arms"
 MODEL_AGE = "model age"
 _BUSY_RATE, _BUSY_SECONDS = 4_000, 12
 
 
-def _experiments(count):
+def many_experiments(count, window="5s"):
     # Under steady traffic, the driver may be a second late with a reward while it reads /metrics.
-    definitions = {f"e{number}": experiment(window="5s") for number in range(count)}
+    definitions = {f"e{number}": experiment(window=window) for number in range(count)}
     return lambda connection: Armstream(connection, definitions)
 
 
@@ -30,8 +29,7 @@ SHAPES = {
     PLAIN: (armstream(), {}),
     OFFERS: (armstream(arms=20), {"offers": 5}),
     NO_KEYS: (armstream(), {"keyed": False}),
-    MANY_EXPERIMENTS: (_experiments(1_000), {}),
-    MOST_EXPERIMENTS: (_experiments(10_000), {}),
+    MANY_EXPERIMENTS: (many_experiments(1_000), {}),
     MANY_ARMS: (armstream(arms=1_000), {}),
 }
 

@@ -19,6 +19,8 @@ _SNAPSHOTS_IN_A_TURN = 5
 # It adds those whose changes have waited this long, while the turn is under so many bytes.
 _OVERDUE_MS = 1_000
 _TURN_BYTES = 2_000_000
+# With more busy experiments than this, they wait longer, or snapshots would take all the CPU.
+_MANY_BUSY, _MS_FOR_EACH_MORE = 1_000, 2
 
 
 @dataclass
@@ -80,9 +82,10 @@ class Learner:
     def _due(self, now: int) -> Iterator[Student]:
         if now < self._next_turn:
             return
-        count = 0
+        busy, count = len(self._unsaved) * self._shared.slots, 0
+        overdue = _OVERDUE_MS + _MS_FOR_EACH_MORE * max(busy - _MANY_BUSY, 0)
         for name, (_, since) in self._unsaved.items():
-            if count >= _SNAPSHOTS_IN_A_TURN and now - since < _OVERDUE_MS:
+            if count >= _SNAPSHOTS_IN_A_TURN and now - since < overdue:
                 return
             if (student := self._kept[name].student) and student.due <= now:
                 count += 1
