@@ -2,7 +2,16 @@
 
 from armstream_schemas.connection import Connection
 from armstream_schemas.errors import ArmstreamError
-from armstream_schemas.events import Context, DeadLetter, Decision, Outcome, Reward, Truth
+from armstream_schemas.events import (
+    Context,
+    DeadLetter,
+    Decision,
+    OfferedArm,
+    Outcome,
+    Placement,
+    Reward,
+    Truth,
+)
 from armstream_schemas.experiment import Action, Arm, Experiment, Feature, RewardSettings
 from armstream_schemas.experiment_file import load_experiments, parse_experiment
 from armstream_schemas.topics import Topics, slot_of
@@ -17,7 +26,9 @@ __all__ = [
     "Decision",
     "Experiment",
     "Feature",
+    "OfferedArm",
     "Outcome",
+    "Placement",
     "Reward",
     "RewardSettings",
     "Topics",

@@ -19,6 +19,29 @@ DeadLetterReason = Literal[
 ]
 
 
+class OfferedArm(Struct, omit_defaults=True, gc=False):
+    """An arm that a context offers, with the features that `arm_features` declares."""
+
+    name: str | int
+    features: dict[str, Any] | None = None
+
+
+class Placement(Struct, gc=False):
+    """One position of a ranking. Its probability is given the positions above it."""
+
+    arm: str
+    probability: float
+
+
+class PlacementOutcome(Struct, omit_defaults=True, gc=False):
+    """One position of a ranking, with its combined reward."""
+
+    arm: str
+    probability: float
+    reward: float | None
+    shown: bool = True
+
+
 class Decided(Struct, omit_defaults=True, gc=False):
     """What an application decided for a context by itself. `arms` are those it chose from."""
 
@@ -31,25 +54,30 @@ class Decided(Struct, omit_defaults=True, gc=False):
     epoch: int | None = None
     model: int | None = 0
     arms: list[str | int] | None = None
+    ranking: list[Placement] | None = None
 
 
 class Context(Struct, omit_defaults=True, gc=False):
     """A request for a decision, or with `decision`, the record of one that was made elsewhere.
 
-    An integer id, unit or arm means its decimal text.
+    An integer id, unit, item or arm means its decimal text.
     """
 
     id: str | int
     experiment: str
     features: dict[str, Any] | None = None
-    arms: list[str | int] | None = None
+    arms: list[str | int | OfferedArm] | None = None
     unit: str | int | None = None
     meta: Any = None
     decision: Decided | None = None
+    item: str | int | None = None
 
 
 class Decision(Struct, omit_defaults=True, gc=False, kw_only=True):
-    """The answer to a context: an arm and its probability, or an action and its density."""
+    """The answer to a context: an arm and its probability, or an action and its density.
+
+    With `positions`, the arm is the first of the `ranking`.
+    """
 
     id: str
     experiment: str
@@ -64,6 +92,8 @@ class Decision(Struct, omit_defaults=True, gc=False, kw_only=True):
     repeat: bool = False
     locked_until: int | None = None
     meta: Any = None
+    item: str | None = None
+    ranking: list[Placement] | None = None
 
 
 class Truth(Struct, omit_defaults=True, gc=False):
@@ -75,10 +105,14 @@ class Truth(Struct, omit_defaults=True, gc=False):
 
 
 class Reward(Struct, omit_defaults=True, gc=False):
-    """What followed a decision. It needs `reward`, `shown` or both."""
+    """What followed a decision. It needs `experiment`, and `reward`, `shown` or both.
 
-    id: str | int
-    experiment: str
+    It names the decision's `id` or, under `reward.by_unit`, a `unit`. In a ranking, `arm` says
+    which position it is for.
+    """
+
+    id: str | int | None = None
+    experiment: str = ""
     reward: float | bool | str | None = None
     reward_id: str | int | None = None
     time: int | float | None = None
@@ -86,6 +120,8 @@ class Reward(Struct, omit_defaults=True, gc=False):
     truth: Truth | None = None
     # With `shown: false`: one request for this id went unanswered. Others may have been answered.
     fallback: bool | None = None
+    unit: str | int | None = None
+    arm: str | int | None = None
 
 
 class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
@@ -111,10 +147,18 @@ class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
     truth: Truth | None = None
     # The id was also served another arm, so its reward teaches nothing.
     mixed: bool = False
+    item: str | None = None
+    # The features that the context gave for its arms, by arm.
+    arm_features: dict[str, Any] | None = None
+    # With a ranking, `reward` is the sum of its positions'.
+    ranking: list[PlacementOutcome] | None = None
 
 
 class DeadLetter(Struct, omit_defaults=True, gc=False, kw_only=True):
-    """An input record that was not used, and why. `truncated` marks a payload cut to fit."""
+    """An input record that was not used, and why. `truncated` marks a payload cut to fit.
+
+    A record of a `source` may be private, so its payload is left out.
+    """
 
     reason: DeadLetterReason
     detail: str
@@ -125,3 +169,4 @@ class DeadLetter(Struct, omit_defaults=True, gc=False, kw_only=True):
     offset: int
     payload_base64: str
     truncated: bool = False
+    source: str | None = None

@@ -30,6 +30,7 @@ class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     name: Name | int
     start: Date | None = field(default=None, name="from")
     until: Date | None = None
+    features: dict[Name, str | float | bool | None] | None = None
 
     def __post_init__(self) -> None:
         start, until = self.lifetime
@@ -62,6 +63,9 @@ class Feature(Struct, forbid_unknown_fields=True, omit_defaults=True):
         _positive("cycle", self.cycle)
 
 
+Features = Annotated[dict[Name, Categories | Feature], Meta(max_length=limits.FEATURES)]
+
+
 class Action(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """One dimension of a continuous arm. With a `step`, it is `min` plus a multiple of it."""
 
@@ -84,6 +88,7 @@ class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
     combine: Literal["first", "last", "sum", "max"] = "first"
     learn: Literal["at_close", "on_reward", "early"] = "at_close"
     needs_shown: bool = False
+    by_unit: Literal["first", "last"] | None = None
 
     def __post_init__(self) -> None:
         _positive("window", self.window)
@@ -119,12 +124,29 @@ class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
         return self.range or (0.0, 1.0)
 
 
+class PerItem(Struct, forbid_unknown_fields=True, frozen=True):
+    """An item is forgotten when it has been quiet this long, or is the quietest of too many."""
+
+    forget_after: Duration = "30d"
+    max_items: Annotated[int, Meta(ge=1, le=limits.ITEMS)] = 1_000_000
+
+    def __post_init__(self) -> None:
+        _positive("forget_after", self.forget_after)
+
+
+class Conclusion(Struct, forbid_unknown_fields=True, frozen=True):
+    """Set by `armstream conclude`. The winner is an arm, or an action."""
+
+    winner: Name | dict[str, Number]
+    time: Date
+
+
 class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     """One bandit problem. Treat it as immutable; `msgspec.structs.replace` makes a changed copy."""
 
-    arms: Annotated[list[Name | int | Arm], Meta(max_length=limits.ARMS)] = []
+    arms: Annotated[list[Name | int | Arm], Meta(max_length=limits.ARMS)] | Literal["any"] = []
     actions: Annotated[dict[Name, Action], Meta(max_length=limits.ACTIONS)] = {}
-    features: Annotated[dict[Name, Categories | Feature], Meta(max_length=limits.FEATURES)] = {}
+    features: Features = {}
     policy: Name | dict[str, Any] | None = None
     reward: RewardSettings = field(default_factory=RewardSettings)
     min_exploration: Share = 0.01
@@ -135,20 +157,60 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     half_life: Duration | None = None
     lock: Duration | None = None
     epoch: Annotated[int, Meta(ge=0, le=2**53, description="Set by `armstream apply`")] = 0
+    per_item: bool | PerItem = False
+    arm_features: Features = {}
+    positions: Annotated[int, Meta(ge=1, le=limits.POSITIONS)] = 1
+    holdout_group: Name | None = None
+    keep_features: Literal["all", "declared"] = "all"
+    concluded: Conclusion | None = None
 
     def __post_init__(self) -> None:
         _need(bool(self.arms) != bool(self.actions), "give either arms or actions")
         _distinct("arms", self.arm_names)
-        for name, feature in self.features.items():
-            if isinstance(feature, list):
-                _distinct(f"features.{name}", map(str, feature))
+        for key in ("features", "arm_features"):
+            for name, feature in getattr(self, key).items():
+                if isinstance(feature, list):
+                    _distinct(f"{key}.{name}", map(str, feature))
         if isinstance(self.policy, dict):
             _need(isinstance(self.policy.get("name"), str), "policy: needs a name")
         for key in ("max_age", "half_life", "lock"):
             _positive(key, getattr(self, key))
+        self._check_shape()
         self._check_baseline()
 
+    def _check_shape(self) -> None:
+        """What no policy can serve. Each policy refuses more, in its `resolve`."""
+        is_ranking = self.positions > 1
+        _need(
+            not (self.actions and (self.per_item or self.arm_features or is_ranking)),
+            "per_item, arm_features and positions need arms, not actions",
+        )
+        _need(
+            not (self.lock and (is_ranking or self.arm_features)),
+            "lock: holds one arm's name, so it cannot go with positions or arm_features",
+        )
+        _need(
+            not is_ranking or self.reward.learn == "at_close",
+            "reward.learn: a ranking's positions are learned together, at_close",
+        )
+        for name, feature in self.arm_features.items():
+            _need(
+                isinstance(feature, list) or not feature.cycle,
+                f"arm_features.{name}: a cycle is the same for every arm; put it under features",
+            )
+        for arm, features in self.declared_arm_features.items():
+            for name in features.keys() - self.arm_features.keys():
+                raise ValueError(
+                    f"arms: {arm!r} has the feature {name!r}, which arm_features lacks"
+                )
+
     def _check_baseline(self) -> None:
+        if self.any_arms or self.positions > 1:
+            _need(
+                self.baseline is None,
+                "baseline: with arms: any, or positions, it is the order that a context offers",
+            )
+            return
         if self.arms:
             _need(
                 self.baseline_arm in self.arm_names,
@@ -170,7 +232,28 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def arm_names(self) -> list[str]:
-        return [str(arm.name if isinstance(arm, Arm) else arm) for arm in self.arms]
+        """The declared arms. There are none with `arms: any`, or with actions."""
+        declared = [] if self.any_arms else self.arms
+        return [str(arm.name if isinstance(arm, Arm) else arm) for arm in declared]
+
+    @property
+    def any_arms(self) -> bool:
+        return self.arms == "any"
+
+    @property
+    def needs_offers(self) -> bool:
+        """Whether it is more than one choice among declared arms, or of an action."""
+        return bool(self.any_arms or self.per_item or self.arm_features) or self.positions > 1
+
+    @property
+    def item_settings(self) -> PerItem | None:
+        return PerItem() if self.per_item is True else self.per_item or None
+
+    @cached_property
+    def declared_arm_features(self) -> dict[str, dict[str, Any]]:
+        return {
+            str(it.name): it.features for it in self.arms if isinstance(it, Arm) and it.features
+        }
 
     @cached_property
     def lifetimes(self) -> dict[str, tuple[float, float]]:
@@ -179,7 +262,21 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
 
     @property
     def baseline_arm(self) -> str:
+        """It is "" where the baseline is the order that a context offers."""
+        if self.any_arms or self.positions > 1:
+            return ""
         return self.arm_names[0] if self.baseline is None else str(self.baseline)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the policy decides nothing: all get the baseline, or the winner."""
+        return self.paused or self.concluded is not None
+
+    @property
+    def outcome_bounds(self) -> tuple[float, float]:
+        """The range of an outcome's reward, which for a ranking is a sum over its positions."""
+        low, high = self.reward.bounds
+        return min(low, low * self.positions), max(high, high * self.positions)
 
     @property
     def baseline_action(self) -> dict[str, float]:
@@ -187,10 +284,22 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
 
     @property
     def policy_name(self) -> str:
-        if isinstance(self.policy, dict):
-            return str(self.policy["name"]).lower()
-        default = "ucb-tree" if self.actions else "kernel-ucb" if self.features else "thompson"
-        return (self.policy or default).lower()
+        given = self.policy["name"] if isinstance(self.policy, dict) else self.policy
+        name = str(given or self.default_policy).lower()
+        # Plain Thompson sampling has one fixed list of arms. This is its form for the others.
+        return (
+            "pooled-thompson" if name == "thompson" and (self.per_item or self.any_arms) else name
+        )
+
+    @property
+    def default_policy(self) -> str:
+        if self.actions:
+            return "ucb-tree"
+        if self.per_item:
+            return "thompson"
+        if self.arm_features or self.positions > 1 or (self.any_arms and self.features):
+            return "squarecb"
+        return "kernel-ucb" if self.features else "thompson"
 
     @property
     def policy_options(self) -> dict[str, Any]:

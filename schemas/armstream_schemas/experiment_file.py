@@ -115,13 +115,14 @@ def _choices_in_lower_case(given: Any) -> Any:
     reward = given.get("reward") if isinstance(given, dict) else None
     if not isinstance(reward, dict):
         return given
-    choices = [key for key in ("combine", "learn") if isinstance(reward.get(key), str)]
+    choices = [key for key in ("combine", "learn", "by_unit") if isinstance(reward.get(key), str)]
     return given | {"reward": reward | {key: reward[key].lower() for key in choices}}
 
 
 def _check_named_parts(where: str, given: Any) -> None:
     """Check features and actions one by one, because msgspec's paths leave out a mapping's keys."""
-    kinds: dict[str, Any] = {"features": list[str | int] | Feature, "actions": Action}
+    kinds: dict[str, Any] = dict.fromkeys(["features", "arm_features"], list[str | int] | Feature)
+    kinds["actions"] = Action
     for key, kind in kinds.items():
         parts = given.get(key) if isinstance(given, dict) else None
         for name, part in parts.items() if isinstance(parts, dict) else ():
@@ -142,6 +143,10 @@ def _explain(where: str, error: Exception, part: str = "") -> str:
         problem = option[1] + (wrong_level_hint(option[2], level) or option[3])
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         return f"{where}.{unknown[1]}: unknown key{unknown_key_hint(unknown[1], level)}"
+    if path == ".reward.by_unit":
+        return f"{where}: must be first or last"
+    if path == ".arms" and "enum" in problem:
+        return f"{where}: must be a list, or any"
     if path in (".reward.combine", ".reward.learn"):
         choices = get_args(get_type_hints(RewardSettings)[where.rpartition(".")[2]])
         return f"{where}: must be one of {', '.join(choices)}"

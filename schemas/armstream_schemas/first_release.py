@@ -41,10 +41,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "thompson": {},
     "ucb": {},
 }
+# Options that its policies have gained since, and the values that make them behave as they did.
+# They change how a model decides, never what it stores, so they travel in a header that 0.1.0
+# ignores, and are no part of the lineage.
+TUNING: dict[str, dict[str, Any]] = {}
 OPTION_NAMES = ("k", "exploration", "split", "leaves", "lipschitz", "noise", "max_leaves")
 
 
 def default_policy(experiment: Experiment) -> str:
+    if experiment.needs_offers:
+        return experiment.default_policy  # It knew none of these.
     return "ucb-tree" if experiment.actions else "kernel-ucb" if experiment.features else "thompson"
 
 

@@ -22,9 +22,15 @@ _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
 def generate() -> dict[Path, bytes]:
     """What each file should hold."""
-    schemas = {name: _DIALECT | msgspec.json.schema(kind) for name, kind in _TYPES.items()}
+    schemas = {name: msgspec.json.schema(kind) for name, kind in _TYPES.items()}
+    # The class gives both a default, so that `id` can be left out and still come first.
+    schemas["reward"]["$defs"]["Reward"] |= {
+        "required": ["experiment"],
+        "anyOf": [{"required": ["id"]}, {"required": ["unit"]}],
+    }
     return {
-        FOLDER / f"{name}.schema.json": msgspec.json.format(msgspec.json.encode(schema)) + b"\n"
+        FOLDER / f"{name}.schema.json": msgspec.json.format(msgspec.json.encode(_DIALECT | schema))
+        + b"\n"
         for name, schema in schemas.items()
     }
 

@@ -4,12 +4,13 @@ import difflib
 from collections.abc import Collection
 
 from armstream_schemas import first_release
-from armstream_schemas.experiment import Action, Arm, Experiment, Feature, RewardSettings
+from armstream_schemas.experiment import Action, Arm, Experiment, Feature, PerItem, RewardSettings
 
 # Each level's keys, and how to tell a user where they go.
 _LEVELS: dict[str, tuple[Collection[str], str]] = {
     "": (Experiment.__struct_encode_fields__, "directly under the experiment's name"),
     "reward": (RewardSettings.__struct_encode_fields__, "under reward"),
+    "per_item": (PerItem.__struct_encode_fields__, "under per_item"),
     "arms": (Arm.__struct_encode_fields__, "to an arm, as in arms: [{KEY: ...}]"),
     "features": (Feature.__struct_encode_fields__, "to a feature, as in features: {x: {KEY: ...}}"),
     "actions": (Action.__struct_encode_fields__, "to an action, as in actions: {x: {KEY: ...}}"),

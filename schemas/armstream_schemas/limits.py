@@ -16,3 +16,6 @@ RETIRED_ARMS = 1_000
 ACTIONS = 4
 FEATURES = 128
 CATEGORIES = 256
+POSITIONS = 50
+# For each experiment with `per_item`. Past it, those that have been quiet longest are forgotten.
+ITEMS = 10_000_000

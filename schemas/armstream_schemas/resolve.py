@@ -31,27 +31,49 @@ def policy_class(name: str) -> Any:
     return _installed()[name].load()
 
 
+def takes_offers(experiment: Experiment) -> bool:
+    """Whether its policy is told each context's arms, and keeps no fixed list of them."""
+    return bool(policy_class(experiment.policy_name).takes_offers)
+
+
 def resolve(experiment: Experiment) -> Experiment:
     """Return a copy with every default spelt out. Raises ValueError if the policy refuses it."""
     name = experiment.policy_name
     options = msgspec.to_builtins(policy_class(name).resolve(experiment))
     if (first := first_release.default_options(experiment)) is not None:
         # 0.1.0 refuses an option that one of its policies gained later, so only a user adds one.
-        spelt_out = first.keys() | experiment.policy_options.keys()
+        tuning = first_release.TUNING.get(name, {})
+        spelt_out = first.keys() | tuning.keys() | experiment.policy_options.keys()
         options = {key: value for key, value in options.items() if key in spelt_out}
     reward = experiment.reward
     return replace(
         experiment,
         policy={"name": name, **options},
         reward=replace(reward, grace=reward.grace or f"{reward.grace_ms}ms"),
-        baseline=experiment.baseline_action or experiment.baseline_arm,
+        baseline=experiment.baseline_action or experiment.baseline_arm or None,
+        per_item=experiment.item_settings or False,
     )
+
+
+def tuning_of(experiment: Experiment) -> dict[str, Any]:
+    """The policy's options that can change without a reset."""
+    tuning = first_release.TUNING.get(experiment.policy_name, {})
+    return {key: value for key, value in experiment.policy_options.items() if key in tuning}
+
+
+def untuned(experiment: Experiment) -> Experiment:
+    if not (isinstance(experiment.policy, dict) and (tuning := tuning_of(experiment))):
+        return experiment
+    policy = {key: value for key, value in experiment.policy.items() if key not in tuning}
+    return replace(experiment, policy=policy)
 
 
 def model_basis(experiment: Experiment) -> dict[str, Any]:
     """The parts of a resolved experiment that its model means nothing without."""
-    return {
-        "policy": experiment.policy,
+    # A later part counts only where it is used, so that older models keep their lineage.
+    later = {"per_item": bool(experiment.per_item), "arm_features": experiment.arm_features}
+    return {key: part for key, part in later.items() if part} | {
+        "policy": untuned(experiment).policy,
         "features": experiment.features,
         "actions": experiment.actions,
         "reward.range": experiment.reward.bounds,

@@ -10,17 +10,23 @@ from armstream_schemas import first_release
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment import Experiment
 from armstream_schemas.experiment_file import check_and_resolve, to_experiment
-from armstream_schemas.resolve import model_basis
+from armstream_schemas.resolve import model_basis, tuning_of, untuned
+
+TUNING_HEADER = "armstream-tuning"
 
 
-def read_stored(name: str, value: bytes) -> Experiment:
-    """Check a record, and fill in what it leaves out as 0.1.0 did. Raises ArmstreamError."""
+def read_stored(name: str, value: bytes, tuning: bytes | None = None) -> Experiment:
+    """Check a record, and fill in what it leaves out as 0.1.0 did. Raises ArmstreamError.
+
+    `tuning` is the value of its TUNING_HEADER.
+    """
     try:
         record = msgspec.json.decode(value)
+        options = msgspec.json.decode(tuning or b"{}", type=dict[str, Any])
     except (ValueError, RecursionError) as error:
         raise ArmstreamError(f"experiments.{name}: {error}") from None
     stored = to_experiment(name, _with_first_settings(record))
-    stored = _with_first_policy(stored)
+    stored = _with_first_policy(stored, options)
     grace = stored.reward.grace or first_release.default_grace(stored)
     resolved = check_and_resolve(name, replace(stored, reward=replace(stored.reward, grace=grace)))
     if not _is_spelt_out(record):
@@ -31,10 +37,15 @@ def read_stored(name: str, value: bytes) -> Experiment:
 
 def write_stored(experiment: Experiment) -> bytes:
     """The record of a resolved experiment. 0.1.0 reads it unless it uses something newer."""
-    record = msgspec.to_builtins(experiment)
+    record = msgspec.to_builtins(untuned(experiment))
     reward = _without_unused(record["reward"], experiment.reward, first_release.REWARD)
     record = _without_unused(record, experiment, first_release.SETTINGS)
     return msgspec.json.encode(record | {"reward": reward})
+
+
+def write_tuning(experiment: Experiment) -> bytes:
+    """The value of the record's TUNING_HEADER."""
+    return msgspec.json.encode(tuning_of(experiment))
 
 
 def lineage_of(experiment: Experiment) -> str:
@@ -55,10 +66,13 @@ def _with_first_settings(record: Any) -> Any:
     return first_release.SETTINGS | record | {"reward": reward}
 
 
-def _with_first_policy(stored: Experiment) -> Experiment:
+def _with_first_policy(stored: Experiment, tuning: dict[str, Any]) -> Experiment:
     stored = replace(stored, policy=stored.policy or first_release.default_policy(stored))
     defaults = first_release.default_options(stored) or {}
-    options = defaults | stored.policy_options
+    # A tuning option of a later release is passed over, as 0.1.0 passes over ours.
+    known = first_release.TUNING.get(stored.policy_name, {})
+    options = defaults | {key: tuning.get(key, it) for key, it in known.items()}
+    options |= stored.policy_options
     if stored.policy_name == "ucb-tree":  # The one policy for which null asks for the default.
         options |= {key: value for key, value in defaults.items() if options[key] is None}
     return replace(stored, policy={"name": stored.policy_name, **options})
