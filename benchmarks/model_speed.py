@@ -12,7 +12,8 @@ import numpy as np
 from armstream.policies import ContextualPolicy
 from armstream.policies.model import Model
 from armstream_schemas.experiment_file import parse_experiment
-from armstream_schemas.resolve import policy_class, policy_names
+from armstream_schemas.resolve import policy_class
+from testkit.policies import fixed_list_policies
 
 ROWS, FEW, CROWD = 2_000, 25, 256
 
@@ -76,7 +77,7 @@ def costs(policy: str) -> Iterator[tuple[str, float]]:
 
 
 if __name__ == "__main__":
-    table = {policy: dict(costs(policy)) for policy in sys.argv[1:] or policy_names()}
+    table = {policy: dict(costs(policy)) for policy in sys.argv[1:] or fixed_list_policies()}
     print(" " * 12, *(f"{policy:>14}" for policy in table))
     for name in next(iter(table.values())):
         print(f"{name:12}", *(f"{column[name]:14,.2f}" for column in table.values()))

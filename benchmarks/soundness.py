@@ -15,7 +15,8 @@ import numpy as np
 from armstream.model.model import Model
 from armstream.policies import ContextualPolicy
 from armstream_schemas import parse_experiment
-from armstream_schemas.resolve import policy_class, policy_names
+from armstream_schemas.resolve import policy_class
+from testkit.policies import fixed_list_policies
 
 ARMS = ["rising", "falling", "exact"]
 FEATURES = {name: {"min": 0, "max": 1} for name in ("x", "copy", "other", "constant")}
@@ -56,7 +57,7 @@ def main():
     parser.add_argument("--updates", type=int, default=10_000_000)
     updates = parser.parse_args().updates
     print("| Policy | RMS error | Bytes halfway | Bytes at the end |\n|---|--:|--:|--:|")
-    if unsound := [policy for policy in policy_names() if not is_sound(policy, updates)]:
+    if unsound := [policy for policy in fixed_list_policies() if not is_sound(policy, updates)]:
         sys.exit(f"not sound: {', '.join(unsound)}")
 
 

@@ -68,6 +68,10 @@ class Rig:
         event = {"id": id, "experiment": experiment, "reward": reward, **fields}
         return self.send("rewards", event, partition=partition, timestamp=timestamp)
 
+    def reward_unit(self, unit, reward=1, experiment="e", *, partition=None, **fields):
+        event = {"unit": unit, "experiment": experiment, "reward": reward, **fields}
+        return self.send("rewards", event, partition=partition)
+
     def restore(self, slot):
         """Drop a slot's memory, and build it again from its changelog."""
         shared = Shared(self.count, *self._caps, self.catalog, self.snapshots, self._rng)
@@ -111,7 +115,7 @@ class Rig:
         """Move the clock, then step the slots until none has anything to write."""
         self.now += ms
         quiet = 0
-        while quiet < 3:
+        while quiet < 4:
             before = self.transactions
             self.tick()
             for slot in range(self.count) if slots is None else slots:

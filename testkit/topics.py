@@ -128,6 +128,8 @@ class Reader:
                 "enable.auto.commit": False,
                 "enable.partition.eof": True,
                 "isolation.level": isolation,
+                # It also bounds what one compressed batch may expand to.
+                "receive.message.max.bytes": 2**30,
                 "fetch.wait.max.ms": 50,
                 "fetch.queue.backoff.ms": 10,
                 "fetch.error.backoff.ms": 100,

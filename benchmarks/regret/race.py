@@ -65,5 +65,5 @@ def race(contestant, world, seed, batch=None):
 @lru_cache(maxsize=32)
 def _encoded(world, seed):
     features = world.contexts(seed, np.arange(world.rounds)).features or [{}] * world.rounds
-    encoder = Encoder(parse_experiment("raced", world.experiment()))
+    encoder = Encoder(parse_experiment("raced", world.experiment()).features)
     return encoder.encode(list(map(msgspec.json.encode, features)), 0)[0]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from armstream_producers.defaults import keep_defaults
 from armstream_schemas import ArmstreamError, Experiment, Feature
-from armstream_schemas.resolve import model_basis, policy_class
+from armstream_schemas.resolve import model_basis, policy_class, tuning_of, untuned
 from armstream_schemas.times import duration_ms
 
 Restart = Literal["model", "lift", "locks"]
@@ -50,7 +50,9 @@ def plan_change(
             f"to forget what it has learned and start again, use --reset {name}"
         )
     # Their spelling names the model and orders its columns, so it stays as it was.
-    new = replace(new, policy=old.policy, features=old.features, actions=old.actions)
+    policy = {"name": old.policy_name, **old.policy_options, **tuning_of(new)}
+    new = replace(new, policy=policy, features=old.features, actions=old.actions)
+    new = replace(new, arm_features=old.arm_features)
     if differences := _differences(old, new):
         new = replace(new, epoch=old.epoch)
         return Change(name, "update", new, differences, _restarts(old, new))
@@ -61,8 +63,10 @@ def _meaning(experiment: Experiment) -> dict[str, Any]:
     """The model's basis, in a form that is equal however it is spelt or ordered."""
     name = experiment.policy_name
     return model_basis(experiment) | {
-        "policy": (name, policy_class(name).read_options(experiment)),
+        "policy": (name, policy_class(name).read_options(untuned(experiment))),
         "features": {key: _feature_meaning(it) for key, it in experiment.features.items()},
+        "arm_features": {key: _feature_meaning(it) for key, it in experiment.arm_features.items()},
+        "per_item": bool(experiment.per_item),
     }
 
 

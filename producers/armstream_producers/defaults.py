@@ -34,6 +34,7 @@ def guess_given_keys(stored: Experiment) -> frozenset[str]:
     """For a record that does not list them: the keys whose values are not 0.1.0's defaults."""
     # The defaults of a user's policy are unknown, so each of its options may be one.
     options = first_release.default_options(stored) or stored.policy_options
+    options = options | first_release.TUNING.get(stored.policy_name, {})
     defaults = first_release.SETTINGS | {
         "policy": {"name": first_release.default_policy(stored), **options},
         "reward": first_release.REWARD | {"grace": first_release.default_grace(stored)},

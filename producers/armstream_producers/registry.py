@@ -19,7 +19,12 @@ from armstream_producers.kafka_clients import (
 )
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
 from armstream_schemas.errors import did_you_mean
-from armstream_schemas.stored_experiment import read_stored, write_stored
+from armstream_schemas.stored_experiment import (
+    TUNING_HEADER,
+    read_stored,
+    write_stored,
+    write_tuning,
+)
 
 # Lists the keys that the definition gave, since the record itself spells out the defaults too.
 _GIVEN_HEADER = "armstream-given"
@@ -72,7 +77,10 @@ def apply_experiments(
         changes.append(change)
         if change.action != "unchanged" or _is_outdated(name, records.live[-1], new):
             value = write_stored(change.experiment)
-            headers = [(_GIVEN_HEADER, " ".join(sorted(new.given_keys)).encode())]
+            headers = [
+                (_GIVEN_HEADER, " ".join(sorted(new.given_keys)).encode()),
+                (TUNING_HEADER, write_tuning(change.experiment)),
+            ]
             to_publish.append({"key": name.encode(), "value": value, "headers": headers})
     if to_publish and not dry_run:
         _publish(connection, to_publish)
@@ -114,8 +122,9 @@ def _latest(name: str, records: list[Any]) -> Experiment | None:
     """Any program may write to the topic, so pass over what is not an experiment."""
     for record in reversed(records):
         with suppress(ArmstreamError):
-            experiment = read_stored(name, record.value)
-            listed = (dict(record.headers).get(_GIVEN_HEADER) or b"").decode(errors="replace")
+            headers = dict(record.headers)
+            experiment = read_stored(name, record.value, headers.get(TUNING_HEADER))
+            listed = (headers.get(_GIVEN_HEADER) or b"").decode(errors="replace")
             experiment.given_keys = frozenset(listed.split()) or guess_given_keys(experiment)
             return experiment
     return None

@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from armstream.decide.catalog import Entry
+from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
-from armstream.decide.decide import decide, without_an_arm
+from armstream.decide.decide import decide
 from armstream.model.model import Model
 from armstream_schemas import parse_experiment
 
@@ -35,7 +36,7 @@ def test_a_seeded_draw_follows_the_id_and_epoch_and_not_the_batch():
 def test_rows_with_no_eligible_arm_are_found():
     entry = entry_of(arms=["a", {"name": "b", "from": "2100-01-01"}])
     offers = [None, ["a", "z"], [], ["z"], ["b"]]
-    assert without_an_arm(entry, contexts_of(range(5), offers), now=0) == [2, 3, 4]
+    assert list(undecidable(entry, contexts_of(range(5), offers), now=0)) == [2, 3, 4]
 
 
 def test_deciding_loads_nothing_of_the_engine_or_of_kafka():

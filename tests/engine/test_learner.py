@@ -6,8 +6,8 @@ import pytest
 from armstream.formats import snapshots
 from armstream.formats.snapshots import Snapshots
 from armstream.model.model import Model
-from armstream_schemas.resolve import policy_names
 from testkit.engine import Rig
+from testkit.policies import fixed_list_policies
 
 
 def play(rig, ids, pays):
@@ -28,7 +28,7 @@ def test_what_one_learner_learns_steers_every_shard(rig):
     assert all(it["model"] > 0 for it in rig.decisions[100:])
 
 
-@pytest.mark.parametrize("policy", policy_names())
+@pytest.mark.parametrize("policy", fixed_list_policies())
 def test_a_learner_that_is_restarted_has_the_same_model(policy):
     def predictions(restart):
         rig = Rig(1)

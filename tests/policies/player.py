@@ -8,9 +8,10 @@ import numpy as np
 from armstream.model.model import Model
 from armstream.policies import ContextualPolicy
 from armstream_schemas.experiment_file import parse_experiment
-from armstream_schemas.resolve import policy_class, policy_names
+from armstream_schemas.resolve import policy_class
+from testkit.policies import fixed_list_policies
 
-POLICIES = policy_names()
+POLICIES = fixed_list_policies()
 CONTEXTUAL = [name for name in POLICIES if issubclass(policy_class(name), ContextualPolicy)]
 PLAIN = [name for name in POLICIES if name not in CONTEXTUAL]
 UNIT = {"min": 0, "max": 1}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from armstream_schemas.resolve import policy_names
+from testkit.policies import fixed_list_policies
 from tests.upgrade.mid_flight import GOLDEN, carry_on, load, reopen
 
 every_release = pytest.mark.parametrize("path", sorted(GOLDEN.iterdir()), ids=lambda it: it.name)
@@ -25,6 +25,6 @@ def test_models_ledgers_and_locks_are_kept_and_the_work_is_finished(path):
 
 @every_release
 def test_nothing_is_lost_when_every_policy_gains_an_option(path, set_options):
-    for policy in policy_names():
+    for policy in fixed_list_policies():
         set_options(policy, added=2.5)
     assert_nothing_is_lost(path)

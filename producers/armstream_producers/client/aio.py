@@ -8,11 +8,12 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Self
 
+from armstream.decide.catalog import Entry
 from armstream.formats.snapshots import Snapshot
 from armstream_producers.changes import Change
 from armstream_producers.client.answers import FallbackArm
 from armstream_producers.client.core import Core
-from armstream_producers.client.events import ContextLike, make_context, with_fallback
+from armstream_producers.client.events import ArmLike, ContextLike, make_context, with_fallback
 from armstream_producers.client.local.replica import MODEL_BYTES
 from armstream_producers.client.sending.sender import BUFFER_BYTES
 from armstream_schemas import ArmstreamError, Connection, Decision, Experiment, Reward
@@ -42,13 +43,14 @@ class AsyncClient:
         timeout: float = 1.0,
         fallback: FallbackArm | None = None,
         id: str | int | None = None,
-        arms: Sequence[str | int] | None = None,
+        arms: Sequence[ArmLike] | None = None,
         unit: str | int | None = None,
         meta: Any = None,
+        item: str | int | None = None,
         round_trip: bool = False,
     ) -> Decision:
         core = self._core or await self._connect()
-        context = make_context(experiment, features, id, arms, unit, meta)
+        context = make_context(experiment, features, id, arms, unit, meta, item)
         started = core.start(context, round_trip)
         if isinstance(started, Decision):
             return started
@@ -79,12 +81,13 @@ class AsyncClient:
         features: Mapping[str, Any] | None = None,
         *,
         id: str | int | None = None,
-        arms: Sequence[str | int] | None = None,
+        arms: Sequence[ArmLike] | None = None,
         unit: str | int | None = None,
         meta: Any = None,
+        item: str | int | None = None,
     ) -> str:
         core = self._core or await self._connect()
-        return core.send(make_context(experiment, features, id, arms, unit, meta))
+        return core.send(make_context(experiment, features, id, arms, unit, meta, item))
 
     async def reward(
         self,
@@ -95,9 +98,23 @@ class AsyncClient:
         reward_id: str | int | None = None,
         time: int | datetime | None = None,
         shown: bool | None = None,
+        arm: str | int | None = None,
     ) -> None:
         core = self._core or await self._connect()
-        core.reward(decision, reward, experiment, reward_id, time, shown)
+        core.reward(decision, reward, experiment, reward_id, time, shown, arm)
+
+    async def reward_unit(
+        self,
+        unit: str | int,
+        reward: float,
+        *,
+        experiment: str,
+        reward_id: str | int | None = None,
+        time: int | datetime | None = None,
+        arm: str | int | None = None,
+    ) -> None:
+        core = self._core or await self._connect()
+        core.reward_unit(unit, reward, experiment, reward_id, time, arm)
 
     async def send_rewards(self, rewards: Iterable[Reward], timeout: float = 30.0) -> None:
         core = self._core or await self._connect()
@@ -127,6 +144,10 @@ class AsyncClient:
 
     def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
         return self._connected().replica.state()
+
+    def entry(self, name: str) -> Entry | None:
+        """For the HTTP server: one experiment as it now stands."""
+        return self._connected().replica.entry(name)
 
     @property
     def dropped(self) -> int:

@@ -1,14 +1,14 @@
 """What a caller gets in place of a decision."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from armstream_schemas import ArmstreamError, Context, Decision
+from armstream_schemas import ArmstreamError, Context, Decision, Placement
 from armstream_schemas.events import DeadLetterReason
 
-# An arm, or for continuous arms an action.
-FallbackArm = str | Mapping[str, float]
+# An arm, an action, or the arms of a ranking.
+FallbackArm = str | Mapping[str, float] | Sequence[str]
 
 
 class Fallback(Decision, kw_only=True):
@@ -40,12 +40,18 @@ class RefusedDecisionError(RefusedError, NoDecisionError):
 
 
 def fallback_for(context: Context, fallback: FallbackArm) -> Fallback:
-    arm, action = (None, dict(fallback)) if isinstance(fallback, Mapping) else (fallback, None)
-    return Fallback(
+    answer = Fallback(
         id=str(context.id),
         experiment=context.experiment,
-        arm=arm,
-        action=action,
         time=time.time_ns() // 1_000_000,
         meta=context.meta,
+        item=None if context.item is None else str(context.item),
     )
+    if isinstance(fallback, Mapping):
+        answer.action = dict(fallback)
+    elif isinstance(fallback, str) or not isinstance(fallback, Sequence):
+        answer.arm = fallback
+    else:
+        answer.arm = next(iter(fallback), None)
+        answer.ranking = [Placement(arm, 1.0) for arm in fallback]
+    return answer

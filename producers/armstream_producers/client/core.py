@@ -93,6 +93,7 @@ class Core:
         reward_id: str | int | None,
         at: int | datetime | None,
         shown: bool | None,
+        arm: str | int | None,
     ) -> None:
         if isinstance(decision, Fallback):
             return
@@ -101,13 +102,27 @@ class Core:
             decision = decision.id
         if experiment is None:
             raise RefusedError("malformed", "a reward by id needs experiment=NAME")
+        self._send_reward(Reward(decision, experiment, reward, reward_id, shown=shown, arm=arm), at)
+
+    def reward_unit(
+        self,
+        unit: str | int,
+        reward: float,
+        experiment: str,
+        reward_id: str | int | None,
+        at: int | datetime | None,
+        arm: str | int | None,
+    ) -> None:
+        self._send_reward(Reward(None, experiment, reward, reward_id, unit=unit, arm=arm), at)
+
+    def _send_reward(self, event: Reward, at: int | datetime | None) -> None:
         self._check_open()
         if isinstance(at, datetime):
             at = events.unix_ms(at)
         elif at is None and self._local:
             # A topic may be set to stamp records on arrival, which an outage delays.
             at = time.time_ns() // 1_000_000
-        event = Reward(decision, experiment, reward, reward_id, at, shown)
+        event.time = at
         self.sender.send(events.checked_reward(event))
 
     def send_rewards(self, rewards: Iterable[Reward]) -> list[Receipt]:

@@ -10,14 +10,16 @@ import msgspec
 from msgspec.structs import replace
 
 from armstream_producers.client.answers import FallbackArm, RefusedError
-from armstream_schemas import Context, Reward, limits
+from armstream_schemas import Context, OfferedArm, Reward, limits
 
 # One of `decide_many`'s contexts. A mapping holds the arguments of `decide`, except `timeout`.
 ContextLike = Context | Mapping[str, Any]
+# An arm's name, or its name and features, as in {"name": "sku-1", "features": {"price": 30}}.
+ArmLike = str | int | OfferedArm | Mapping[str, Any]
 
 # In milliseconds this is 1973, and in seconds the year 5138.
 _EARLIEST_TIME = 10**11
-_FIELDS = {"experiment", "features", "id", "arms", "unit", "meta"}
+_FIELDS = {"experiment", "features", "id", "arms", "unit", "meta", "item"}
 _IDS_AT_ONCE = 64
 _unused_ids: list[str] = []
 
@@ -57,18 +59,18 @@ def make_context(
     experiment: str,
     features: Mapping[str, Any] | None = None,
     id: str | int | None = None,
-    arms: Sequence[str | int] | None = None,
+    arms: Sequence[ArmLike] | None = None,
     unit: str | int | None = None,
     meta: Any = None,
+    item: str | int | None = None,
 ) -> Context:
-    if arms is not None:
-        if isinstance(arms, str):
-            raise RefusedError("malformed", f"arms must be a list of names, as in [{arms!r}]")
-        arms = list(arms)
+    if isinstance(arms, str):
+        raise RefusedError("malformed", f"arms must be a list of names, as in [{arms!r}]")
+    # A mapping is written as the same JSON as an OfferedArm.
+    offered: Any = None if arms is None else list(arms)
     given = None if features is None else dict(features)
-    return Context(
-        new_id() if id is None else _text("an id", id), experiment, given, arms, unit, meta
-    )
+    id = new_id() if id is None else _text("an id", id)
+    return Context(id, experiment, given, offered, unit, meta, None, item)
 
 
 def with_fallback(
@@ -80,7 +82,7 @@ def with_fallback(
     fields = dict(given)
     own = fields.pop("fallback", fallback)
     if "experiment" not in fields or not fields.keys() <= _FIELDS:
-        detail = "a context has an experiment, and may have features, id, arms, unit and meta"
+        detail = "a context has an experiment, and may have features, id, arms, unit, meta and item"
         raise RefusedError("malformed", f"{detail}; this one has {list(fields)}")
     return make_context(**fields), own
 
@@ -94,6 +96,12 @@ def unix_ms(moment: datetime) -> int:
 def checked_reward(event: Reward) -> Reward:
     if event.reward is None and event.shown is None:
         raise RefusedError("malformed", "give a reward, or shown=True or False")
+    if not event.experiment or (event.id is None and event.unit is None):
+        raise RefusedError("malformed", "a reward needs an experiment, and an id or a unit")
+    if event.id is None:
+        event = replace(event, unit=_text("a unit", event.unit))
+    else:
+        event = replace(event, id=_text("an id", event.id))
     # Before it is encoded: JSON has no NaN, which would travel as null and read as absent.
     reward = None if event.reward is None else _number("a reward", event.reward)
     if event.time is not None and _number("a time", event.time, math.inf) < _EARLIEST_TIME:
@@ -102,7 +110,7 @@ def checked_reward(event: Reward) -> Reward:
     if event.reward_id is not None and event.reward_id != "":
         _text("a reward_id", event.reward_id)
     try:
-        return _read_reward(encode(replace(event, id=_text("an id", event.id), reward=reward)))
+        return _read_reward(encode(replace(event, reward=reward)))
     except msgspec.ValidationError as error:
         raise RefusedError("malformed", f"not a valid reward: {error}") from None
 

@@ -9,7 +9,7 @@ from armstream.formats.snapshots import Snapshot
 from armstream_producers.changes import Change
 from armstream_producers.client.answers import FallbackArm
 from armstream_producers.client.core import Core
-from armstream_producers.client.events import ContextLike, make_context, with_fallback
+from armstream_producers.client.events import ArmLike, ContextLike, make_context, with_fallback
 from armstream_producers.client.local.replica import MODEL_BYTES
 from armstream_producers.client.sending.sender import BUFFER_BYTES
 from armstream_schemas import Connection, Decision, Experiment, Reward
@@ -43,18 +43,19 @@ class Client:
         timeout: float = 1.0,
         fallback: FallbackArm | None = None,
         id: str | int | None = None,
-        arms: Sequence[str | int] | None = None,
+        arms: Sequence[ArmLike] | None = None,
         unit: str | int | None = None,
         meta: Any = None,
+        item: str | int | None = None,
         round_trip: bool = False,
     ) -> Decision:
         """Decide locally, or else wait up to `timeout` seconds for the worker's decision.
 
-        If there is none, return a Fallback whose arm (or action, for a mapping) is `fallback`.
-        With no fallback, raise NoDecisionError, which for a refused context is a RefusedError too.
-        `round_trip` makes a local client ask the worker.
+        If there is none, return a Fallback whose arm is `fallback`: a mapping is an action, and a
+        list a ranking. With no fallback, raise NoDecisionError, which for a refused context is a
+        RefusedError too. `round_trip` makes a local client ask the worker.
         """
-        context = make_context(experiment, features, id, arms, unit, meta)
+        context = make_context(experiment, features, id, arms, unit, meta, item)
         started = self._core.start(context, round_trip)
         if isinstance(started, Decision):
             return started
@@ -88,12 +89,13 @@ class Client:
         features: Mapping[str, Any] | None = None,
         *,
         id: str | int | None = None,
-        arms: Sequence[str | int] | None = None,
+        arms: Sequence[ArmLike] | None = None,
         unit: str | int | None = None,
         meta: Any = None,
+        item: str | int | None = None,
     ) -> str:
         """Send a context without waiting, and return its id: a new UUID unless one is given."""
-        return self._core.send(make_context(experiment, features, id, arms, unit, meta))
+        return self._core.send(make_context(experiment, features, id, arms, unit, meta, item))
 
     def reward(
         self,
@@ -104,12 +106,26 @@ class Client:
         reward_id: str | int | None = None,
         time: int | datetime | None = None,
         shown: bool | None = None,
+        arm: str | int | None = None,
     ) -> None:
         """Report what followed a decision, without waiting. With a bare id, name the experiment.
 
-        `time` is Unix milliseconds, or a datetime with a time zone.
+        `time` is Unix milliseconds, or a datetime with a time zone. In a ranking, name the `arm`.
         """
-        self._core.reward(decision, reward, experiment, reward_id, time, shown)
+        self._core.reward(decision, reward, experiment, reward_id, time, shown, arm)
+
+    def reward_unit(
+        self,
+        unit: str | int,
+        reward: float,
+        *,
+        experiment: str,
+        reward_id: str | int | None = None,
+        time: int | datetime | None = None,
+        arm: str | int | None = None,
+    ) -> None:
+        """Like `reward`, under `reward.by_unit`: the worker finds the unit's decision."""
+        self._core.reward_unit(unit, reward, experiment, reward_id, time, arm)
 
     def send_rewards(self, rewards: Iterable[Reward], timeout: float = 30.0) -> None:
         """Wait until Kafka has these rewards, or raise ArmstreamError.

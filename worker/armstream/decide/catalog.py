@@ -1,5 +1,6 @@
 """The experiments in force, built from the records of the `experiments` topic."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import Self
 
@@ -9,6 +10,7 @@ from armstream.formats.chunks import Terms
 from armstream.formats.records import Refused
 from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
+from armstream_schemas.resolve import takes_offers
 from armstream_schemas.stored_experiment import lineage_of, read_stored
 from armstream_schemas.times import duration_ms
 
@@ -24,6 +26,8 @@ class Entry(Struct, frozen=True):
     former_arms: tuple[str, ...]
     max_age_ms: int | None
     lock_ms: int | None
+    # Whether its model is an OfferModel.
+    takes_offers: bool
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, before: "Entry | None" = None) -> Self:
@@ -39,13 +43,15 @@ class Entry(Struct, frozen=True):
             learn=reward.learn,
             needs_shown=reward.needs_shown,
             holdout=experiment.holdout,
+            positions=experiment.positions,
+            by_unit=reward.by_unit,
         )
         had = (*before.experiment.arm_names, *before.former_arms) if before else ()
         former = tuple(islice((arm for arm in had if arm not in arms), limits.ARMS))
         max_age, lock = (
             duration_ms(it) if it else None for it in (experiment.max_age, experiment.lock)
         )
-        return cls(name, experiment, terms, arms, former, max_age, lock)
+        return cls(name, experiment, terms, arms, former, max_age, lock, takes_offers(experiment))
 
     def available(self, now: int) -> frozenset[str]:
         """The arms that are inside their `from` and `until`."""
@@ -55,20 +61,35 @@ class Entry(Struct, frozen=True):
             arm for arm, (start, end) in lifetimes.items() if not start <= now < end
         }
 
+    def eligible(self, offers: Sequence[list[str] | None], now: int) -> list[list[str]]:
+        """The arms that each context may get, in the order that it offers them, each once."""
+        if self.experiment.any_arms:
+            return [list(dict.fromkeys(offer or ())) for offer in offers]
+        available = self.available(now)
+        every = [arm for arm in self.experiment.arm_names if arm in available]
+        return [
+            every if offer is None else [arm for arm in dict.fromkeys(offer) if arm in available]
+            for offer in offers
+        ]
+
 
 class Catalog:
     """`version` changes with every record. `faulty` says why a name's last record was not used.
 
-    `ended` has the epoch that each name had before its last reset or its deletion.
+    `ended` has the epoch that each name had before its last reset or its deletion, and `feeds`
+    the names of the sources of each experiment that has any.
     """
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
         self.ended: dict[str, Entry] = {}
         self.faulty: dict[str, str] = {}
+        self.feeds: dict[str, tuple[str, ...]] = {}
         self.version = 0
 
-    def apply(self, key: bytes | None, value: bytes | None) -> str | None:
+    def apply(
+        self, key: bytes | None, value: bytes | None, tuning: bytes | None = None
+    ) -> str | None:
         """Take in one record. A faulty one changes no experiment, and its fault is returned."""
         name = (key or b"").decode(errors="replace")
         self.version += 1
@@ -80,7 +101,7 @@ class Catalog:
             self.faulty[name] = f"there are already {limits.EXPERIMENTS:,} experiments"
         else:
             try:
-                self.entries[name] = Entry.of(name, read_stored(name, value), before)
+                self.entries[name] = Entry.of(name, read_stored(name, value, tuning), before)
             except ArmstreamError as error:
                 self.faulty[name] = str(error)[:500]
         if before and before.terms.lineage != self.lineage(name):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armstream.decide.reading import RawContext
 from armstream.formats.chunks import Terms
 from armstream.formats.records import Record
-from armstream_schemas.events import Decided, Reason
+from armstream_schemas.events import Decided, Placement, Reason
 
 
 class _Batch(Struct, gc=False):
@@ -35,7 +35,7 @@ def _pick(field: Any, rows: Sequence[int] | slice) -> Any:
 
 
 class Contexts(_Batch, gc=False):
-    """Features and meta are JSON, or None. Only a worker fills the columns after `metas`."""
+    """Features and meta are JSON, or None. A column after `metas` may be empty: all are None."""
 
     experiment: str
     ids: list[str]
@@ -43,6 +43,9 @@ class Contexts(_Batch, gc=False):
     arms: list[list[str] | None]
     units: list[str | None]
     metas: list[Raw | None]
+    items: list[str | None] = []
+    arm_features: list[dict[str, Raw] | None] = []
+    # Only a worker fills these.
     decided: list[Decided | None] = []
     records: list[Record] = []
     # Under `lock`, a context is decided on its unit's shard, before its id can be checked.
@@ -56,8 +59,10 @@ class Contexts(_Batch, gc=False):
     def of(cls, contexts: Sequence[RawContext], records: Sequence[Record] = ()) -> Self:
         """The columns of some contexts of one experiment."""
         ids, names, *columns = map(list, zip(*map(astuple, contexts), strict=True))
-        features, arms, units, metas, decided = columns
-        return cls(names[0], ids, features, arms, units, metas, decided, list(records))
+        features, arms, units, metas, decided, *rare = columns
+        items, arm_features = (column if any(column) else [] for column in rare)
+        rest = items, arm_features, decided, list(records)
+        return cls(names[0], ids, features, arms, units, metas, *rest)
 
 
 class Decisions(_Batch, gc=False):
@@ -75,6 +80,8 @@ class Decisions(_Batch, gc=False):
     # The features as the model reads them, and how many values were of the wrong type.
     encoded: NDArray[np.float32]
     unreadable: int = 0
+    # Empty unless the experiment has `positions`. The first of each is also in `arms`.
+    rankings: list[list[Placement]] = []
 
     @property
     def count(self) -> int:

@@ -3,11 +3,11 @@
 from hashlib import sha256
 
 
-def unit_hash(experiment: str, unit: str) -> int:
-    """The first four bytes, big-endian, of the SHA-256 of "<experiment>:<unit>"."""
-    return int.from_bytes(sha256(f"{experiment}:{unit}".encode()).digest()[:4])
+def unit_hash(group: str, unit: str) -> int:
+    """The first four bytes, big-endian, of the SHA-256 of "<group>:<unit>"."""
+    return int.from_bytes(sha256(f"{group}:{unit}".encode()).digest()[:4])
 
 
-def is_held_out(experiment: str, unit: str, share: float) -> bool:
-    """A unit that is held out stays so when the share grows."""
-    return unit_hash(experiment, unit) < share * 2**32
+def is_held_out(group: str, unit: str, share: float) -> bool:
+    """The group is `holdout_group`, or else the experiment. A larger share keeps the same units."""
+    return unit_hash(group, unit) < share * 2**32

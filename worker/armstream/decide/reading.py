@@ -1,8 +1,9 @@
 """Check the JSON of an event, and read a context from it. All who decide refuse the same input."""
 
 import re
+from collections.abc import Container
 from itertools import accumulate
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -37,15 +38,27 @@ class RawContext(Struct, gc=False):
     unit: Short | None = None
     meta: Raw = ABSENT
     decision: Decided | None = None
+    item: Short | None = None
+    # Taken out of `arms`, which then has only the names.
+    arm_features: dict[str, Raw] | None = None
+
+
+class _OfferedArm(Struct, gc=False):
+    name: str | int
+    features: Raw = NULL
 
 
 class _AnySpelling(RawContext, gc=False):
     id: str | int  # type: ignore[assignment]
-    arms: list[str | int] | None = None  # type: ignore[assignment]
+    arms: list[str | int | _OfferedArm] | None = None  # type: ignore[assignment]
     unit: str | int | None = None  # type: ignore[assignment]
+    # Release 0.1.0 ignored these keys, so they may hold anything.
+    item: Any = None
+    arm_features: Any = None
 
 
 _context = msgspec.json.Decoder(_AnySpelling)
+_object = msgspec.json.Decoder(dict[str, Raw])
 
 
 def read_context(value: bytes | None) -> RawContext:
@@ -59,15 +72,57 @@ def read_context(value: bytes | None) -> RawContext:
         raise Refused("malformed", "features must be a JSON object")
     if it.arms is not None and len(it.arms) > limits.ARMS:
         raise Refused("too_large", f"more than {limits.ARMS:,} arms")
+    arms, arm_features = _names_and_features(it.arms)
     return RawContext(
         as_id("id", it.id),
         it.experiment,
         ABSENT if it.features == NULL else it.features,
-        None if it.arms is None else list(map(str, it.arms)),
+        arms,
         None if it.unit in (None, "") else as_id("unit", it.unit),
         ABSENT if it.meta == NULL else it.meta,
         it.decision,
+        as_name(it.item),
+        arm_features,
     )
+
+
+def _names_and_features(
+    arms: list[str | int | _OfferedArm] | None,
+) -> tuple[list[str] | None, dict[str, Raw] | None]:
+    if arms is None:
+        return None, None
+    names, features = [], {}
+    for arm in arms:
+        if not isinstance(arm, _OfferedArm):
+            names.append(str(arm))
+            continue
+        names.append(name := str(arm.name))
+        if memoryview(arm.features)[0] == BRACE:
+            features[name] = arm.features
+        elif arm.features != NULL:
+            raise Refused(
+                "malformed", f"the features of the arm {name!r:.200} must be a JSON object"
+            )
+    return names, features or None
+
+
+def only_declared(features: Raw | None, declared: Container[str]) -> Raw:
+    """For `keep_features: declared`."""
+    if features is None:
+        return ABSENT  # type: ignore[no-any-return]
+    kept = {name: value for name, value in _object.decode(features).items() if name in declared}
+    return Raw(msgspec.json.encode(kept))
+
+
+def with_features(value: bytes | None, features: Raw) -> bytes:
+    """The record of a context that has been read, with other features."""
+    return msgspec.json.encode(decode(value, _object) | {"features": features})
+
+
+def as_name(value: object) -> str | None:
+    """The text of a field that only some experiments read, or None if it cannot be one."""
+    text = str(value) if type(value) in (str, int) else ""
+    return text if 0 < len(text.encode()) <= limits.ID_BYTES else None
 
 
 def decode(value: bytes | None, decoder: msgspec.json.Decoder[T]) -> T:

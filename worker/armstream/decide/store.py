@@ -9,6 +9,7 @@ from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import check_format
 from armstream.formats.updates import Update
 from armstream.model.model import Model
+from armstream.model.offer_model import AnyModel, open_model
 from armstream_schemas import ArmstreamError
 
 # While a learner is away, older pulls are left out when its next snapshot is loaded.
@@ -29,7 +30,7 @@ class Loaded:
     """A model that is ready to decide. `version` is 0 until there is a snapshot."""
 
     entry: Entry
-    model: Model
+    model: AnyModel
     version: int = 0
     snapshot: Snapshot | None = None
     # The decisions that everyone made for each of the last snapshots, and this process since.
@@ -65,7 +66,7 @@ class ModelStore:
         if (fault := self._faults.get(name)) and fault[0] is snapshot:
             raise UnreadableModel(name, fault[1])
         if loaded is None or loaded.entry.terms.lineage != entry.terms.lineage:
-            loaded = self._loaded[name] = Loaded(entry, Model(entry.experiment))
+            loaded = self._loaded[name] = Loaded(entry, open_model(entry.experiment))
         elif loaded.entry is not entry:
             loaded.entry = entry
             loaded.model.configure(entry.experiment)
@@ -76,7 +77,8 @@ class ModelStore:
     def add_pulls(self, update: Update) -> None:
         """Count pulls that the learner has not told of yet, so that a burst is spread over arms."""
         loaded = self._loaded.get(update.experiment)
-        if update.opened and loaded and loaded.entry.terms.lineage == update.lineage:
+        is_current = loaded and loaded.entry.terms.lineage == update.lineage
+        if update.opened and loaded and is_current and isinstance(loaded.model, Model):
             loaded.model.opened(update.opened.teaching, update.opened.time)
             loaded.own.append(update)
 

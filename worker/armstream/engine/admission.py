@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
-from armstream.decide.decide import NO_ELIGIBLE_ARM, without_an_arm
 from armstream.decide.store import UnreadableModel
 from armstream.engine.ingest.elsewhere import Elsewhere
+from armstream.engine.ingest.intake import Intake
+from armstream.engine.ingest.privacy import drop_undeclared_features
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.records import Refused
@@ -19,7 +21,22 @@ class Admitted(NamedTuple):
     repeats: list[int]
 
 
-def of_known_experiments(batches: list[Contexts], shared: Shared, out: Outbox) -> list[Contexts]:
+def ingest(intake: Intake, shared: Shared, out: Outbox) -> list[Contexts]:
+    """Account for the records that are no events, and return the contexts that can go on."""
+    for record, refusal in intake.refused:
+        out.refuse(record, refusal)
+    for it in intake.sourced:
+        out.count_fate(it.experiment, "read", it.source, len(it))
+        out.count_fate(it.experiment, "filtered", it.source, it.filtered)
+        for record, refusal in it.refused:
+            out.refuse(record, refusal, it.experiment)
+    known = _of_known_experiments(intake.contexts, shared, out)
+    for contexts in known:
+        drop_undeclared_features(contexts, shared.catalog)
+    return known
+
+
+def _of_known_experiments(batches: list[Contexts], shared: Shared, out: Outbox) -> list[Contexts]:
     """Refuse the others. An application may have decided just before an experiment's deletion."""
     catalog, known = shared.catalog, []
     for contexts in batches:
@@ -42,7 +59,7 @@ def refusals(contexts: Contexts, shared: Shared, now: int) -> dict[int, Refused]
     """Why each row can have no decision, for those that cannot."""
     found: dict[int, Refused] = {}
     if entry := shared.catalog.entries.get(contexts.experiment):
-        found = dict.fromkeys(without_an_arm(entry, contexts, now), NO_ELIGIBLE_ARM)
+        found = undecidable(entry, contexts, now)
         if entry.max_age_ms:
             found |= _expired(contexts, entry.max_age_ms, now)
         try:
@@ -88,7 +105,8 @@ def admit(
 
 
 def _overloaded(slot: int) -> Refused:
-    return Refused("overloaded", f"slot {slot} holds twice as many decisions as max_pending")
+    cause = "holds twice as many decisions as max_pending, or as many that wait for a source"
+    return Refused("overloaded", f"slot {slot} {cause}")
 
 
 def _expired(contexts: Contexts, max_age: int, now: int) -> dict[int, Refused]:

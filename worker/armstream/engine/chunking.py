@@ -27,7 +27,8 @@ def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions
         first, last = min(times), max(times)
         asked = [record.timestamp for record in contexts.records]
         stored = _encode(list(_stored(decisions, asked, first, last)))
-        size = len(stored) + decisions.encoded.nbytes
+        # A ranking's outcome takes more room than its decision.
+        size = len(stored) * (2 if decisions.rankings else 1) + decisions.encoded.nbytes
         if count > 1 and size > CHUNK_BYTES:
             yield from _in_parts(decisions, max(count // (size // CHUNK_BYTES + 1), 1), now)
             return
@@ -48,10 +49,14 @@ def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions
 
 def from_chunk(chunk: Chunk, records: list[Record]) -> Decisions:
     """The decisions that a unit's shard has relayed, with the records of their contexts."""
+    stored = chunk.decisions()
     arms, probabilities, models, features, metas, units, offered, reasons, actions, locks, *_ = map(
-        list, zip(*map(msgspec.structs.astuple, chunk.decisions()), strict=True)
+        list, zip(*map(msgspec.structs.astuple, stored), strict=True)
     )
-    contexts = Contexts(chunk.experiment, chunk.ids, features, offered, units, metas)
+    items, arm_features = [it.item for it in stored], [it.arm_features for it in stored]
+    contexts = Contexts(
+        chunk.experiment, chunk.ids, features, offered, units, metas, items, arm_features
+    )
     contexts.records, contexts.by_unit = records, True
     times = [chunk.time] * len(arms)
     columns = times, arms, probabilities, reasons, models, actions, locks, chunk.features()
@@ -81,4 +86,7 @@ def _stored(it: Decisions, asked: list[int], first: int, last: int) -> Iterable[
         it.locked_until,
         waited,
         repeat(0) if first == last else [last - time for time in it.times],
+        it.contexts.items or repeat(None),
+        it.contexts.arm_features or repeat(None),
+        it.rankings or repeat(None),
     )

@@ -13,12 +13,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 def keyed_events(kind: type[Struct], id: list[str], **columns: Iterable[Any]) -> Iterator[Write]:
-    """A key and a value for each id. Each keyword is a field of `kind`.
+    """A key and a value for each id. Each keyword is a field of `kind`; [] leaves it out.
 
     >>> from armstream_schemas import Reward
     >>> list(keyed_events(Reward, ["1"], experiment=["e"], reward=[0.5], shown=[None]))
     [(b'1', b'{"id":"1","experiment":"e","reward":0.5}')]
     """
+    columns = {name: column for name, column in columns.items() if column != []}
     event = _positional(kind, tuple(columns))
     values = map(_encode, map(event, id, *columns.values()))
     return zip(map(str.encode, id), values, strict=True)

@@ -27,10 +27,12 @@ class Locks:
         for row, (unit, offered) in enumerate(zip(contexts.units, contexts.arms, strict=True)):
             if decisions.reasons[row] != "policy":
                 continue
-            key = f"{len(entry.name)}/{entry.name}/{unit}"
+            item = contexts.items[row] if entry.experiment.per_item else None
+            key = _key(entry.name, unit, item)
             lock = self._holding(key, now)
-            if lock and entry.arms:
-                holds = lock.arm in available and (offered is None or lock.arm in offered)
+            if lock and not entry.experiment.actions:
+                is_live = lock.arm in available or entry.experiment.any_arms
+                holds = is_live and (offered is None or lock.arm in offered)
             else:
                 # An action outlives no reset: its range may have changed.
                 holds = lock is not None and lock.lineage == lineage
@@ -54,7 +56,7 @@ class Locks:
         if self._checked != self._catalog.version:
             self._checked = self._catalog.version
             entries = self._catalog.entries.values()
-            locking = {it.name for it in entries if it.lock_ms and not it.experiment.paused}
+            locking = {it.name for it in entries if it.lock_ms and not it.experiment.is_stopped}
             self._ended |= {key for key, lock in locks.items() if lock.experiment not in locking}
         while len(self._ended) < most and self._any_expired(now):
             until, key = heapq.heappop(self._expiry)
@@ -69,3 +71,10 @@ class Locks:
 
     def _any_expired(self, now: int) -> bool:
         return bool(self._expiry) and self._expiry[0][0] <= now
+
+
+def _key(name: str, unit: str | None, item: str | None) -> str:
+    """The lengths keep names that hold a slash apart."""
+    if item is None:
+        return f"{len(name)}/{name}/{unit}"
+    return f"{len(name)},{len(item)}/{name}/{item}/{unit}"

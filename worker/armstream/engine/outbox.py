@@ -3,6 +3,8 @@
 import math
 from base64 import b64encode
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal
 
 import msgspec
@@ -12,8 +14,9 @@ from armstream.engine.ingest.decoding import read_names
 from armstream.engine.shared import Shared
 from armstream.formats.chunks import CHUNK_BYTES, Terms
 from armstream.formats.records import Record, Refused, Write
+from armstream.formats.relay import Relayed
 from armstream.formats.stored import pack
-from armstream.formats.updates import Closed, Hints, Update
+from armstream.formats.updates import Closed, Fate, Hints, Update
 from armstream_schemas import DeadLetter, limits, slot_of
 
 Counted = Literal[
@@ -23,6 +26,7 @@ Counted = Literal[
 _HINT_ROWS = 400
 # Finding the closest name compares it with every experiment's, which is slow when there are many.
 _SUGGESTIONS_IN_A_STEP = 3
+_source = attrgetter("source")
 
 
 class Outbox:
@@ -48,11 +52,24 @@ class Outbox:
         self._updates: list[Update] = []
         self._hints: dict[tuple[str, str], Hints] = {}
         self._closed: dict[tuple[str, Terms], tuple[Closed, int]] = {}
-        self._refusals: dict[str, Update] = {}
+        self._latest: dict[tuple[str, str], Update] = {}
 
     def count(self, what: Counted, *labels: str, by: int = 1) -> None:
         if by:
             self.counts[what, labels] += by
+
+    def count_fate(self, name: str, fate: Fate, source: str, count: int) -> None:
+        """Tell the experiment's ledger what became of some records."""
+        if count and (update := self._news(name)):
+            fates = update.fates.setdefault(source, {})
+            fates[fate] = fates.get(fate, 0) + count
+
+    def count_fates(self, name: str, fate: Fate, records: Iterable[Record]) -> None:
+        for source, count in Counter(map(_source, records)).items():
+            self.count_fate(name, fate, source, count)
+
+    def send(self, slot: int, relayed: Relayed) -> None:
+        self.relay[slot].append((None, pack(relayed)))
 
     def spend(self, size: int) -> None:
         """Count output that is copied from stored decisions, and so not bounded by the input."""
@@ -64,10 +81,11 @@ class Outbox:
         self._suggestions -= 1
         return self._catalog.unknown(name, suggest=self._suggestions >= 0)
 
-    def refuse(self, record: Record, refusal: Refused) -> None:
-        """Write a dead letter."""
-        id, name = read_names(record)
-        payload = record.value or b""
+    def refuse(self, record: Record, refusal: Refused, name: str | None = None) -> None:
+        """Write a dead letter. `name` is the experiment's, for a record that does not say."""
+        id, name = (None, name) if name else read_names(record)
+        # A foreign topic may be private, so nothing of its record is copied.
+        key, payload = (None, b"") if record.source else (record.key, record.value or b"")
         letter = DeadLetter(
             reason=refusal.reason,
             detail=refusal.detail[:1000],
@@ -78,20 +96,26 @@ class Outbox:
             offset=record.offset,
             payload_base64=b64encode(payload[: limits.RECORD_BYTES]).decode(),
             truncated=len(payload) > limits.RECORD_BYTES,
+            source=record.source or None,
         )
-        key = record.key and record.key[: limits.KEY_BYTES]
-        self.dead_letters.append((key, msgspec.json.encode(letter)))
+        self.dead_letters.append((key and key[: limits.KEY_BYTES], msgspec.json.encode(letter)))
         self.count("dead_letters", refusal.reason)
-        if name and (lineage := self._catalog.lineage(name)):
-            if name not in self._refusals:
-                self._refusals[name] = self.update(name, lineage)
-            counts = self._refusals[name].dead_letters
-            counts[refusal.reason] = counts.get(refusal.reason, 0) + 1
+        if name and (update := self._news(name)):
+            update.dead_letters[refusal.reason] = update.dead_letters.get(refusal.reason, 0) + 1
+            if record.source:
+                self.count_fate(name, "dead_letter", record.source, 1)
 
     def update(self, name: str, lineage: str) -> Update:
         """A new update for the experiment's learner, to be filled in."""
-        self._updates.append(Update(name, lineage, self.slot, self.batch))
-        return self._updates[-1]
+        update = self._latest[name, lineage] = Update(name, lineage, self.slot, self.batch)
+        self._updates.append(update)
+        return update
+
+    def _news(self, name: str) -> Update | None:
+        """An update for the experiment's counts to ride on. None if there is no such experiment."""
+        if lineage := self._catalog.lineage(name):
+            return self._latest.get((name, lineage)) or self.update(name, lineage)
+        return None
 
     def hints(self, name: str, lineage: str) -> Hints:
         """Hints that have room for one more."""

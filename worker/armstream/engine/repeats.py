@@ -2,9 +2,9 @@
 
 import msgspec
 
+from armstream.decide.baseline import baseline
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts
-from armstream.decide.decide import baseline
 from armstream.engine.join.rewards import Join
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
@@ -23,16 +23,15 @@ def answer_repeats(
         window = pending[id]
         _, first = windows.find(window, id)
         answer, decided = first, contexts.decided[row] if contexts.decided else None
-        if entry and entry.experiment.paused and not decided:
+        if entry and entry.experiment.is_stopped and not decided:
             answer = _paused(entry, first, contexts.arms[row], now)
         value = msgspec.json.encode(_event(id, answer, window))
         out.spend(len(value))
         out.decisions.append((id.encode(), value))
-        is_mixed = (answer.arm, answer.action) != (first.arm, first.action)
-        join.mark(
-            window, id, "mixed" if is_mixed or _differs(decided, first) else "repeat", now, out
-        )
+        is_mixed = _choice(answer) != _choice(first) or (decided and _differs(decided, first))
+        join.mark(window, id, "mixed" if is_mixed else "repeat", now, out)
     out.count("duplicates", "contexts", by=len(contexts.ids))
+    out.count_fates(contexts.experiment, "duplicate", [it for it in contexts.records if it.source])
 
 
 def _paused(
@@ -41,16 +40,19 @@ def _paused(
     served = baseline(entry, offered, now) or baseline(entry, first.arms, now)
     if served is None:
         return first
-    arm, action = served
     return msgspec.structs.replace(
-        first, arm=arm, action=action, probability=1.0, reason="paused", locked_until=None
+        first, **served._asdict(), probability=1.0, reason="paused", locked_until=None
     )
 
 
-def _differs(decided: Decided | None, first: StoredDecision) -> bool:
-    if decided is None:
-        return False
-    return decided.action != first.action if first.action else str(decided.arm) != first.arm
+def _choice(it: StoredDecision | Decided) -> tuple[list[str], dict[str, float] | None]:
+    return [place.arm for place in it.ranking] if it.ranking else [str(it.arm)], it.action
+
+
+def _differs(decided: Decided, first: StoredDecision) -> bool:
+    if first.action:
+        return decided.action != first.action
+    return _choice(decided)[0] != _choice(first)[0]
 
 
 def _event(id: str, stored: StoredDecision, window: Window) -> Decision:
@@ -65,6 +67,8 @@ def _event(id: str, stored: StoredDecision, window: Window) -> Decision:
         repeat=True,
         locked_until=stored.locked_until,
         meta=stored.meta,
+        item=stored.item,
+        ranking=stored.ranking,
     )
     if stored.action:
         event.action, event.density = stored.action, stored.probability

@@ -14,7 +14,6 @@ from armstream.engine.outbox import Outbox
 from armstream.formats.chunks import CHUNK_BYTES
 from armstream.formats.records import Record
 from armstream.formats.relay import Relayed
-from armstream.formats.stored import pack
 from armstream_schemas import limits
 from armstream_schemas.topics import slots_of
 
@@ -24,7 +23,7 @@ _MOST_IN_A_RECORD = 100
 
 
 class Router:
-    """For one step. An id's slot owns its decision and rewards; a unit's slot owns its lock."""
+    """For one step. An id's slot owns its decision and rewards; a unit's, its lock and credit."""
 
     def __init__(self, catalog: Catalog, windows: Windows, out: Outbox) -> None:
         self._windows = windows
@@ -44,30 +43,29 @@ class Router:
         """Those that this slot opens. The ones drawn for a unit may have another slot's id."""
         if not decisions.contexts.by_unit:
             return decisions
-        rows = _by_slot(slots_of(decisions.contexts.ids, self._out.slots))
+        rows = by_slot(slots_of(decisions.contexts.ids, self._out.slots))
         own = decisions.pick(rows.pop(self._out.slot, []))
         for slot, its in rows.items():
             self._out.count("relayed", "contexts", by=len(its))
             others = decisions.pick(its)
-            for run in _runs(others.contexts.records):
+            for run in runs(others.contexts.records):
                 for chunk, part in to_chunks(others.pick(run), decisions.times[0]):
-                    self._send(slot, Relayed(contexts=part.contexts.records, chunk=chunk))
+                    self._out.send(slot, Relayed(contexts=part.contexts.records, chunk=chunk))
         return own
 
     def own_rewards(self, rewards: Rewards) -> Rewards:
-        """Those whose ids are this slot's."""
-        name, events, records = rewards
-        own = self._keep([it.id for it in events], records, self._rewards, "rewards")
-        return Rewards(name, [events[row] for row in own], [records[row] for row in own])
+        """Those whose ids, or units, are this slot's."""
+        keys = [it.id for it in rewards.events]
+        return rewards.pick(self._keep(keys, rewards.records, self._rewards, "rewards"))
 
     def relay(self) -> None:
         """Write all the contexts and rewards that were another slot's."""
         for slot, records in self._contexts.items():
-            for run in _runs(records):
-                self._send(slot, Relayed(contexts=records[run]))
+            for run in runs(records):
+                self._out.send(slot, Relayed(contexts=records[run]))
         for slot, records in self._rewards.items():
-            for run in _runs(records):
-                self._send(slot, Relayed(rewards=records[run]))
+            for run in runs(records):
+                self._out.send(slot, Relayed(rewards=records[run]))
 
     def _by_id_or_unit(self, contexts: Contexts) -> Iterator[Contexts]:
         entry = self._catalog.entries.get(contexts.experiment)
@@ -88,25 +86,22 @@ class Router:
         owners = slots_of(keys, self._out.slots)
         if owners.count(self._out.slot) == len(owners):
             return range(len(owners))
-        rows = _by_slot(owners)
+        rows = by_slot(owners)
         own = rows.pop(self._out.slot, [])
         for slot, its in rows.items():
             others[slot] += [records[row] for row in its]
         self._out.count("relayed", topic, by=len(keys) - len(own))
         return own
 
-    def _send(self, slot: int, relayed: Relayed) -> None:
-        self._out.relay[slot].append((None, pack(relayed)))
 
-
-def _by_slot(owners: list[int]) -> dict[int, list[int]]:
+def by_slot(owners: list[int]) -> dict[int, list[int]]:
     rows: defaultdict[int, list[int]] = defaultdict(list)
     for row, slot in enumerate(owners):
         rows[slot].append(row)
     return rows
 
 
-def _runs(records: list[Record]) -> Iterator[slice]:
+def runs(records: list[Record]) -> Iterator[slice]:
     """Runs of records that fit one Kafka record. Oversized keys are cut on the way."""
     start = size = 0
     for index, record in enumerate(records):

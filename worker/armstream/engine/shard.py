@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 
+from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.decide import decide
 from armstream.engine import admission
@@ -19,18 +20,23 @@ from armstream.engine.locks import Locks
 from armstream.engine.outbox import Outbox
 from armstream.engine.repeats import answer_repeats
 from armstream.engine.shared import Shared
+from armstream.engine.units.credit import UnitCredit
+from armstream.engine.units.sighting import sight
 from armstream.formats.records import Refused
+from armstream.formats.relay import Relayed
 from armstream.formats.updates import TEACHING, Opened
+from armstream.stats.ledger import ledger_names
 from armstream.stats.offers import count_offers
 from armstream_schemas import Decision
 
 
 class Shard:
     def __init__(self, shared: Shared, changelog: Changelog) -> None:
-        self.windows = Windows(changelog)
-        self.waiting = Waiting(changelog)
+        self.windows = Windows(changelog, shared.catalog)
+        self.waiting = Waiting(changelog, shared.catalog)
         self.locks = Locks(changelog, shared.catalog)
         self.join = Join(self.windows, self.waiting, shared)
+        self.units = UnitCredit(changelog, shared)
         self._shared = shared
         self._repeats: list[Contexts] = []
 
@@ -40,7 +46,11 @@ class Shard:
         return self._shared.max_pending - self.windows.load - len(self.locks)
 
     def has_work(self, now: int, watermark: Watermark) -> bool:
-        return self.join.has_work(watermark) or self.locks.has_work(now)
+        return self.is_overdue(watermark) or self.locks.has_work(now)
+
+    def is_overdue(self, watermark: Watermark) -> bool:
+        """Whether there is something to credit or close. A step does a bounded amount of that."""
+        return self.join.has_work(watermark) or self.units.has_work(watermark)
 
     def decide(self, contexts: Contexts, now: int, out: Outbox) -> Iterator[Decisions]:
         """Decisions for the contexts that are new and sound. Some may hold their own."""
@@ -74,10 +84,13 @@ class Shard:
         contexts = decisions.contexts
         if not contexts.ids:
             return
+        entry = self._shared.catalog.entries.get(contexts.experiment)
         for chunk, part in to_chunks(decisions, now):
-            self.windows.open(chunk)
+            key = self.windows.open(chunk)
+            if chunk.terms.by_unit:
+                self.windows.await_shards(key, sight(key, chunk, part, out))
             update = out.update(chunk.experiment, chunk.terms.lineage)
-            update.opened = _pulls(part, chunk.time)
+            update.opened = _pulls(part, chunk.time, entry)
             self._shared.models.add_pulls(update)
         _write(decisions, out)
         self.join.add_waiting(contexts.experiment, contexts.ids, now, out)
@@ -89,20 +102,38 @@ class Shard:
             entry = self._shared.catalog.entries.get(contexts.experiment)
             answer_repeats(entry, contexts, self.windows, self.join, now, out)
 
+    def hear(self, about_units: list[Relayed], now: int, out: Outbox) -> None:
+        """Take in what other shards say of units. `engine/units` has the whole exchange."""
+        for it in about_units:
+            if it.sightings:
+                self.units.decisions.add(it.sightings)
+            elif it.notice:
+                self.units.decisions.note(it.notice)
+            elif it.credits:
+                self.join.add_credits(it.credits, now, out)
+            elif it.released:
+                self.windows.release(it.released)
+
     def _admit(
         self, contexts: Contexts, refused: dict[int, Refused], out: Outbox, *, check_ids: bool
     ) -> Sequence[int]:
         """The rows that get a new decision. Repeats are put aside, and the rest are refused."""
         open_ids = self.windows.by_id.get(contexts.experiment, {}) if check_ids else None
         # Relayed contexts cannot be paused, as rewards share their topic: they get more room.
-        room = self.room + self._shared.max_pending
+        cap = self._shared.max_pending
+        room = 0 if self.windows.holds_too_much(contexts.experiment, cap) else self.room + cap
         new, repeats = admission.admit(contexts, refused, open_ids, room, out)
         if repeats:
             self._repeats.append(contexts.pick(repeats))
         return new
 
 
-def _pulls(decisions: Decisions, time: int) -> Opened:
+def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
+    if entry and entry.takes_offers:
+        # Such a policy counts no pending pulls, and its ledger no offers.
+        arms = [it.arm for ranking in decisions.rankings for it in ranking] or decisions.arms
+        counted = Counter(ledger_names(arms, entry.experiment))
+        return Opened(time, counted, {}, lower=len(arms) - decisions.count)
     pulls = teaching = Counter(decisions.arms)
     if not TEACHING.issuperset(decisions.reasons):
         both = zip(decisions.arms, decisions.reasons, strict=True)
@@ -123,7 +154,10 @@ def _write(decisions: Decisions, out: Outbox) -> None:
         time=decisions.times,
         locked_until=decisions.locked_until,
         meta=contexts.metas,
+        item=contexts.items,
+        ranking=decisions.rankings,
     )
+    out.count_fates(contexts.experiment, "decided", [it for it in contexts.records if it.source])
     out.count("decisions", contexts.experiment, by=len(contexts.ids))
     # Nobody waits for a decision that was made elsewhere, so it has no latency.
     if not any(contexts.decided):

@@ -1,6 +1,6 @@
 """A slot: one shard and one learner, stepped together and committed in one transaction."""
 
-from armstream.engine.admission import of_known_experiments
+from armstream.engine.admission import ingest
 from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Intake
@@ -68,9 +68,7 @@ class Slot:
         shard.locks.release(now, budget.rows)
 
         # 1. Ingest: what cannot be read, or names no experiment, becomes a dead letter.
-        for record, refusal in intake.refused:
-            out.refuse(record, refusal)
-        known = of_known_experiments(intake.contexts, shared, out)
+        known = ingest(intake, shared, out)
 
         # 2. Route the contexts, 3. decide, and 4. open a window for each decision.
         for decisions in intake.drawn:
@@ -85,12 +83,18 @@ class Slot:
         for rewards in intake.rewards:
             unjoined = shard.join.add(rewards, now, out)
             shard.join.wait(router.own_rewards(unjoined), now, out)
+
+        # 6. Credit each reward that names a unit to one of that unit's decisions.
+        shard.hear(intake.about_units, now, out)
+        for rewards in intake.unit_rewards:
+            shard.units.add(router.own_rewards(rewards), now, out)
+        shard.units.credit(watermark, now, out)
         router.relay()
 
-        # 6. Close the windows that the watermark has passed.
+        # 7. Close the windows that the watermark has passed.
         shard.join.close(watermark, out)
 
-        # 7. Learn from what all shards have opened and closed, and publish the models.
+        # 8. Learn from what all shards have opened and closed, and publish the models.
         self._learner.learn(intake.updates, now, out)
         self._learner.publish(now, out)
 

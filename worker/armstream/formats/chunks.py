@@ -8,10 +8,12 @@ import zstandard
 from msgspec import Raw, Struct, field
 from numpy.typing import NDArray
 
-from armstream_schemas.events import Reason
+from armstream_schemas.events import Placement, Reason
 
 CHUNK_ROWS = 1_000
 CHUNK_BYTES = 400_000
+# The decisions of one chunk were made less than this far apart.
+CHUNK_MS = 1_000
 # In bytes. Starting zstd takes as long as several decisions do.
 _WORTH_COMPRESSING = 1_500
 # Needed for the zstd frames of release 0.1.0, which do not say how long they are.
@@ -21,7 +23,7 @@ _LONGEST_JSON = 1_000_000
 ABSENT: Any = None
 
 
-class Terms(Struct, frozen=True, array_like=True, gc=False):
+class Terms(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The settings that a decision was made under, and keeps until its window closes."""
 
     epoch: int
@@ -34,6 +36,8 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     learn: str
     needs_shown: bool
     holdout: float
+    positions: int = 1
+    by_unit: str | None = None
 
 
 class StoredDecision(Struct, omit_defaults=True, gc=False):
@@ -53,6 +57,9 @@ class StoredDecision(Struct, omit_defaults=True, gc=False):
     waited: int = field(name="w", default=0)
     # How many ms before the chunk's time it was made. Only those made elsewhere differ in time.
     earlier: int = field(name="b", default=0)
+    item: str | None = field(name="i", default=None)
+    arm_features: dict[str, Raw] | None = field(name="g", default=None)
+    ranking: list[Placement] | None = field(name="k", default=None)
 
 
 class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -29,6 +29,9 @@ class History(Struct, omit_defaults=True, tag=True):
     # Scaled to [0, 1].
     rewards: list[float]
     times: list[int]
-    # Encoded features and actions in the user's units: float32, row by row.
+    # Encoded features, then the arm's own, and actions in the user's units: float32, row by row.
     features: bytes = b""
     actions: bytes = b""
+    # Empty unless the experiment has them. A ranking has a row for each position, from 0.
+    items: list[str] = []
+    positions: list[int] = []

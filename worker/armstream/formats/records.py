@@ -9,8 +9,11 @@ Write = tuple[bytes | None, bytes | None]
 Offsets = dict[tuple[str, int], int]
 
 
-class Record(Struct, array_like=True, gc=False):
-    """A record and where it was first read. It keeps both when it is relayed."""
+class Record(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A record and where it was first read. It keeps both when it is relayed.
+
+    With a `source`, the value is the event that was mapped from a foreign record, as our own JSON.
+    """
 
     topic: str
     partition: int
@@ -18,18 +21,9 @@ class Record(Struct, array_like=True, gc=False):
     timestamp: int
     key: bytes | None
     value: bytes | None
-
-
-class Batch(Struct):
-    """What a slot has fetched since its last step."""
-
-    contexts: list[Record] = []
-    rewards: list[Record] = []
-    relay: list[Record] = []
-    updates: list[Record] = []
-
-    def __len__(self) -> int:
-        return len(self.contexts) + len(self.rewards) + len(self.relay) + len(self.updates)
+    source: str = ""
+    # Of a record of `experiments`: its TUNING_HEADER.
+    tuning: bytes | None = None
 
 
 class Refused(Exception):
@@ -39,3 +33,31 @@ class Refused(Exception):
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
+
+
+class Sourced(Struct):
+    """What became of some records of a source, for one of its experiments."""
+
+    source: str
+    experiment: str
+    contexts: list[Record] = []
+    rewards: list[Record] = []
+    filtered: int = 0
+    refused: list[tuple[Record, Refused]] = []
+
+    def __len__(self) -> int:
+        return len(self.contexts) + len(self.rewards) + self.filtered + len(self.refused)
+
+
+class Batch(Struct):
+    """What a slot has fetched since its last step."""
+
+    contexts: list[Record] = []
+    rewards: list[Record] = []
+    relay: list[Record] = []
+    updates: list[Record] = []
+    sourced: list[Sourced] = []
+
+    def __len__(self) -> int:
+        own = len(self.contexts) + len(self.rewards) + len(self.relay) + len(self.updates)
+        return own + sum(map(len, self.sourced))

@@ -9,7 +9,8 @@ from armstream_schemas import Truth
 
 # What else can happen to a pending decision: its id is asked for again (`repeat`), a request for
 # it times out (`fallback`), or it is served a second arm (`mixed`).
-Mark = Literal["repeat", "fallback", "mixed"]
+# A reward whose `id` is still a unit, and no decision's, has the mark `unit`.
+Mark = Literal["repeat", "fallback", "mixed", "unit"]
 
 
 class Position(Struct, array_like=True):
@@ -34,6 +35,7 @@ class StoredReward(Struct, array_like=True, omit_defaults=True, gc=False):
     shown: bool | None = None
     truth: Truth | None = None
     mark: Mark | None = None
+    arm: str | None = None
 
 
 class Joins(Struct, array_like=True, gc=False):

@@ -1,23 +1,34 @@
 """What shards tell a learner, through the `updates` topic."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from armstream.formats.history import History
 from armstream.formats.stored import unpack
-from armstream_schemas.events import Reason, Status
+from armstream_schemas.events import PlacementOutcome, Reason, Status
 
 # Decisions made for these reasons count as pending pulls, and their outcomes teach the policy.
 TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
 
+# What became of an input record. Each that a source has `read` meets one of the other fates.
+Fate = Literal[
+    "read", "filtered", "decided", "credited", "without_decision", "duplicate", "dead_letter"
+]
+# Counts by source, and then by fate. The source "" is armstream's own topics.
+Fates = dict[str, dict[Fate, int]]
+
 
 class Opened(Struct, omit_defaults=True):
-    """The decisions of one batch, counted by arm. With continuous arms, the arm is ""."""
+    """The decisions of one batch, counted by arm. Continuous arms, and items' own, are all ""."""
 
     time: int
     pulls: dict[str, int]
     teaching: dict[str, int]
     # Those whose context limited the arms, as `count_offers` counts them.
     offers: dict[str, int] = {}
+    # The pulls that are a ranking's second position or lower, and so no decisions of their own.
+    lower: int = 0
 
 
 class Hints(Struct, omit_defaults=True):
@@ -51,6 +62,9 @@ class Closed(Struct, omit_defaults=True):
     raw_regret: float | None = None
     # The rows whose id was served two arms. They count as outcomes, but are no evidence.
     mixed: list[int] = []
+    # Each is empty unless the experiment has them.
+    items: list[str] = []
+    rankings: list[list[PlacementOutcome]] = []
 
 
 class Update(Struct, omit_defaults=True, tag=True):
@@ -64,6 +78,7 @@ class Update(Struct, omit_defaults=True, tag=True):
     hints: Hints | None = None
     closed: Closed | None = None
     dead_letters: dict[str, int] = {}
+    fates: Fates = {}
 
 
 def read_update(value: bytes | None) -> Update | History:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from armstream.policies.arrays import Encoded
-from armstream_schemas import Experiment
+from armstream_schemas.experiment import Features
 from armstream_schemas.times import duration_ms
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -28,12 +28,12 @@ class Encoder:
     A value that is missing or unreadable becomes NaN.
     """
 
-    def __init__(self, experiment: Experiment) -> None:
-        self.width = len(experiment.features)
+    def __init__(self, features: Features) -> None:
+        self.width = len(features)
         self._cycles: list[tuple[int, int]] = []
         self._coders: list[tuple[int, str, Callable[[Any], float]]] = []
         numbers: dict[str, tuple[int, float, float]] = {}
-        for column, (name, feature) in enumerate(experiment.features.items()):
+        for column, (name, feature) in enumerate(features.items()):
             if isinstance(feature, list):
                 self._coders.append((column, name, _Categories(feature).__getitem__))
             elif feature.buckets:

@@ -1,4 +1,4 @@
-"""One experiment's model: what the worker and the simulator both decide with and teach."""
+"""The model of an experiment that chooses one of its declared arms, or an action."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from armstream.model.knowledge import Knowledge
 from armstream.model.plain_chooser import PlainChooser
 from armstream.policies import arrays
 from armstream.policies.actions import ActionSpace
-from armstream.policies.arrays import Encoded, Floats, Indices
+from armstream.policies.arrays import Encoded, Floats, Indices, Stateful
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.resolve import policy_class
@@ -35,7 +35,7 @@ class Model:
 
     def __init__(self, experiment: Experiment, state: bytes | None = None) -> None:
         """`experiment` is resolved. `state` is from `dump`, perhaps under other arms."""
-        self._experiment, self._encoder = experiment, Encoder(experiment)
+        self._experiment, self._encoder = experiment, Encoder(experiment.features)
         self._space = ActionSpace(experiment) if experiment.actions else None
         self._eligibility = Eligibility(experiment)
         self.width = self._encoder.width
@@ -46,7 +46,7 @@ class Model:
         policy = policy_class(self._experiment.policy_name)(self._experiment)
         knowledge = Knowledge(policy)
         if state is not None:
-            _restore(knowledge, state)
+            restore(knowledge, state)
         self._policy, self._knowledge = policy, knowledge
         self._follow_experiment()
 
@@ -93,7 +93,7 @@ class Model:
     def probabilities(self, x: Encoded, offered: Offered, now: int, crowd: int = 0) -> Floats:
         """What `decide` draws from: a row for each context, a column for each arm."""
         if not len(x):
-            return np.empty((0, len(self._experiment.arms)))
+            return np.empty((0, len(self._experiment.arm_names)))
         return self._chooser.probabilities(x, offered, now, max(len(x), crowd))
 
     def opened(self, pulls: Mapping[str, int], time: int) -> None:
@@ -188,7 +188,8 @@ class Model:
             self._knowledge.learn(batch)
 
 
-def _restore(knowledge: Knowledge, state: bytes) -> None:
+def restore(knowledge: Stateful, state: bytes) -> None:
+    """Fill it from what `dump` wrote. Raises ArmstreamError."""
     if len(state) and state[0] > FORMAT:
         raise ArmstreamError(
             f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "

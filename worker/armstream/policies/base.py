@@ -54,7 +54,9 @@ class Outcomes(NamedTuple):
 
 
 class BasePolicy(Stateful, ABC):
-    """Options, shared by both kinds of policy."""
+    """Options, shared by every kind of policy."""
+
+    takes_offers: ClassVar[bool] = False
 
     class Options(msgspec.Struct, forbid_unknown_fields=True):
         pass
@@ -76,6 +78,11 @@ class BasePolicy(Stateful, ABC):
         if experiment.actions and not issubclass(cls, ContinuousPolicy):
             raise ValueError(
                 f"{experiment.policy_name} needs a list of arms; for actions use ucb-tree"
+            )
+        if experiment.needs_offers and not cls.takes_offers:
+            raise ValueError(
+                f"{experiment.policy_name} chooses one of a fixed list of arms, so it cannot serve "
+                "arms: any, per_item, arm_features or positions; leave the policy out"
             )
         return cls.read_options(experiment)
 
@@ -123,7 +130,7 @@ class ContextualPolicy(BasePolicy):
                 "which is for policies without context, such as thompson"
             )
         policy = cls(experiment)
-        if (size := policy.arm_bytes() * max(len(experiment.arms), 1)) > MODEL_BYTES:
+        if (size := policy.arm_bytes() * max(len(experiment.arm_names), 1)) > MODEL_BYTES:
             raise ValueError(
                 f"the model would take {size / 1e6:,.0f} MB, and the limit is "
                 f"{MODEL_BYTES / 1e6:.0f} MB: there are {len(experiment.arms):,} arms and "

@@ -112,7 +112,7 @@ class Runner:
             last_step = now
             async with self._committing:
                 throttle = await self._step(slot, inputs, transport, watermark)
-            unfinished = slot.shard.windows.any_due(watermark.rewards)
+            unfinished = slot.shard.is_overdue(watermark)
             if throttle:
                 logs.warning("a quota slows the slot", slot=self.number, seconds=round(throttle, 1))
                 await asyncio.sleep(throttle)

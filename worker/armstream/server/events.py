@@ -9,14 +9,17 @@ from starlette.responses import Response
 
 from armstream.decide.reading import NULL, decode
 from armstream.engine.ingest.decoding import read_reward
+from armstream.engine.join.rewards import NO_ARM, outside_range
+from armstream.engine.units.credit import NOT_BY_UNIT
 from armstream.formats.chunks import ABSENT
 from armstream.formats.records import Record, Refused
+from armstream.formats.state import StoredReward
 from armstream.runtime.clock import now_ms
 from armstream.server.body import read_body
 from armstream.server.errors import RequestError
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient, RefusedError
-from armstream_schemas import Decision, Reward
+from armstream_schemas import Decision, OfferedArm, Reward
 
 
 class Context(Struct, gc=False):
@@ -25,9 +28,10 @@ class Context(Struct, gc=False):
     experiment: str
     id: str | int | None = None
     features: dict[str, Raw] | None = None
-    arms: list[str | int] | None = None
+    arms: list[str | int | OfferedArm] | None = None
     unit: str | int | None = None
     meta: Raw = ABSENT
+    item: str | int | None = None
 
 
 class _AsSent(Context, gc=False):
@@ -78,6 +82,7 @@ class Events:
             arms=it.arms,
             unit=it.unit,
             meta=None if it.meta == NULL else it.meta,
+            item=it.item,
             timeout=self._timeout,
         )
         return json_response(decision)
@@ -98,17 +103,21 @@ class Events:
         try:
             name, read = read_reward(Record("", 0, 0, now, None, value), now)
             require_known(self._client, name)
-            self._check_range(name, read.reward or 0)
+            self._check_terms(name, read)
         except (Refused, RefusedError) as refusal:
             raise RequestError(refusal.reason, where + refusal.detail) from None
         return decode(value, _reward)
 
-    def _check_range(self, name: str, reward: float) -> None:
-        if not 0 <= reward <= 1:
-            experiments, _ = self._client.state()
-            if name in experiments and experiments[name].reward.range is None:
-                detail = f"{reward:g} is outside [0, 1]: declare the experiment's reward.range"
-                raise Refused("out_of_range", detail)
+    def _check_terms(self, name: str, reward: StoredReward) -> None:
+        if (entry := self._client.entry(name)) is None:
+            return
+        terms = entry.terms
+        if reward.mark == "unit" and not terms.by_unit:
+            raise Refused(NOT_BY_UNIT.reason, NOT_BY_UNIT.detail)
+        if terms.positions > 1 and reward.reward is not None and reward.arm is None:
+            raise Refused(NO_ARM.reason, NO_ARM.detail)
+        if refusal := outside_range(reward, terms):
+            raise refusal
 
 
 def require_known(client: AsyncClient, name: str) -> None:

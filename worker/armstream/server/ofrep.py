@@ -7,14 +7,14 @@ from msgspec import Raw, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from armstream.decide.reading import decode
+from armstream.decide.reading import NULL, decode
 from armstream.formats.records import Refused
 from armstream.server.body import read_body
 from armstream.server.errors import Failure, RequestError, failure_of
 from armstream.server.events import require_known
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient
-from armstream_schemas import Decision
+from armstream_schemas import Decision, OfferedArm
 from armstream_schemas.events import Reason
 
 ErrorCode = Literal[
@@ -25,7 +25,10 @@ _CODES: dict[int, ErrorCode] = {400: "INVALID_CONTEXT", 404: "FLAG_NOT_FOUND"}
 
 
 class EvaluationContext(Struct, rename="camel"):
-    """`targetingKey` is the unit, and the id too unless there is an `id`. The rest are features."""
+    """`targetingKey` is the unit, and the id too unless there is an `id`. The rest are features.
+
+    `item` and `arms` are as in a context, for the experiments that need them.
+    """
 
     targeting_key: str | int | None = None
     id: str | int | None = None
@@ -49,10 +52,10 @@ class Metadata(Struct, omit_defaults=True):
 
 
 class Evaluation(Struct):
-    """`value` and `variant` are the arm. For continuous arms, `value` is the action."""
+    """`value` and `variant` are the arm. `value` is an object for an action or a `ranking`."""
 
     key: str
-    value: str | dict[str, float]
+    value: str | dict[str, float | list[str]]
     variant: str
     reason: Literal["SPLIT", "STATIC"]
     metadata: Metadata
@@ -76,6 +79,9 @@ class _BadRequest(RequestError):
 
 _all_keys = msgspec.json.Decoder(_AllKeys)
 _request = msgspec.json.Decoder(EvaluationRequest)
+_Arms = list[str | int | OfferedArm] | None
+_item: msgspec.json.Decoder[str | int | None] = msgspec.json.Decoder(str | int | None)
+_arms: msgspec.json.Decoder[_Arms] = msgspec.json.Decoder(_Arms)
 _NO_KEY = Refused("malformed", "the evaluation context needs a targetingKey or an id")
 
 
@@ -104,11 +110,27 @@ class Flags:
         name = request.path_params["experiment"]
         require_known(self._client, name)
         unit, id, features = _read(await read_body(request))
+        item, arms = self._take_offer(name, features or {})
         # Only the worker sees all of a unit's evaluations, whichever server they come to.
         decision = await self._client.decide(
-            name, features, id=id or unit, unit=unit, round_trip=not id, timeout=self._timeout
+            name,
+            features,
+            id=id or (unit if item is None else f"{unit}/{item}"),
+            unit=unit,
+            item=item,
+            arms=arms,
+            round_trip=not id,
+            timeout=self._timeout,
         )
         return json_response(_evaluation(decision))
+
+    def _take_offer(self, name: str, keys: dict[str, Raw]) -> tuple[str | int | None, _Arms]:
+        """To other experiments these two keys are features like any."""
+        entry = self._client.entry(name)
+        if not (entry and entry.takes_offers):
+            return None, None
+        item = keys.pop("item", NULL) if entry.experiment.per_item else NULL
+        return decode(bytes(item), _item), decode(bytes(keys.pop("arms", NULL)), _arms)
 
 
 def _read(body: bytes) -> tuple[str | None, str | None, dict[str, Raw] | None]:
@@ -127,9 +149,12 @@ def _read(body: bytes) -> tuple[str | None, str | None, dict[str, Raw] | None]:
 
 
 def _evaluation(decision: Decision) -> Evaluation:
+    value: str | dict[str, float | list[str]] = decision.arm or dict(decision.action or {})
+    if decision.ranking:
+        value = {"ranking": [it.arm for it in decision.ranking]}
     return Evaluation(
         key=decision.experiment,
-        value=decision.arm or decision.action or {},
+        value=value,
         variant=decision.arm or "action",
         # Not DISABLED, which a provider may take to mean the caller's default, not this value.
         reason="STATIC" if decision.reason == "paused" else "SPLIT",

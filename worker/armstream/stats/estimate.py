@@ -11,6 +11,7 @@ from armstream.stats.ledger import ArmTotals, Ledger, scale
 from armstream.stats.offers import UNLISTED, listed_offers
 from armstream.stats.sample import Sampled, arm_code
 from armstream_schemas import Experiment
+from armstream_schemas.resolve import takes_offers
 
 Floats = NDArray[np.float64]
 
@@ -28,6 +29,8 @@ _UNKNOWN_OFFERS = 1_000
 
 def can_estimate(ledger: Ledger, experiment: Experiment) -> bool:
     """Not if decisions would be blamed for passing over arms that were not on offer."""
+    if takes_offers(experiment):
+        return False
     unknown = ledger.offers.get(UNLISTED, 0)
     if experiment.features:
         arms = set(experiment.arm_names)
@@ -149,13 +152,15 @@ def shares_where_best(
 ) -> list[float]:
     """For each of the experiment's arms, the share of contexts where the model ranks it first."""
     picks, _ = _best_arms(experiment, model, _thinned(ledger, experiment).features, now)
-    shares: list[float] = (np.bincount(picks, minlength=len(experiment.arms)) / len(picks)).tolist()
+    shares: list[float] = (
+        np.bincount(picks, minlength=len(experiment.arm_names)) / len(picks)
+    ).tolist()
     return shares
 
 
 def _thinned(ledger: Ledger, experiment: Experiment) -> Sampled:
     sample = ledger.sample.columns(experiment)
-    rows = max(_LEAST_ROWS, _MOST_PREDICTIONS // max(len(experiment.arms), 1))
+    rows = max(_LEAST_ROWS, _MOST_PREDICTIONS // max(len(experiment.arm_names), 1))
     step = math.ceil(len(sample.arms) / rows)
     return Sampled._make(column[::step] for column in sample)
 

@@ -8,20 +8,27 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from armstream.formats.history import Stretch
-from armstream.formats.updates import Closed, Update
+from armstream.formats.updates import Closed, Fates, Opened, Update
 from armstream.stats.lift import Holdout
 from armstream.stats.offers import add_offers
+from armstream.stats.positions import by_position
 from armstream.stats.sample import Sample
 from armstream_schemas import Experiment, limits
+from armstream_schemas.resolve import takes_offers
 from armstream_schemas.times import duration_ms
 
 # Delay bin i ends just before DELAY_EDGES[i] ms. Bins are 19% wide, and reach past ten years.
 DELAY_EDGES = sorted({round(2 ** (step / 4)) for step in range(160)})
 _FADES_PER_HALF_LIFE = 16
+# With `arms: any`, the totals of the arms that the ledger does not keep by name.
+OTHER_ARMS = ""
 
 
 class ArmTotals(Struct, array_like=True, gc=False):
-    """One arm. The first three fields equal what a reader of the topics would count."""
+    """One arm. The first three fields equal what a reader of the topics would count.
+
+    In rankings, each position counts for its arm.
+    """
 
     pulls: int = 0
     outcomes: int = 0
@@ -42,6 +49,10 @@ class ArmTotals(Struct, array_like=True, gc=False):
         self.count += times
         self.total += (total := scaled * times)
         self.squares += total * scaled
+
+    def absorb(self, other: "ArmTotals") -> None:
+        for name in set(self.__struct_fields__) - {"first", "last"}:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def mean(self, experiment: Experiment) -> float | None:
         """Of the evidence, in the user's units."""
@@ -71,17 +82,21 @@ class Ledger(Struct, omit_defaults=True):
     holdout: Holdout | None = None
     taught: list[Stretch] = []
     taught_rows: int = 0
+    fates: Fates = {}
 
     def record(self, update: Update, experiment: Experiment) -> None:
         if update.opened:
-            self._open(update.opened.pulls)
+            self._open(update.opened)
             add_offers(self.offers, update.opened.offers)
         if update.closed and update.closed.arms:
             self._close(update.closed, experiment)
         for reason, count in update.dead_letters.items():
             self.dead_letters[reason] = self.dead_letters.get(reason, 0) + count
-        if len(self.arms) > limits.RETIRED_ARMS + len(experiment.arms):
-            self._forget_oldest(experiment)
+        for source, fates in update.fates.items():
+            totals = self.fates.setdefault(source, {})
+            for fate, count in fates.items():
+                totals[fate] = totals.get(fate, 0) + count
+        self._forget_oldest(experiment)
 
     def arm(self, name: str) -> ArmTotals:
         return self.arms.get(name) or self.arms.setdefault(name, ArmTotals())
@@ -91,6 +106,7 @@ class Ledger(Struct, omit_defaults=True):
     ) -> None:
         """Add a log's rows as evidence. They are no pulls, outcomes or rewards."""
         self.taught_rows += len(arms)
+        arms = ledger_names(arms, experiment)
         for (name, reward), count in Counter(zip(arms, scaled, strict=True)).items():
             self.arm(name).observe(reward, count)
         if experiment.half_life is None:
@@ -102,10 +118,10 @@ class Ledger(Struct, omit_defaults=True):
             self.arms[name].faded_count += lost
             self.arms[name].faded_total += lost * reward
 
-    def _open(self, pulls: dict[str, int]) -> None:
+    def _open(self, opened: Opened) -> None:
         before = self.decisions
-        self.decisions += sum(pulls.values())
-        for name, count in pulls.items():
+        self.decisions += sum(opened.pulls.values()) - opened.lower
+        for name, count in opened.pulls.items():
             arm = self.arm(name)
             if not arm.pulls:
                 arm.first = before
@@ -128,7 +144,9 @@ class Ledger(Struct, omit_defaults=True):
 
     def _close(self, closed: Closed, experiment: Experiment) -> None:
         self._fade(closed.times[-1], experiment)
-        self._count(closed, experiment)
+        for status in set(closed.statuses):
+            self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
+        self._count(by_position(closed)[0] if closed.rankings else closed, experiment)
         delays = self.delays
         for delay in closed.delays:
             if delay is not None:
@@ -138,7 +156,7 @@ class Ledger(Struct, omit_defaults=True):
         self.pseudo_regret += closed.pseudo_regret
         if closed.raw_regret is not None:
             self.raw_regret = (self.raw_regret or 0.0) + closed.raw_regret
-        if experiment.features or experiment.actions:
+        if (experiment.features or experiment.actions) and not takes_offers(experiment):
             self.sample.add(closed, experiment)
         if not experiment.holdout:
             self.holdout = None
@@ -150,13 +168,10 @@ class Ledger(Struct, omit_defaults=True):
     def _count(self, closed: Closed, experiment: Experiment) -> None:
         low, high = experiment.reward.bounds
         arms, span = self.arms, high - low
-        for status in set(closed.statuses):
-            self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
+        names = ledger_names(closed.arms, experiment)
         # Most rewards are 0 or 1, so a batch has few different rows.
-        rows = Counter(zip(closed.arms, closed.statuses, closed.rewards, strict=True))
-        mixed = Counter(
-            (closed.arms[at], closed.statuses[at], closed.rewards[at]) for at in closed.mixed
-        )
+        rows = Counter(zip(names, closed.statuses, closed.rewards, strict=True))
+        mixed = Counter((names[at], closed.statuses[at], closed.rewards[at]) for at in closed.mixed)
         for (name, status, reward), count in rows.items():
             arm = arms.get(name) or self.arm(name)
             arm.outcomes += count
@@ -171,10 +186,21 @@ class Ledger(Struct, omit_defaults=True):
                 arm.observe((reward - low) / span, usable)
 
     def _forget_oldest(self, experiment: Experiment) -> None:
-        retired = self.arms.keys() - set(experiment.arm_names)
+        if len(self.arms) <= limits.RETIRED_ARMS + len(experiment.arm_names):
+            return
+        retired = self.arms.keys() - {*experiment.arm_names, OTHER_ARMS}
         by_age = sorted(retired, key=lambda name: (self.arms[name].last, name))
-        for name in by_age[: -limits.RETIRED_ARMS]:
-            del self.arms[name]
+        # With `arms: any` new names never stop coming, so it makes room for a good many at once.
+        kept = limits.RETIRED_ARMS * 9 // 10 if experiment.any_arms else limits.RETIRED_ARMS
+        for name in by_age[:-kept]:
+            forgotten = self.arms.pop(name)
+            if experiment.any_arms:
+                self.arm(OTHER_ARMS).absorb(forgotten)
+
+
+def ledger_names(arms: list[str], experiment: Experiment) -> list[str]:
+    """Where each item has arms of its own, their names mean nothing across items."""
+    return [OTHER_ARMS] * len(arms) if experiment.per_item and experiment.any_arms else arms
 
 
 def scaled_rewards(closed: Closed, experiment: Experiment) -> NDArray[np.float64]:

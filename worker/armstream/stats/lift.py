@@ -33,26 +33,29 @@ class Lift(Struct):
     holdout_outcomes: int
 
 
-class Holdout(Struct):
+class Holdout(Struct, omit_defaults=True):
     """Outcomes and clipped rewards by bucket: the policy's buckets, then the holdout's."""
 
     share: float
     baseline: str | dict[str, float]
     counts: list[int]
     sums: list[float]
+    group: str | None = None
 
     @classmethod
     def start(cls, experiment: Experiment) -> Self:
+        counts, sums = [0] * 2 * BUCKETS, [0.0] * 2 * BUCKETS
         return cls(
-            experiment.holdout, _baseline(experiment), [0] * 2 * BUCKETS, [0.0] * 2 * BUCKETS
+            experiment.holdout, _baseline(experiment), counts, sums, experiment.holdout_group
         )
 
     def describes(self, experiment: Experiment) -> bool:
-        """Another share or baseline is another comparison, which starts from nothing."""
-        return self.share == experiment.holdout and self.baseline == _baseline(experiment)
+        """Another share, group or baseline is another comparison, which starts from nothing."""
+        held_out = experiment.holdout, experiment.holdout_group
+        return (self.share, self.group) == held_out and self.baseline == _baseline(experiment)
 
     def add(self, closed: Closed, experiment: Experiment) -> None:
-        low, high = experiment.reward.bounds
+        low, high = experiment.outcome_bounds
         counts, sums = self.counts, self.sums
         rows = zip(closed.units, closed.reasons, closed.statuses, closed.rewards, strict=True)
         mixed = set(closed.mixed)
@@ -72,7 +75,7 @@ class Holdout(Struct):
         value = policy.mean - held.mean
         lower = upper = None
         if min(policy.buckets, held.buckets) >= LEAST_BUCKETS:
-            low, high = experiment.reward.bounds
+            low, high = experiment.outcome_bounds
             small, large = sorted([policy, held])
             radius = _radius(small, large, high - low)
             lower, upper = max(value - radius, low - high), min(value + radius, high - low)

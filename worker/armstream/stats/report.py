@@ -5,6 +5,7 @@ from msgspec import Struct
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import unpack
 from armstream.model.model import Model
+from armstream.model.offer_model import open_model
 from armstream.stats import estimate
 from armstream.stats.bounds import regret_bound
 from armstream.stats.ledger import Ledger
@@ -45,9 +46,9 @@ class Report(Struct):
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
     """From a snapshot of the experiment's lineage. Raises ArmstreamError if it is unreadable."""
-    ledger, model = unpack(snapshot.ledger, Ledger), Model(experiment, snapshot.model)
+    ledger, model = unpack(snapshot.ledger, Ledger), open_model(experiment, snapshot.model)
     result = _totals(name, experiment, snapshot, ledger)
-    if estimate.can_estimate(ledger, experiment):
+    if isinstance(model, Model) and estimate.can_estimate(ledger, experiment):
         _add_estimates(result, ledger, experiment, model)
     return result
 

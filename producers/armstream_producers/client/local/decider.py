@@ -3,13 +3,15 @@
 import time
 from collections import OrderedDict
 from concurrent.futures import Future
+from operator import is_not
 from typing import Any
 
 from msgspec.structs import replace
 
+from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
-from armstream.decide.decide import NO_ELIGIBLE_ARM, decide, without_an_arm
-from armstream.decide.reading import read_context
+from armstream.decide.decide import decide
+from armstream.decide.reading import only_declared, read_context
 from armstream.decide.store import Loaded
 from armstream.formats.records import Refused
 from armstream_producers.client.answers import RefusedDecisionError
@@ -21,7 +23,7 @@ from armstream_schemas import Context, DeadLetter, Decision
 from armstream_schemas.events import Decided
 
 _REMEMBERED_IDS = 100_000
-_NO_DETAILS = None, None, None
+_NO_DETAILS = None, None, None, None, None
 
 
 class LocalDecider:
@@ -77,12 +79,13 @@ def _closes_at(first: Decision, loaded: Loaded) -> int:
 
 def _still_holds(first: Decision, loaded: Loaded, now: int) -> bool:
     """A pause reaches repeats too."""
-    is_overruled = loaded.entry.experiment.paused and first.reason != "paused"
+    is_overruled = loaded.entry.experiment.is_stopped and first.reason != "paused"
     return now < _closes_at(first, loaded) and not is_overruled
 
 
 def _has_details(context: Context) -> bool:
-    return (context.features, context.arms, context.unit) != _NO_DETAILS or context.meta is not None
+    details = context.features, context.arms, context.unit, context.item, context.meta
+    return any(map(is_not, details, _NO_DETAILS))
 
 
 def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context]:
@@ -91,15 +94,24 @@ def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context
     # Checked as the worker checks it. Features and meta are JSON from here on.
     it: Any = read_context(encode(context)) if _has_details(context) else context
     contexts = Contexts(entry.name, [it.id], [it.features], [it.arms], [it.unit], [it.meta])
-    if without_an_arm(entry, contexts, now):
-        raise Refused(NO_ELIGIBLE_ARM.reason, NO_ELIGIBLE_ARM.detail)
+    if entry.takes_offers and it is not context:
+        contexts.items, contexts.arm_features = [it.item], [it.arm_features]
+    for refusal in undecidable(entry, contexts, now).values():
+        raise Refused(refusal.reason, refusal.detail)
     drawn = decide(entry, contexts, loaded.model, now, crowd=loaded.crowd(1))
     arm, action, chance = drawn.arms[0] or None, drawn.actions[0], drawn.probabilities[0]
     probability, density = (None, chance) if action else (chance, None)
     reason, epoch, model = drawn.reasons[0], entry.terms.epoch, loaded.version
-    decided = Decided(now, arm, probability, action, density, reason, epoch, model, it.arms)
-    # `arms` makes a worker of release 0.1.0, which ignores `decision`, give the same arm.
-    logged = Context(it.id, entry.name, it.features, arm and [arm], it.unit, it.meta, decided)
+    ranking = drawn.rankings[0] if drawn.rankings else None
+    decided = Decided(now, arm, probability, action, density, reason, epoch, model, None, ranking)
+    logged = Context(
+        it.id, entry.name, it.features, context.arms, it.unit, it.meta, decided, it.item
+    )
+    if not entry.takes_offers:
+        # This makes a worker of release 0.1.0, which ignores `decision`, give the same arm.
+        decided.arms, logged.arms = it.arms, [arm] if arm else None
+    if entry.experiment.keep_features == "declared":
+        logged.features = only_declared(it.features, entry.experiment.features)  # type: ignore[assignment]
     decision = Decision(
         id=it.id,
         experiment=entry.name,
@@ -112,5 +124,7 @@ def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context
         model=model,
         time=now,
         meta=context.meta,
+        item=it.item,
+        ranking=ranking,
     )
     return decision, logged

@@ -6,12 +6,13 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from armstream.decide.catalog import Catalog
+from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.store import Loaded, ModelStore, UnreadableModel
 from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream_producers.client.answers import RefusedError
 from armstream_producers.tail import Offsets
 from armstream_schemas import Experiment, Topics
+from armstream_schemas.stored_experiment import TUNING_HEADER
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,9 @@ class Replica:
             raise RefusedError("unknown_experiment", f"this client follows no experiment {name!r}")
         return time.monotonic() - self.current_at
 
+    def entry(self, name: str) -> Entry | None:
+        return self._catalog.entries.get(name)
+
     def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
         with self.lock:
             entries, snapshots = self._catalog.entries.copy(), self._snapshots.latest.copy()
@@ -77,7 +81,8 @@ class Replica:
             changed.add(name)
             with self.lock:
                 if is_experiment:
-                    self._catalog.apply(record.key, record.value)
+                    tuning = dict(record.headers).get(TUNING_HEADER)
+                    self._catalog.apply(record.key, record.value, tuning)
                 else:
                     self._apply_part(name, record.key or b"", record.value)
         for name in changed:

@@ -52,7 +52,8 @@ class Sender(Background):
         """Stamped now, so that a reward which waits through an outage keeps its time."""
         topic = self._topics.contexts if isinstance(event, Context) else self._topics.rewards
         value, now = encode(event), time.time_ns() // 1_000_000
-        return Outgoing(topic, str(event.id), value, now, len(value) + OVERHEAD_BYTES, receipt)
+        key = str(event.unit if event.id is None else event.id)
+        return Outgoing(topic, key, value, now, len(value) + OVERHEAD_BYTES, receipt)
 
     def send(self, event: Context | Reward, receipt: Receipt | None = None) -> None:
         record = self.record_of(event, receipt)

@@ -5,7 +5,7 @@ which finds what is wrong with each.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,11 +16,12 @@ from armstream.decide.reading import (
     RawContext,
     Short,
     as_id,
+    as_name,
     decode,
     read_context,
 )
 from armstream.formats.records import Record, Refused
-from armstream.formats.state import StoredReward
+from armstream.formats.state import Mark, StoredReward
 from armstream_schemas import Reward, limits
 
 T = TypeVar("T")
@@ -41,10 +42,16 @@ class Read(NamedTuple, Generic[T]):
     refused: list[tuple[Record, Refused]]
 
 
+class _UsualContext(RawContext, gc=False):
+    arm_features: None = None
+
+
 class _UsualReward(Struct, gc=False):
-    id: Short
     experiment: str
     reward: Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
+    id: Short | None = None
+    unit: Short | None = None
+    arm: Short | None = None
     reward_id: Short | None = None
     time: Annotated[int, Meta(ge=EARLIEST_TIME)] | None = None
     shown: bool | None = None
@@ -52,14 +59,20 @@ class _UsualReward(Struct, gc=False):
     fallback: None = None
 
 
+class _AnyReward(Reward, gc=False):
+    # Release 0.1.0 ignored these keys, so they may hold anything.
+    unit: Any = None
+    arm: Any = None
+
+
 class _Names(Struct):
     id: Any = None
     experiment: Any = None
 
 
-_usual_context = msgspec.json.Decoder(RawContext)
+_usual_context: msgspec.json.Decoder[RawContext] = msgspec.json.Decoder(_UsualContext)
 _usual_reward = msgspec.json.Decoder(_UsualReward)
-_reward = msgspec.json.Decoder(Reward)
+_reward = msgspec.json.Decoder(_AnyReward)
 _names = msgspec.json.Decoder(_Names)
 
 
@@ -77,15 +90,18 @@ def read_contexts(records: list[Record]) -> Read[RawContext]:
 
 def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
     usual = _decode_all(records, _usual_reward)
-    if usual is None:
+    if usual is None or not all(it.id or it.unit for it in usual):
         return _one_by_one(records, lambda record: read_reward(record, now))
     rewards = [
         StoredReward(
-            it.id,
+            it.id or it.unit or "",
             time if (time := it.time or record.timestamp) < now else now,
             it.reward,
             it.reward_id,
             it.shown,
+            None,
+            None if it.id else "unit",
+            it.arm,
         )
         for it, record in zip(usual, records, strict=True)
     ]
@@ -95,7 +111,9 @@ def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
 def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:
     """Return the experiment's name and the reward. Raises Refused."""
     event = decode(record.value, _reward)
-    reward = event.reward
+    if not event.experiment:
+        raise Refused("malformed", "not a valid event: a reward needs an `experiment`")
+    (id, mark), reward = _subject(event), event.reward
     if reward is not None:
         reward = _number("reward", reward)
     elif event.shown is None:
@@ -106,11 +124,22 @@ def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:
         check_milliseconds("time", event.time)
     time = int(min(record.timestamp if event.time is None else event.time, now))
     reward_id = None if event.reward_id in (None, "") else as_id("reward_id", event.reward_id)
-    mark: Literal["fallback"] | None = None
-    if event.fallback and event.shown is False and reward is None:
-        mark = "fallback"
-    id = as_id("id", event.id)
-    return event.experiment, StoredReward(id, time, reward, reward_id, event.shown, truth, mark)
+    arm = as_name(event.arm)
+    return event.experiment, StoredReward(
+        id, time, reward, reward_id, event.shown, truth, mark, arm
+    )
+
+
+def _subject(event: Reward) -> tuple[str, Mark | None]:
+    """The id or the unit that a reward names, and its mark."""
+    if event.id is not None:
+        is_fallback = event.fallback and event.shown is False and event.reward is None
+        return as_id("id", event.id), "fallback" if is_fallback else None
+    if type(event.unit) not in (str, int):
+        raise Refused("malformed", "not a valid event: a reward needs an `id`, or a `unit`")
+    if event.reward is None or event.shown is False:
+        raise Refused("malformed", "a reward by unit needs a reward; `shown` goes by id")
+    return as_id("unit", event.unit), "unit"
 
 
 def check_milliseconds(field: str, time: float) -> None:

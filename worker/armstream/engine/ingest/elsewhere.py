@@ -8,18 +8,21 @@ import numpy as np
 from msgspec.structs import replace
 
 from armstream.decide.catalog import Catalog, Entry
+from armstream.decide.checks import NO_ITEM, bad_offer
 from armstream.decide.columns import Contexts, Decisions
+from armstream.decide.decide import add_shown_arms
 from armstream.decide.store import ModelStore
 from armstream.engine.ingest.decoding import check_milliseconds
+from armstream.formats.chunks import CHUNK_MS
 from armstream.formats.records import Record, Refused
+from armstream.model.model import Model
+from armstream.model.offer_model import OfferModel
 from armstream_schemas import limits
-from armstream_schemas.events import Decided
+from armstream_schemas.events import Decided, Placement
 
 CLOCK_SKEW_MS = 15 * 60_000
 _OLDEST_MS = 7 * 86_400_000
 _LARGEST_NUMBER = 2**53
-# Decisions that are this close in time share a chunk, and so close together.
-_CHUNK_MS = 1_000
 
 
 class Elsewhere:
@@ -33,7 +36,7 @@ class Elsewhere:
         for row, decided in enumerate(contexts.decided):
             if decided is not None:
                 try:
-                    self._check(contexts.experiment, decided, contexts.records[row], now)
+                    self._check(contexts, row, decided, now)
                 except Refused as refusal:
                     refusals[row] = refusal.with_traceback(None)
         return refusals
@@ -42,7 +45,7 @@ class Elsewhere:
         """For contexts that all hold a sound decision: a batch for each epoch and second."""
         rows: defaultdict[tuple[int | None, int], list[int]] = defaultdict(list)
         for row, decided in enumerate(filter(None, contexts.decided)):
-            rows[decided.epoch, decided.time // _CHUNK_MS].append(row)
+            rows[decided.epoch, decided.time // CHUNK_MS].append(row)
         for (epoch, _), its in rows.items():
             part = contexts if len(rows) == 1 else contexts.pick(its)
             yield self._in_columns(self._entry(contexts.experiment, epoch), epoch, part, now)
@@ -53,40 +56,49 @@ class Elsewhere:
         is_of_ended = ended and ended.terms.epoch == epoch != (current and current.terms.epoch)
         return self._catalog.ended[name] if is_of_ended or current is None else current
 
-    def _check(self, name: str, decided: Decided, record: Record, now: int) -> None:
+    def _check(self, contexts: Contexts, row: int, decided: Decided, now: int) -> None:
+        name = contexts.experiment
         entry = self._entry(name, decided.epoch)
         if not 0 <= (decided.epoch or 0) <= entry.terms.epoch:
             detail = f"decision.epoch never existed; the latest is {entry.terms.epoch}"
             raise Refused("out_of_range", detail)
         if not 0 <= (decided.model or 0) <= _LARGEST_NUMBER:
             raise Refused("out_of_range", "decision.model is no version of a model")
-        _check_time(decided.time, record, now)
-        if entry.arms:
-            self._check_arm(decided, entry)
-        else:
+        _check_time(decided.time, contexts.records[row], now)
+        if entry.experiment.per_item and not (contexts.items and contexts.items[row]):
+            raise NO_ITEM
+        if entry.experiment.actions:
             _check_action(decided, entry)
+        else:
+            self._check_arms(decided, _offered(decided, contexts.arms[row], entry), entry)
         if entry is self._catalog.entries.get(name):
             self._models.get(entry)
 
-    def _check_arm(self, decided: Decided, entry: Entry) -> None:
-        if decided.arm is None or decided.probability is None:
-            raise Refused("malformed", "decision needs an arm and its probability")
-        if not 0 < decided.probability <= 1:
-            detail = f"decision.probability {decided.probability:g} is not above 0 and at most 1"
-            raise Refused("out_of_range", detail)
-        arm = str(decided.arm)
-        if arm not in entry.arms and arm not in entry.former_arms and not self._knows(entry, arm):
-            raise Refused("no_eligible_arm", f"decision.arm {arm!r:.200} was never one of the arms")
-        if decided.arms is not None:
-            if len(decided.arms) > limits.ARMS:
-                raise Refused("too_large", f"more than {limits.ARMS:,} arms")
-            if arm not in map(str, decided.arms):
-                raise Refused("no_eligible_arm", f"decision.arm {arm!r} is not in decision.arms")
+    def _check_arms(self, decided: Decided, offered: list[str] | None, entry: Entry) -> None:
+        if offered is not None and len(offered) > limits.ARMS:
+            raise Refused("too_large", f"more than {limits.ARMS:,} arms")
+        placements = _placements(decided)
+        if len(placements) > 1 and not entry.takes_offers:
+            raise Refused("malformed", "decision has a ranking, but the experiment no positions")
+        if entry.experiment.any_arms and (refusal := bad_offer([it.arm for it in placements])):
+            raise refusal
+        for it in placements:
+            if not 0 < it.probability <= 1:
+                detail = f"decision.probability {it.probability:g} is not above 0 and at most 1"
+                raise Refused("out_of_range", detail)
+            if not self._knows(entry, it.arm):
+                detail = f"decision.arm {it.arm!r:.200} was never one of the arms"
+                raise Refused("no_eligible_arm", detail)
+            if offered is not None and it.arm not in offered:
+                raise Refused("no_eligible_arm", f"decision.arm {it.arm!r} is not in decision.arms")
 
     def _knows(self, entry: Entry, arm: str) -> bool:
         """The model remembers removed arms after compaction has erased them from `experiments`."""
+        if arm in entry.arms or entry.experiment.any_arms or arm in entry.former_arms:
+            return True
         is_current = entry is self._catalog.entries.get(entry.name)
-        return is_current and arm in self._models.get(entry).model.known_arms
+        model = self._models.get(entry).model if is_current else None
+        return isinstance(model, Model) and arm in model.known_arms
 
     def _in_columns(
         self, entry: Entry, epoch: int | None, contexts: Contexts, now: int
@@ -96,19 +108,26 @@ class Elsewhere:
         # A time in the future would make all that the model knows look old.
         times = [min(it.time, now) for it in decided]
         epoch = terms.epoch if epoch is None else epoch
+        model = None
         if epoch == terms.epoch and entry is self._catalog.entries.get(entry.name):
-            encoded, unreadable = self._models.get(entry).model.encode(contexts.features, times)
+            model = self._models.get(entry).model
+            encoded, unreadable = model.encode(contexts.features, times)
         else:
             # No learner has this lineage, so these decisions teach nothing.
             terms = replace(terms, epoch=epoch, lineage=f"{epoch}-ended")
             encoded, unreadable = np.empty((count, 0), np.float32), 0
-        offered = [it.arms and list(map(str, it.arms)) for it in decided]
-        return Decisions(
+        offered = [_offered(*it, entry) for it in zip(decided, contexts.arms, strict=True)]
+        rankings = [
+            [Placement("", it.density or 0.0)] if actions else _placements(it) for it in decided
+        ]
+        # `positions` may have changed since the application last heard.
+        terms = replace(terms, positions=max(terms.positions, *map(len, rankings)))
+        decisions = Decisions(
             replace(contexts, arms=offered),
             terms,
             times,
-            ["" if actions else str(it.arm) for it in decided],
-            [(it.density if actions else it.probability) or 0.0 for it in decided],
+            [it[0].arm for it in rankings],
+            [it[0].probability for it in rankings],
             [it.reason or "policy" for it in decided],
             [it.model or 0 for it in decided],
             [
@@ -118,7 +137,33 @@ class Elsewhere:
             [None] * count,
             encoded,
             unreadable,
+            rankings if terms.positions > 1 else [],
         )
+        if isinstance(model, OfferModel):
+            add_shown_arms(decisions, model)
+        return decisions
+
+
+def _offered(decided: Decided, arms: list[str] | None, entry: Entry) -> list[str] | None:
+    """With a fixed list of arms, a context's own `arms` only steer a worker of release 0.1.0."""
+    if decided.arms is not None:
+        return list(map(str, decided.arms))
+    return arms if entry.takes_offers else None
+
+
+def _placements(decided: Decided) -> list[Placement]:
+    """The ranking, or else the one arm. Raises Refused."""
+    if not decided.ranking:
+        if decided.arm is None or decided.probability is None:
+            raise Refused("malformed", "decision needs an arm and its probability")
+        return [Placement(str(decided.arm), decided.probability)]
+    if len(decided.ranking) > limits.POSITIONS:
+        raise Refused("too_large", f"decision.ranking has over {limits.POSITIONS} positions")
+    if len({it.arm for it in decided.ranking}) < len(decided.ranking):
+        raise Refused("malformed", "decision.ranking has an arm twice")
+    if decided.arm is not None and str(decided.arm) != decided.ranking[0].arm:
+        raise Refused("malformed", "decision.arm is not the first of decision.ranking")
+    return decided.ranking
 
 
 def _check_time(time: int, record: Record, now: int) -> None:

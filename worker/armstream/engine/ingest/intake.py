@@ -1,7 +1,7 @@
 """The first half of a step: decode a batch and group it by experiment, changing nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -25,27 +25,45 @@ class Rewards(NamedTuple):
     events: list[StoredReward]
     records: list[Record]
 
+    def pick(self, rows: Sequence[int]) -> "Rewards":
+        name, events, records = self
+        return Rewards(name, [events[row] for row in rows], [records[row] for row in rows])
+
 
 class Intake:
-    """`drawn` are decisions that their units' shards have made, for this one to open."""
+    """`drawn` are decisions that their units' shards have made, for this one to open.
+
+    `rewards` name an id, and `unit_rewards` a unit. `about_units` is the rest of what the shards
+    tell each other in order to credit those.
+    """
 
     def __init__(self, batch: Batch, now: int) -> None:
         self.records = len(batch)
         self.updates = [(record.offset, read_update(record.value)) for record in batch.updates]
+        self.sourced = batch.sourced
         self.drawn: list[Decisions] = []
+        self.about_units: list[Relayed] = []
         context_records: list[Record] = []
         reward_records: list[Record] = []
         for record in batch.relay:
             relayed = unpack(record.value or b"", Relayed)
             if relayed.chunk:
                 self.drawn.append(from_chunk(relayed.chunk, relayed.contexts))
-            else:
+            elif relayed.contexts or relayed.rewards:
                 context_records += relayed.contexts
                 reward_records += relayed.rewards
+            else:
+                self.about_units.append(relayed)
+        for sourced in batch.sourced:
+            context_records += sourced.contexts
+            reward_records += sourced.rewards
         contexts = read_contexts(context_records + batch.contexts)
         rewards = read_rewards(reward_records + batch.rewards, now)
         self.contexts = [Contexts.of(events, records) for _, events, records in _groups(contexts)]
-        self.rewards = [Rewards(*group) for group in _groups(rewards)]
+        self.rewards: list[Rewards] = []
+        self.unit_rewards: list[Rewards] = []
+        for group in _groups(rewards):
+            self._sort(Rewards(*group))
         self.refused = contexts.refused + rewards.refused
 
     def is_ahead_of(self, catalog: Catalog) -> bool:
@@ -53,14 +71,29 @@ class Intake:
         entries = catalog.entries
         return (
             any(it.experiment not in entries for it in self.rewards)
+            or any(not _takes_units(entries.get(it.experiment)) for it in self.unit_rewards)
             or any(it.lineage != catalog.lineage(it.experiment) for _, it in self.updates)
             or any(_is_ahead(it, entries.get(it.experiment)) for it in self.contexts)
         )
+
+    def _sort(self, rewards: Rewards) -> None:
+        marks = [it.mark for it in rewards.events]
+        if "unit" not in marks:
+            self.rewards.append(rewards)
+            return
+        self.unit_rewards.append(rewards.pick([at for at, it in enumerate(marks) if it == "unit"]))
+        self.rewards.append(rewards.pick([at for at, it in enumerate(marks) if it != "unit"]))
+
+
+def _takes_units(entry: Entry | None) -> bool:
+    return bool(entry and entry.terms.by_unit)
 
 
 def _is_ahead(contexts: Contexts, entry: Entry | None) -> bool:
     if entry is None:
         return True
+    if entry.experiment.any_arms:
+        return any((it.epoch or 0) > entry.terms.epoch for it in filter(None, contexts.decided))
     return not entry.arms.issuperset(chain.from_iterable(filter(None, contexts.arms))) or any(
         (it.epoch or 0) > entry.terms.epoch or not (it.arm is None or str(it.arm) in entry.arms)
         for it in filter(None, contexts.decided)

@@ -2,17 +2,19 @@
 
 from itertools import repeat
 
+import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
 from armstream.decide.holdout import unit_hash
 from armstream.engine.events import choices, keyed_events
-from armstream.engine.join.settling import Result, hint, settle
+from armstream.engine.join.settling import Result, hint, settle, settle_ranking
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.formats.chunks import Chunk, StoredDecision, Terms
 from armstream.formats.updates import Closed
 from armstream_schemas import Outcome
+from armstream_schemas.events import PlacementOutcome
 
 _UPDATE_BYTES_PER_ROW = 100
 
@@ -35,12 +37,18 @@ def close(windows: Windows, window: Window, out: Outbox, only: list[str] | None 
     times = (
         [chunk.time - it.earlier for it in decisions] if chunk.spread else [chunk.time] * len(ids)
     )
-    silence = settle((), chunk.time, terms)
-    results = [
-        silence if events is None else settle(events, time, terms)
-        for events, time in zip(map(window.rewards.get, ids), times, strict=True)
-    ]
-    _write(chunk, ids, times, decisions, results, encoded, out)
+    events, rankings = map(window.rewards.get, ids), []
+    if terms.positions > 1:
+        rows = zip(events, times, decisions, strict=True)
+        both = [settle_ranking(it or (), time, terms, of.ranking or []) for it, time, of in rows]
+        results, rankings = [result for result, _ in both], [placed for _, placed in both]
+    else:
+        silence = settle((), chunk.time, terms)
+        results = [
+            silence if its is None else settle(its, time, terms)
+            for its, time in zip(events, times, strict=True)
+        ]
+    _write(chunk, ids, times, decisions, results, rankings, encoded, out)
     return len(ids)
 
 
@@ -50,13 +58,14 @@ def _write(
     times: list[int],
     decisions: list[StoredDecision],
     results: list[Result],
+    rankings: list[list[PlacementOutcome]],
     encoded: bytes,
     out: Outbox,
 ) -> None:
     name, terms = chunk.experiment, chunk.terms
-    arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = zip(
-        *map(astuple, decisions), strict=True
-    )
+    columns = list(zip(*map(astuple, decisions), strict=True))
+    arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = columns
+    items, arm_features = (column if any(column) else [] for column in columns[-3:-1])
     rewards, statuses, delays, truths, mixed = zip(*results, strict=True)
     out.outcomes += keyed_events(
         Outcome,
@@ -76,13 +85,22 @@ def _write(
         meta=metas,
         truth=truths,
         mixed=mixed,
+        item=items,
+        arm_features=arm_features,
+        ranking=rankings,
     )
     for status in set(statuses):
         out.count("outcomes", name, status, by=statuses.count(status))
     out.reward_delays += [delay for delay in delays if delay is not None]
 
     size = len("".join(arms).encode()) + len(encoded) + _UPDATE_BYTES_PER_ROW * len(arms)
+    if items or rankings:
+        size += len(msgspec.msgpack.encode((items, rankings)))
     closed = out.closed(name, terms, size)
+    if items:
+        # Only where the experiment is not `per_item` can some rows have none.
+        closed.items += [""] * (len(closed.arms) - len(closed.items)) + [it or "" for it in items]
+    closed.rankings += rankings
     if any(mixed):
         closed.mixed += [row for row, it in enumerate(mixed, len(closed.arms)) if it]
     closed.arms += arms
@@ -105,9 +123,10 @@ def _write(
 def _add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
     """One outcome adds no more than the width of the reward's range, whatever its truth says."""
     low, high = terms.range or (0.0, 1.0)
+    width = (high - low) * terms.positions
 
     def bounded(regret: float) -> float:
-        return min(max(regret, low - high), high - low)
+        return min(max(regret, -width), width)
 
     for reward, _, _, truth, _ in results:
         if truth:

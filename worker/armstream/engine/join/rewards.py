@@ -12,9 +12,11 @@ from armstream.engine.join.watermark import Watermark
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
-from armstream.formats.chunks import Chunk
+from armstream.engine.units.sighting import notify
+from armstream.formats.chunks import Chunk, Terms
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Mark, StoredReward, Waiter
+from armstream.formats.units import Credits
 from armstream.formats.updates import TEACHING
 from armstream_schemas import limits
 
@@ -22,6 +24,7 @@ from armstream_schemas import limits
 _REPEATS_COUNTED = 100
 
 _TOO_MANY = Refused("too_large", f"more than {limits.REWARDS_PER_DECISION:,} rewards for one id")
+NO_ARM = Refused("malformed", "the experiment has positions, so a reward names its arm")
 _UNMATCHED = Refused(
     "unmatched",
     f"no open decision had this id within {WAIT_MS // 1000} s: it was never made, "
@@ -37,25 +40,35 @@ class Join:
         # Under `learn: on_reward`, the ids that this step closes, by their window's key.
         self._rewarded: defaultdict[str, list[tuple[Window, str]]] = defaultdict(list)
 
-    def add(self, rewards: Rewards, now: int, out: Outbox) -> Rewards:
+    def add(self, rewards: Rewards, now: int, out: Outbox, *, by_unit: bool = False) -> Rewards:
         """Join each reward whose decision is pending here. Returns the others."""
         name, events, records = rewards
         pending, others = self._windows.by_id.get(name, {}), Rewards(name, [], [])
         unusual: defaultdict[str, list[tuple[StoredReward, Record]]] = defaultdict(list)
-        join = self._windows.join
+        join, credited, lineage = self._windows.join, [], self._shared.catalog.lineage(name)
         for reward, record in zip(events, records, strict=True):
             if (window := pending.get(reward.id)) is None:
                 others.events.append(reward)
                 others.records.append(record)
-            elif _is_usual(reward, window) and reward.id not in unusual:
+            elif _is_usual(reward, window, by_unit) and reward.id not in unusual:
                 join(window, reward)
+                if _is_counted(reward, record, window, lineage):
+                    credited.append(record)
             else:
                 unusual[reward.id].append((reward, record))
+        out.count_fates(name, "credited", credited)
         # A chunk at a time, so that each is unpacked once.
         for id in sorted(unusual, key=lambda id: pending[id].key):
             for reward, record in unusual[id]:
-                self._add_unusual(pending[id], reward, record, now, out)
+                self._add_unusual(pending[id], reward, record, by_unit, now, out)
         return others
+
+    def add_credits(self, credits: Credits, now: int, out: Outbox) -> None:
+        """Join rewards for which their units' shard has chosen the decisions."""
+        for reward, key, row in zip(credits.rewards, credits.chunks, credits.rows, strict=True):
+            reward.id, reward.mark = self._windows.by_key[key].chunk.ids[row], None
+        rewards = Rewards(credits.experiment, credits.rewards, credits.records)
+        self.add(rewards, now, out, by_unit=True)
 
     def wait(self, rewards: Rewards, now: int, out: Outbox) -> None:
         """Hold rewards whose decisions have not come yet."""
@@ -88,9 +101,7 @@ class Join:
             self._join(window, StoredReward(id, now, None, mark=mark), out)
 
     def has_work(self, watermark: Watermark) -> bool:
-        return self._windows.any_due(watermark.rewards) or self._waiting.any_expired(
-            watermark.contexts
-        )
+        return self._windows.any_due(watermark) or self._waiting.any_expired(watermark)
 
     def close(self, watermark: Watermark, out: Outbox) -> None:
         """Write the outcomes that are due. Call it after all of the step's rewards."""
@@ -99,13 +110,19 @@ class Join:
         for rewarded in self._rewarded.values():
             windows.pending -= close(windows, rewarded[0][0], out, [id for _, id in rewarded])
         self._rewarded.clear()
-        for window in windows.take_due(watermark.rewards, out.budget):
+        for window in windows.take_due(watermark, out.budget):
             windows.pending -= close(windows, window, out)
-        for waiter in self._waiting.take_expired(watermark.contexts, out.budget):
-            out.refuse(waiter.record, _UNMATCHED)
+        for waiter in self._waiting.take_expired(watermark, out.budget):
+            _refuse(waiter.experiment, waiter.record, _UNMATCHED, out)
 
     def _add_unusual(
-        self, window: Window, reward: StoredReward, record: Record, now: int, out: Outbox
+        self,
+        window: Window,
+        reward: StoredReward,
+        record: Record,
+        by_unit: bool,
+        now: int,
+        out: Outbox,
     ) -> None:
         """Join a reward to its pending decision, count it as a duplicate, or refuse it."""
         chunk, earlier = window.chunk, window.rewards.get(reward.id, ())
@@ -116,15 +133,30 @@ class Join:
             reward.reward_id is not None and any(it.reward_id == reward.reward_id for it in earlier)
         ):
             out.count("duplicates", "rewards")
-        elif refusal := self._outside_window(window, reward):
-            out.refuse(record, refusal)
-        elif chunk.terms.range is None and not 0 <= (reward.reward or 0) <= 1:
-            detail = f"{reward.reward:g} is outside [0, 1]: declare the experiment's reward.range"
-            out.refuse(record, Refused("out_of_range", detail))
-        elif len(earlier) >= limits.REWARDS_PER_DECISION and _is_full(earlier):
-            out.refuse(record, _TOO_MANY)
+            out.count_fate(chunk.experiment, "duplicate", record.source, 1)
+        elif refusal := self._refusal(window, reward, earlier):
+            _refuse(chunk.experiment, record, refusal, out, by_unit)
         else:
-            self._join(window, reward, out)
+            self._join(window, reward, out, by_unit)
+            if _is_counted(reward, record, window, self._shared.catalog.lineage(chunk.experiment)):
+                out.count_fate(chunk.experiment, "credited", record.source, 1)
+
+    def _refusal(
+        self, window: Window, reward: StoredReward, earlier: tuple[StoredReward, ...]
+    ) -> Refused | None:
+        if len(earlier) >= limits.REWARDS_PER_DECISION and _is_full(earlier):
+            return _TOO_MANY
+        terms = window.chunk.terms
+        refusal = self._outside_window(window, reward) or outside_range(reward, terms)
+        if refusal or terms.positions == 1:
+            return refusal
+        ranking = self._windows.find(window, reward.id)[1].ranking or []
+        if reward.arm is None:
+            # With one arm there is no doubt, as for a decision from before `positions` was set.
+            return NO_ARM if reward.reward is not None and len(ranking) > 1 else None
+        if all(it.arm != reward.arm for it in ranking):
+            return Refused("unmatched", f"the arm {reward.arm!r} is not in this id's ranking")
+        return None
 
     def _outside_window(self, window: Window, reward: StoredReward) -> Refused | None:
         length = window.chunk.terms.window_ms
@@ -148,9 +180,13 @@ class Join:
         _, decision = self._windows.find(window, reward.id)
         return chunk.time - (decision.waited + 1) * MINUTE_MS, chunk.time - decision.earlier
 
-    def _join(self, window: Window, reward: StoredReward, out: Outbox) -> None:
+    def _join(
+        self, window: Window, reward: StoredReward, out: Outbox, by_unit: bool = False
+    ) -> None:
         earlier, learn = window.rewards.get(reward.id, ()), window.chunk.terms.learn
         self._windows.join(window, reward)
+        if window.chunk.terms.by_unit and not by_unit:
+            notify(window.key, *self._windows.find(window, reward.id), reward, out)
         if learn == "early":
             self._hint(window, earlier, reward, out)
         elif learn == "on_reward" and reward.reward is not None:
@@ -171,15 +207,41 @@ class Join:
             hints.times.append(made)
 
 
-def _is_usual(reward: StoredReward, window: Window) -> bool:
-    """Whether it is a first reward, in time and in range, that waits for the window to close."""
+def outside_range(reward: StoredReward, terms: Terms) -> Refused | None:
+    if terms.range is not None or 0 <= (reward.reward or 0) <= 1:
+        return None
+    detail = f"{reward.reward:g} is outside [0, 1]: declare the experiment's reward.range"
+    return Refused("out_of_range", detail)
+
+
+def _refuse(
+    name: str, record: Record, refusal: Refused, out: Outbox, by_unit: bool = False
+) -> None:
+    """A source, or a unit, knows nothing of our decisions. That it missed them is no fault."""
+    if (by_unit or record.source) and refusal.reason in ("late", "unmatched"):
+        out.count_fate(name, "without_decision", record.source, 1)
+    else:
+        out.refuse(record, refusal)
+
+
+def _is_usual(reward: StoredReward, window: Window, by_unit: bool) -> bool:
+    """Whether it is a first reward, in time and in range, that only waits for the close."""
     chunk = window.chunk
+    terms = chunk.terms
     return (
-        chunk.terms.learn == "at_close"
+        terms.learn == "at_close"
+        and terms.positions == 1
+        and (by_unit or not terms.by_unit)
         and reward.id not in window.rewards
         and _is_in_every_window(reward.time, chunk)
-        and (chunk.terms.range is not None or 0 <= (reward.reward or 0) <= 1)
+        and (terms.range is not None or 0 <= (reward.reward or 0) <= 1)
     )
+
+
+def _is_counted(reward: StoredReward, record: Record, window: Window, lineage: str | None) -> bool:
+    """A ledger counts the rewards of its own decisions, and all that it has read from a source."""
+    is_ours = window.chunk.terms.lineage == lineage or record.source != ""
+    return is_ours and reward.reward is not None
 
 
 def _is_in_every_window(time: int, chunk: Chunk) -> bool:

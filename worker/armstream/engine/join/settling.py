@@ -6,7 +6,7 @@ from operator import attrgetter
 from armstream.formats.chunks import Terms
 from armstream.formats.state import StoredReward
 from armstream_schemas import Truth
-from armstream_schemas.events import Status
+from armstream_schemas.events import Placement, PlacementOutcome, Status
 
 # The combined reward, the status, the delay of the first reward, the truth, and whether the id was
 # served two arms. A plain tuple, because one is made for every outcome.
@@ -18,6 +18,7 @@ _COMBINE: dict[str, Callable[[list[float]], float]] = {
     "sum": sum,
     "max": max,
 }
+_BEST_FIRST: tuple[Status, ...] = "rewarded", "defaulted", "not_shown"
 _by_time = attrgetter("time")
 
 
@@ -63,3 +64,22 @@ def hint(result: Result, terms: Terms) -> float:
         return 0.0
     low, high = terms.range or (0.0, 1.0)
     return min(max((reward - low) / (high - low), 0.0), 1.0)
+
+
+def settle_ranking(
+    events: Sequence[StoredReward], made: int, terms: Terms, ranking: list[Placement]
+) -> tuple[Result, list[PlacementOutcome]]:
+    """Settle each position by itself, and add them up. An event with no arm is for all of them."""
+    placed = []
+    statuses = set()
+    for place in ranking:
+        own = [it for it in events if it.arm in (None, place.arm)]
+        reward, status, *_ = settle(own, made, terms)
+        placed.append(PlacementOutcome(place.arm, place.probability, reward, status != "not_shown"))
+        statuses.add(status)
+    _, _, delay, truth, mixed = settle(events, made, terms)
+    status = next(it for it in _BEST_FIRST if it in statuses)
+    # A position that nobody saw adds nothing, unless that is so of them all.
+    counted = [it.reward for it in placed if it.shown or status == "not_shown"]
+    rewards = [it for it in counted if it is not None]
+    return (sum(rewards) if rewards else None, status, delay, truth, mixed), placed

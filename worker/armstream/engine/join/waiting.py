@@ -1,10 +1,12 @@
 """Rewards that came ahead of their decision."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
+from armstream.decide.catalog import Catalog
 from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
+from armstream.engine.join.watermark import Watermark
 from armstream.formats.state import Waiter
 
 WAIT_MS = 120_000
@@ -15,12 +17,14 @@ _BYTES_PER_PLACE = 1024
 class Waiting:
     """`load` is what counts against the cap: one for each reward, and more for a large one."""
 
-    def __init__(self, changelog: Changelog) -> None:
+    def __init__(self, changelog: Changelog, catalog: Catalog) -> None:
         self.load = 0
+        self._catalog = catalog
         self._changelog = changelog
         self._table = changelog.table("waiting", Waiter)
         self._keys: dict[tuple[str, str], list[str]] = {}
-        self._order: deque[str] = deque()
+        # By experiment, as a source may hold back one experiment's contexts.
+        self._order: defaultdict[str, deque[str]] = defaultdict(deque)
         for key, waiter in self._table.rows.items():
             self._index(key, waiter)
 
@@ -41,27 +45,35 @@ class Waiting:
             return []
         return [self._remove(key) for id in ids for key in self._keys.pop((name, id), ())]
 
-    def any_expired(self, watermark: int) -> bool:
-        rows, order = self._table.rows, self._order
-        while order and order[0] not in rows:
-            order.popleft()
-        return bool(order) and rows[order[0]].since + WAIT_MS <= watermark
+    def any_expired(self, watermark: Watermark) -> bool:
+        return any(self._has_expired(name, watermark) for name in list(self._order))
 
-    def take_expired(self, watermark: int, budget: Budget) -> Iterator[Waiter]:
+    def take_expired(self, watermark: Watermark, budget: Budget) -> Iterator[Waiter]:
         """Remove the rewards whose context had not come when their wait ended."""
         enough = self.load - max(min(budget.rows, budget.size // _BYTES_PER_PLACE), 1)
-        while self.load > enough and self.any_expired(watermark):
-            key = self._order.popleft()
-            waiter = self._remove(key)
-            decision = waiter.experiment, waiter.reward.id
-            self._keys[decision].remove(key)
-            if not self._keys[decision]:
-                del self._keys[decision]
-            yield waiter
+        for name in list(self._order):
+            while self.load > enough and self._has_expired(name, watermark):
+                key = self._order[name].popleft()
+                waiter = self._remove(key)
+                decision = name, waiter.reward.id
+                self._keys[decision].remove(key)
+                if not self._keys[decision]:
+                    del self._keys[decision]
+                yield waiter
+
+    def _has_expired(self, name: str, watermark: Watermark) -> bool:
+        rows, order = self._table.rows, self._order[name]
+        while order and order[0] not in rows:
+            order.popleft()
+        if not order:
+            del self._order[name]
+            return False
+        read = watermark.with_sources(watermark.contexts, self._catalog.feeds.get(name, ()))
+        return rows[order[0]].since + WAIT_MS <= read
 
     def _index(self, key: str, waiter: Waiter) -> None:
         self._keys.setdefault((waiter.experiment, waiter.reward.id), []).append(key)
-        self._order.append(key)
+        self._order[waiter.experiment].append(key)
         self.load += _load(waiter)
 
     def _remove(self, key: str) -> Waiter:

@@ -5,6 +5,7 @@ timestamps. So a quiet stream closes windows, a backlog does not, and a wild tim
 """
 
 from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from armstream.formats.records import Offsets
@@ -15,22 +16,33 @@ _LONGEST_HOLD_MS = 20_000
 
 
 class Watermark(NamedTuple):
-    """Every reward, and every context, that was in Kafka by this time has reached its shard."""
+    """For each kind of input, all that was in Kafka by this time has reached its shard."""
 
     rewards: int = 0
     contexts: int = 0
+    # Decisions, and the word that one was not shown, have gone on to their units' shards.
+    sightings: int = 0
+    # By the source's name.
+    sources: Mapping[str, int] = {}
+
+    def with_sources(self, time: int, sources: Iterable[str]) -> int:
+        """One of the times above, held back for an experiment by its own sources."""
+        return min([time, *(self.sources.get(it, 0) for it in sources)])
 
 
 class _Route:
-    """Follows marks in time along the topics that a record may pass through."""
+    """Follows marks in time along the topics that a record may pass through.
+
+    `times` has, for each of those, up to when all records have come that far.
+    """
 
     def __init__(self, *topics: str) -> None:
-        self.time = 0
+        self.times = [0] * len(topics)
         self._hops: list[tuple[str, deque[tuple[int, Offsets]]]] = [(it, deque()) for it in topics]
 
     def observe(self, now: int, ends: Offsets, read: Offsets) -> None:
         passed: int | None = now
-        for topic, marks in self._hops:
+        for hop, (topic, marks) in enumerate(self._hops):
             if passed is not None:
                 needed = {at: end for at, end in ends.items() if at[0] == topic}
                 if marks and (marks[-1][1] == needed or len(marks) >= _MOST_MARKS):
@@ -39,18 +51,18 @@ class _Route:
             passed = None
             while marks and all(read.get(at, 0) >= end for at, end in marks[0][1].items()):
                 passed = marks.popleft()[0]
-        self.time = max(self.time, passed or 0)
+            self.times[hop] = max(self.times[hop], passed or 0)
 
 
 class Watermarks:
-    """A reward may be relayed once. Under `lock`, a context may be relayed twice."""
+    """A reward may be relayed once, and under `lock` a context twice. A sighting is one more."""
 
     def __init__(self, topics: Topics) -> None:
         self.current = Watermark()
         self._observed = self._held_until = 0
         self._was_interrupted = False
-        self._rewards = _Route(topics.rewards, topics.relay)
-        self._contexts = _Route(topics.contexts, topics.relay, topics.relay)
+        self._rewards = _Route(topics.rewards, *[topics.relay] * 2)
+        self._contexts = _Route(topics.contexts, *[topics.relay] * 3)
 
     def interrupt(self) -> None:
         """Kafka does not answer. Applications cannot deliver their rewards meanwhile.
@@ -72,4 +84,6 @@ class Watermarks:
             return
         self._rewards.observe(now, ends, read)
         self._contexts.observe(now, ends, read)
-        self.current = Watermark(self._rewards.time, self._contexts.time)
+        *_, rewards, notices = self._rewards.times
+        *_, contexts, sightings = self._contexts.times
+        self.current = Watermark(rewards, contexts, min(notices, sightings))

@@ -1,15 +1,19 @@
 """The open windows of a shard: its pending decisions, and the rewards that have joined them."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 
+from armstream.decide.catalog import Catalog
 from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
+from armstream.engine.join.watermark import Watermark
 from armstream.formats.chunks import Chunk, StoredDecision, Terms
 from armstream.formats.state import Joins, StoredReward
+from armstream.formats.units import Awaited
 
 _JOIN_ROWS = 1_000
 _BYTES_PER_PLACE = 1024
@@ -24,6 +28,8 @@ class Window(Struct, gc=False):
     chunk: Chunk
     rewards: dict[str, tuple[StoredReward, ...]] = {}
     unpacked: _Unpacked | None = None
+    # Stored joins that were due, and stay because this window is held.
+    joins: tuple[str, ...] = ()
 
     def closed_early(self) -> set[str]:
         """The decisions that `learn: on_reward` has closed. Their ids stay, to spot repeats."""
@@ -33,16 +39,25 @@ class Window(Struct, gc=False):
 
 
 class Windows:
-    """`pending` counts decisions with no outcome yet, and `load` what counts against the cap."""
+    """`pending` counts decisions with no outcome yet, and `load` what counts against the cap.
 
-    def __init__(self, changelog: Changelog) -> None:
+    A window that is due is *held* while it waits for its experiment's sources, or for the shards
+    of its units. Held windows have a cap of their own, so that they stop no other experiment.
+    """
+
+    def __init__(self, changelog: Changelog, catalog: Catalog) -> None:
         self.by_id: dict[str, dict[str, Window]] = {}
+        self.by_key: dict[str, Window] = {}
         self.pending = 0
         self.load = 0
         self._changelog = changelog
         self._chunks = changelog.table("chunk", Chunk)
         self._joins = changelog.table("joins", Joins)
-        self._windows: dict[str, Window] = {}
+        self._awaited = changelog.table("awaited", Awaited)
+        self._catalog = catalog
+        # By experiment: heaps of closing times and keys, and their load.
+        self._held: dict[str, list[tuple[int, str]]] = {}
+        self._held_load: Counter[str] = Counter()
         # In closing order. Joins follow their chunks, so that no restore finds a chunk bare.
         self._closing: list[tuple[int, bool, str]] = []
         # This step's rewards, and their windows' keys. They are grouped by the window's length, so
@@ -53,10 +68,25 @@ class Windows:
         self._last_unpacked: Window | None = None
         self._restore()
 
-    def open(self, chunk: Chunk) -> None:
+    def open(self, chunk: Chunk) -> str:
+        """Returns its key."""
         key = self._changelog.new_key()
         self._chunks.put(key, chunk)
         self._index(key, chunk)
+        return key
+
+    def await_shards(self, key: str, shards: int) -> None:
+        """Hold the window until it has been released so many times."""
+        if shards:
+            self._awaited.put(key, Awaited(shards))
+
+    def release(self, key: str) -> None:
+        self.await_shards(key, self._awaited.delete(key).shards - 1)
+
+    def holds_too_much(self, name: str, cap: int) -> bool:
+        """Whether held windows are past the cap, and this experiment has at least its share."""
+        own = self._held_load[name]
+        return own > 0 and cap <= self._held_load.total() <= own * len(self._held_load)
 
     def join(self, window: Window, reward: StoredReward) -> None:
         window.rewards[reward.id] = (*window.rewards.get(reward.id, ()), reward)
@@ -69,7 +99,7 @@ class Windows:
         for keys, rewards in self._joined.values():
             for start in range(0, len(keys), _JOIN_ROWS):
                 part = slice(start, start + _JOIN_ROWS)
-                closes = max(self._windows[key].chunk.closes for key in set(keys[part]))
+                closes = max(self.by_key[key].chunk.closes for key in set(keys[part]))
                 key = self._changelog.new_key()
                 self._joins.put(key, Joins(closes, keys[part], rewards[part]))
                 heapq.heappush(self._closing, (closes, True, key))
@@ -87,29 +117,75 @@ class Windows:
                 self._last_unpacked = window
         return window.unpacked[id]
 
-    def any_due(self, watermark: int) -> bool:
-        return bool(self._closing) and self._closing[0][0] <= watermark
+    def any_due(self, watermark: Watermark) -> bool:
+        return self._any_ended(watermark) or any(
+            self._may_close(self.by_key[held[0][1]], watermark) for held in self._held.values()
+        )
 
-    def take_due(self, watermark: int, budget: Budget) -> Iterator[Window]:
+    def take_due(self, watermark: Watermark, budget: Budget) -> Iterator[Window]:
         """Remove the windows that the watermark has passed, until the budget is spent."""
         rows, size = budget
-        while rows > 0 and size > 0 and self.any_due(watermark):
-            _, is_joins, key = heapq.heappop(self._closing)
-            if is_joins:
-                self._joins.delete(key)
-                continue
-            chunk = self._chunks.delete(key)
-            by_id = self.by_id[chunk.experiment]
-            for id in chunk.ids:
-                del by_id[id]
-            if not by_id:
-                del self.by_id[chunk.experiment]
-            self.load -= _load(chunk)
+        for window in chain(self._take_ended(watermark), self._take_held(watermark)):
+            chunk = self._remove(window)
+            yield window
             rows, size = rows - len(chunk.ids), size - chunk.size
-            yield self._windows.pop(key)
+            if rows <= 0 or size <= 0:
+                return
+
+    def _any_ended(self, watermark: Watermark) -> bool:
+        return bool(self._closing) and self._closing[0][0] <= watermark.rewards
+
+    def _take_ended(self, watermark: Watermark) -> Iterator[Window]:
+        while self._any_ended(watermark):
+            closes, is_joins, key = heapq.heappop(self._closing)
+            if is_joins:
+                self._drop_joins(key)
+                continue
+            window = self.by_key[key]
+            name, load = window.chunk.experiment, _load(window.chunk)
+            self.load -= load
+            if self._may_close(window, watermark):
+                yield window
+            else:
+                heapq.heappush(self._held.setdefault(name, []), (closes, key))
+                self._held_load[name] += load
+
+    def _take_held(self, watermark: Watermark) -> Iterator[Window]:
+        for name, held in list(self._held.items()):
+            while held and self._may_close(window := self.by_key[held[0][1]], watermark):
+                heapq.heappop(held)
+                self._held_load[name] -= _load(window.chunk)
+                if not held:
+                    del self._held[name], self._held_load[name]
+                yield window
+
+    def _may_close(self, window: Window, watermark: Watermark) -> bool:
+        sources = self._catalog.feeds.get(window.chunk.experiment)
+        if sources and watermark.with_sources(watermark.rewards, sources) < window.chunk.closes:
+            return False
+        return window.key not in self._awaited.rows
+
+    def _remove(self, window: Window) -> Chunk:
+        del self.by_key[window.key]
+        chunk = self._chunks.delete(window.key)
+        by_id = self.by_id[chunk.experiment]
+        for id in chunk.ids:
+            del by_id[id]
+        if not by_id:
+            del self.by_id[chunk.experiment]
+        for key in window.joins:
+            self._drop_joins(key)
+        return chunk
+
+    def _drop_joins(self, key: str) -> None:
+        """Delete them, or leave that to a held window that they are for."""
+        if self._held and (held := self.by_key.keys() & self._joins.rows[key].chunks):
+            self.by_key[max(held, key=int)].joins += (key,)
+        else:
+            self._joins.delete(key)
 
     def _index(self, key: str, chunk: Chunk) -> None:
-        window = self._windows[key] = Window(key, chunk)
+        window = self.by_key[key] = Window(key, chunk)
         self.by_id.setdefault(chunk.experiment, {}).update(dict.fromkeys(chunk.ids, window))
         heapq.heappush(self._closing, (chunk.closes, False, key))
         self.pending += len(chunk.ids)
@@ -124,9 +200,9 @@ class Windows:
         for key, joins in self._joins.rows.items():
             heapq.heappush(self._closing, (joins.closes, True, key))
             for chunk_key, reward in zip(joins.chunks, joins.rewards, strict=True):
-                if window := self._windows.get(chunk_key):
+                if window := self.by_key.get(chunk_key):
                     window.rewards[reward.id] = (*window.rewards.get(reward.id, ()), reward)
-        self.pending -= sum(len(window.closed_early()) for window in self._windows.values())
+        self.pending -= sum(len(window.closed_early()) for window in self.by_key.values())
 
 
 def _load(chunk: Chunk) -> int:

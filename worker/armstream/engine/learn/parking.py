@@ -23,7 +23,8 @@ class Parking:
     def add(self, offset: int, update: Update | History) -> None:
         model = update.experiment, update.lineage
         # Each of the experiment's contexts is a dead letter now, so counts of those never end.
-        if isinstance(update, Update) and update.dead_letters and model in self._offsets:
+        teaches = isinstance(update, History) or update.opened or update.hints or update.closed
+        if not teaches and model in self._offsets:
             return
         self._table.put(str(offset), Parked(*model, offset, pack(update)))
         self._offsets[model].add(offset)

@@ -8,7 +8,9 @@ from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import TEACHING, Closed, Update
 from armstream.model.model import Model
+from armstream.model.offer_model import AnyModel, OfferModel, open_model
 from armstream.stats.ledger import Ledger, scaled_rewards
+from armstream.stats.positions import by_position
 from armstream_schemas import Experiment
 
 SNAPSHOT_MS = 200
@@ -20,7 +22,7 @@ class Student:
 
     def __init__(self, entry: Entry, snapshot: Snapshot | None) -> None:
         self.entry = entry
-        self.model = Model(entry.experiment, snapshot.model if snapshot else None)
+        self.model = open_model(entry.experiment, snapshot.model if snapshot else None)
         self.ledger = unpack(snapshot.ledger, Ledger) if snapshot else Ledger()
         self.version = snapshot.version if snapshot else 0
         self.offset = snapshot.offset if snapshot else 0
@@ -38,12 +40,10 @@ class Student:
             return True
         self.batches[update.shard] = update.batch
         self.ledger.record(update, self.entry.experiment)
-        if opened := update.opened:
-            self.model.opened(opened.teaching, opened.time)
-        if hints := update.hints:
-            self.model.hinted(hints.arms, hints.changes, hints.times)
-        if update.closed:
-            self._learn(update.closed)
+        if isinstance(self.model, Model):
+            _learn(self.model, update, self.entry.experiment)
+        elif update.closed:
+            _learn_positions(self.model, update.closed, self.entry.experiment)
         return True
 
     def snapshot(self, now: int) -> Snapshot:
@@ -53,30 +53,45 @@ class Student:
         heading = self.entry.terms.lineage, self.version, now, self.offset, self.batches
         return Snapshot(*heading, model, ledger, self.ledger.decisions)
 
-    def _learn(self, closed: Closed) -> None:
-        count = len(closed.arms)
-        rewards = scaled_rewards(closed, self.entry.experiment)
-        features = np.frombuffer(closed.features, np.float32).reshape(count, -1)
-        actions = np.frombuffer(closed.actions, np.float32).reshape(count, -1)
-        arms, times, delays, hinted = closed.arms, closed.times, closed.delays, closed.hinted
-        if not TEACHING.issuperset(closed.reasons):
-            keep = [index for index, reason in enumerate(closed.reasons) if reason in TEACHING]
-            rewards, features, actions = rewards[keep], features[keep], actions[keep]
-            arms, times = [arms[i] for i in keep], [times[i] for i in keep]
-            delays, hinted = [delays[i] for i in keep], hinted and [hinted[i] for i in keep]
-        if arms:
-            self.model.closed(
-                arms,
-                features,
-                rewards,
-                times,
-                actions=actions.astype(float) if closed.actions else None,
-                delays=delays,
-                hinted=hinted or None,
-            )
+
+def _learn(model: Model, update: Update, experiment: Experiment) -> None:
+    if opened := update.opened:
+        model.opened(opened.teaching, opened.time)
+    if hints := update.hints:
+        model.hinted(hints.arms, hints.changes, hints.times)
+    if not (closed := update.closed):
+        return
+    count = len(closed.arms)
+    rewards = scaled_rewards(closed, experiment)
+    features = np.frombuffer(closed.features, np.float32).reshape(count, -1)
+    actions = np.frombuffer(closed.actions, np.float32).reshape(count, -1)
+    arms, times, delays, hinted = closed.arms, closed.times, closed.delays, closed.hinted
+    if not TEACHING.issuperset(closed.reasons):
+        keep = [index for index, reason in enumerate(closed.reasons) if reason in TEACHING]
+        rewards, features, actions = rewards[keep], features[keep], actions[keep]
+        arms, times = [arms[i] for i in keep], [times[i] for i in keep]
+        delays, hinted = [delays[i] for i in keep], hinted and [hinted[i] for i in keep]
+    model.closed(
+        arms,
+        features,
+        rewards,
+        times,
+        actions=actions.astype(float) if closed.actions else None,
+        delays=delays,
+        hinted=hinted or None,
+    )
 
 
-def teach(history: History, model: Model, ledger: Ledger, experiment: Experiment) -> None:
+def _learn_positions(model: OfferModel, closed: Closed, experiment: Experiment) -> None:
+    kept = np.frombuffer(closed.features, np.float32).reshape(len(closed.arms), -1)
+    shown, rows, positions = by_position(closed)
+    rewards = scaled_rewards(shown, experiment)
+    rewards[[reason not in TEACHING for reason in shown.reasons]] = np.nan
+    x = model.by_position(kept, np.array(rows, np.intp), np.array(positions, np.intp))
+    model.taught(shown.arms, x, rewards, shown.times, items=shown.items, positions=positions)
+
+
+def teach(history: History, model: AnyModel, ledger: Ledger, experiment: Experiment) -> None:
     """Take in one part of a warm start."""
     if history.before != ledger.taught:
         return
@@ -84,12 +99,11 @@ def teach(history: History, model: Model, ledger: Ledger, experiment: Experiment
     rows = len(history.arms)
     if not rows:
         return
-    actions = np.frombuffer(history.actions, np.float32).reshape(rows, -1).astype(np.float64)
-    model.taught(
-        history.arms,
-        np.frombuffer(history.features, np.float32).reshape(rows, model.width),
-        np.array(history.rewards),
-        history.times,
-        actions=actions if history.actions else None,
-    )
+    x = np.frombuffer(history.features, np.float32).reshape(rows, model.width)
+    taught = history.arms, x, np.array(history.rewards), history.times
+    if isinstance(model, OfferModel):
+        model.taught(*taught, items=history.items, positions=history.positions)
+    else:
+        actions = np.frombuffer(history.actions, np.float32).reshape(rows, -1).astype(np.float64)
+        model.taught(*taught, actions=actions if history.actions else None)
     ledger.recall(history.arms, history.rewards, history.times, experiment)

@@ -1,0 +1,38 @@
+"""What is served when the policy does not decide: in a pause, the holdout, or once concluded."""
+
+from typing import NamedTuple
+
+from armstream.decide.catalog import Entry
+from armstream_schemas import Placement
+
+
+class Served(NamedTuple):
+    """With continuous arms, the arm is ""."""
+
+    arm: str
+    action: dict[str, float] | None = None
+    ranking: list[Placement] | None = None
+
+
+def baseline(entry: Entry, offered: list[str] | None, now: int) -> Served | None:
+    """The winner or the baseline, or else the first eligible arm. None if no arm is eligible."""
+    experiment = entry.experiment
+    winner = experiment.concluded.winner if experiment.concluded else None
+    if experiment.actions:
+        action = winner if isinstance(winner, dict) else experiment.baseline_action
+        return Served("", {name: action[name] for name in experiment.actions})
+    if experiment.baseline_arm:
+        eligible = entry.available(now)
+        if offered is not None:
+            eligible = eligible.intersection(offered)
+        for arms in (winner, experiment.baseline_arm), experiment.arm_names:
+            for arm in arms:
+                if isinstance(arm, str) and arm in eligible:
+                    return Served(arm)
+        return None
+    [offer] = entry.eligible([offered], now)
+    order = sorted(offer, key=lambda arm: arm != winner)[: experiment.positions]
+    if not order:
+        return None
+    ranking = [Placement(arm, 1.0) for arm in order] if experiment.positions > 1 else None
+    return Served(order[0], None, ranking)

@@ -1,0 +1,48 @@
+"""Which contexts an experiment cannot decide for. They must be left out of `decide`."""
+
+from itertools import repeat
+
+from armstream.decide.catalog import Entry
+from armstream.decide.columns import Contexts
+from armstream.formats.records import Refused
+from armstream_schemas import limits
+
+_NO_ELIGIBLE_ARM = Refused("no_eligible_arm", "no arm is both offered and in the experiment now")
+_NONE_OFFERED = Refused(
+    "no_eligible_arm", "the experiment has arms: any, so a context lists its arms"
+)
+_BAD_NAME = Refused("malformed", f"an arm's name has 1 to {limits.NAME_CHARS} characters")
+NO_ITEM = Refused(
+    "malformed",
+    f"the experiment is per_item, so a context needs an item: text or an integer, "
+    f"of 1 to {limits.ID_BYTES} bytes",
+)
+
+
+def undecidable(entry: Entry, contexts: Contexts, now: int) -> dict[int, Refused]:
+    """Why each row can have no decision, for those that cannot."""
+    found: dict[int, Refused] = {}
+    if entry.arms:
+        found = dict.fromkeys(_without_an_arm(entry, contexts.arms, now), _NO_ELIGIBLE_ARM)
+    elif entry.experiment.any_arms:
+        found = {row: it for row, arms in enumerate(contexts.arms) if (it := bad_offer(arms))}
+    if entry.experiment.per_item:
+        items = contexts.items or repeat(None, contexts.count)
+        found |= {row: NO_ITEM for row, item in enumerate(items) if item is None}
+    return found
+
+
+def bad_offer(arms: list[str] | None) -> Refused | None:
+    """For `arms: any`."""
+    if not arms:
+        return _NONE_OFFERED
+    return _BAD_NAME if "" in arms or max(map(len, arms)) > limits.NAME_CHARS else None
+
+
+def _without_an_arm(entry: Entry, offers: list[list[str] | None], now: int) -> list[int]:
+    available = entry.available(now)
+    if not available:
+        return list(range(len(offers)))
+    if offers.count(None) == len(offers):
+        return []
+    return [row for row, it in enumerate(offers) if it is not None and available.isdisjoint(it)]

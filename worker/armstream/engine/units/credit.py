@@ -1,0 +1,157 @@
+"""A unit's shard: it holds a reward until no earlier decision can come, and then credits it."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable
+
+from armstream.engine.changelog import Changelog
+from armstream.engine.ingest.intake import Rewards
+from armstream.engine.join.rewards import outside_range
+from armstream.engine.join.watermark import Watermark
+from armstream.engine.outbox import Outbox
+from armstream.engine.router import runs
+from armstream.engine.shared import Shared
+from armstream.engine.units.decisions import UnitDecisions
+from armstream.engine.units.reward_ids import CountedIds
+from armstream.formats.chunks import Terms
+from armstream.formats.records import Record, Refused
+from armstream.formats.relay import Relayed
+from armstream.formats.state import StoredReward
+from armstream.formats.units import Credits, UnitRewards
+
+NOT_BY_UNIT = Refused("malformed", "a reward needs an id, as the experiment has no reward.by_unit")
+
+# A reward with the time from which its credit is final.
+_Due = tuple[int, StoredReward, Record]
+
+
+class UnitCredit:
+    """`held` counts the rewards that wait. They have a cap of `max_waiting`."""
+
+    def __init__(self, changelog: Changelog, shared: Shared) -> None:
+        self.decisions = UnitDecisions(changelog)
+        self._shared = shared
+        self._changelog = changelog
+        self._ids = CountedIds(changelog)
+        self._table = changelog.table("unit-rewards", UnitRewards)
+        self._due = sorted((it.due, int(key)) for key, it in self._table.rows.items())
+        self.held = sum(len(it.rewards) for it in self._table.rows.values())
+        # The rewards that this step has taken in, or has taken out of the table, by experiment.
+        self._at_hand: defaultdict[str, list[_Due]] = defaultdict(list)
+
+    def has_work(self, watermark: Watermark) -> bool:
+        read_until = self._read_until(watermark)
+        return (
+            self._any_due(watermark)
+            or self.decisions.any_closed(read_until)
+            or self._ids.any_expired(read_until)
+        )
+
+    def add(self, rewards: Rewards, now: int, out: Outbox) -> None:
+        name, cap = rewards.experiment, self._shared.max_waiting
+        entry = self._shared.catalog.entries.get(name)
+        if entry is None or not entry.terms.by_unit:
+            refusal = NOT_BY_UNIT if entry or not rewards.events else out.unknown_experiment(name)
+            for record in rewards.records:
+                out.refuse(record, refusal)
+            return
+        terms, at_hand = entry.terms, self._at_hand[name]
+        for reward, record in zip(rewards.events, rewards.records, strict=True):
+            if outside := outside_range(reward, terms):
+                out.refuse(record, outside)
+            elif self.held >= cap:
+                detail = f"{cap:,} rewards by unit already wait for their credit (max_waiting)"
+                out.refuse(record, Refused("overloaded", detail))
+            else:
+                if reward.time < 0:
+                    reward.time = now
+                at_hand.append((reward.time + terms.grace_ms, reward, record))
+                self.held += 1
+
+    def credit(self, watermark: Watermark, now: int, out: Outbox) -> None:
+        """Credit what is final, and then release the windows that no reward can reach any more."""
+        self._take_due(watermark, out.budget.rows)
+        # Where the budget left some due rewards in the table, later ones must not overtake them.
+        final = min(watermark.sightings, self._due[0][0] - 1) if self._due else watermark.sightings
+        for name, rewards in self._at_hand.items():
+            rewards.sort(key=lambda it: it[0])
+            self._credit(name, [it for it in rewards if it[0] <= final], now, out)
+            self._hold(name, [it for it in rewards if it[0] > final])
+        self._at_hand.clear()
+        self._ids.store()
+        read_until, rows = self._read_until(watermark._replace(sightings=final)), out.budget.rows
+        self._ids.forget_expired(read_until, rows)
+        for sightings in self.decisions.take_closed(read_until):
+            out.send(sightings.shard, Relayed(released=sightings.chunk))
+            if (rows := rows - len(sightings.units)) <= 0:
+                break
+
+    def _read_until(self, watermark: Watermark) -> Callable[[str], int]:
+        """For an experiment: up to when its decisions and rewards have all come here."""
+        feeds = self._shared.catalog.feeds
+        return lambda name: watermark.with_sources(watermark.sightings, feeds.get(name, ()))
+
+    def _any_due(self, watermark: Watermark) -> bool:
+        return bool(self._due) and self._due[0][0] <= watermark.sightings
+
+    def _take_due(self, watermark: Watermark, rows: int) -> None:
+        """Past the budget it takes those that are due as early, so that some are always final."""
+        taken: list[UnitRewards] = []
+        while self._any_due(watermark) and (rows > 0 or self._due[0][0] == taken[0].due):
+            taken.append(self._table.delete(str(heapq.heappop(self._due)[1])))
+            rows -= len(taken[-1].rewards)
+        # They were read before this step's, so among equal times they come first.
+        for it in reversed(taken):
+            grace = it.due - it.rewards[0].time
+            both = zip(it.rewards, it.records, strict=True)
+            self._at_hand[it.experiment][:0] = [(one.time + grace, one, of) for one, of in both]
+
+    def _hold(self, name: str, waiting: list[_Due]) -> None:
+        """Store rewards, which are in order of time."""
+        records = [record for _, _, record in waiting]
+        for run in runs(records) if waiting else ():
+            key, due = self._changelog.new_key(), waiting[run.start][0]
+            rewards = [reward for _, reward, _ in waiting[run]]
+            self._table.put(key, UnitRewards(name, due, rewards, records[run]))
+            heapq.heappush(self._due, (due, int(key)))
+
+    def _credit(self, name: str, final: list[_Due], now: int, out: Outbox) -> None:
+        self.held -= len(final)
+        index, entry = (
+            self.decisions.by_experiment.get(name),
+            self._shared.catalog.entries.get(name),
+        )
+        latest = not (entry and entry.terms.by_unit == "first")
+        credits: defaultdict[int, Credits] = defaultdict(lambda: Credits(name, [], [], [], []))
+        missed, repeated = [], []
+        for _, reward, record in final:
+            if reward.reward_id is not None and self._ids.has(name, reward):
+                repeated.append(record)
+                continue
+            if found := index and index.find(reward.id, reward.time, latest):
+                sightings, its = found[0].sightings, credits[found[0].sightings.shard]
+                its.chunks.append(sightings.chunk)
+                its.rows.append(found[1])
+                its.rewards.append(reward)
+                its.records.append(record)
+            else:
+                missed.append(record)
+            if reward.reward_id is not None and entry:
+                self._remember(name, reward, entry.terms, bool(found), now)
+        out.count("duplicates", "rewards", by=len(repeated))
+        out.count_fates(name, "duplicate", repeated)
+        out.count_fates(name, "without_decision", missed)
+        for shard, its in credits.items():
+            for run in runs(its.records):
+                part = Credits(
+                    name, its.chunks[run], its.rows[run], its.rewards[run], its.records[run]
+                )
+                out.send(shard, Relayed(credits=part))
+
+    def _remember(
+        self, name: str, reward: StoredReward, terms: Terms, is_credited: bool, now: int
+    ) -> None:
+        """For one window. One with no decision is kept only if it is recent and there is room."""
+        until = reward.time + terms.window_ms + terms.grace_ms
+        if is_credited or (until > now and self._ids.count < self._shared.max_pending):
+            self._ids.add(name, reward, until)
