@@ -6,6 +6,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from armstream.runtime.kafka.batches import committed_runs
 from armstream.runtime.kafka.compressed import FIELD_BYTES
+from armstream_schemas.stored_experiment import TUNING_HEADER
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 AT = "topic", 3
@@ -18,8 +19,8 @@ def batch(codec, values, headers=()):
     return bytes(builder.build())
 
 
-def read(data, start=0, check_crcs=True):
-    return list(committed_runs(AT, start, data, [], check_crcs))
+def read(data, start=0, check_crcs=True, tuning=False):
+    return list(committed_runs(AT, start, data, [], check_crcs, tuning=tuning))
 
 
 def fields(runs):
@@ -59,6 +60,20 @@ def test_a_header_key_need_not_be_text():
     assert fields(read(data, check_crcs=False)) == expected(values)
     with pytest.raises(errors.CorruptRecordException):
         read(data)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_the_tuning_header_is_read_only_where_it_is_asked_for(codec):
+    values, others = [b"first", None], [("other", None), ("last", b"value")]
+    tuned = batch(codec, values, [(TUNING_HEADER, b"stale"), (TUNING_HEADER, b"{}"), *others])
+    for data, asked, found in [
+        (tuned, True, b"{}"),
+        (tuned, False, None),
+        (batch(codec, values, others), True, None),
+    ]:
+        [run] = read(data, tuning=asked)
+        assert fields([run]) == expected(values)
+        assert [it.tuning for it in run.records] == [found, found]
 
 
 def test_a_batch_that_a_fetch_has_cut_short_is_left_for_the_next():

@@ -8,7 +8,12 @@ from aiokafka import errors
 from aiokafka.record.memory_records import MemoryRecords
 
 from armstream.formats.records import Record
-from armstream.runtime.kafka.compressed import expand_whole, is_compressed, stream_records
+from armstream.runtime.kafka.compressed import (
+    expand_whole,
+    has_headers,
+    is_compressed,
+    stream_records,
+)
 from armstream.runtime.transport import Partition, Run
 
 _RUN_BYTES = 256 * 1024
@@ -18,9 +23,18 @@ _ABORT_KEY = bytes(4)
 
 
 def committed_runs(
-    at: Partition, start: int, data: bytes, aborted: Iterable[tuple[int, int]], check_crcs: bool
+    at: Partition,
+    start: int,
+    data: bytes,
+    aborted: Iterable[tuple[int, int]],
+    check_crcs: bool,
+    *,
+    tuning: bool = False,
 ) -> Iterator[Run]:
-    """Check the batches now, and expand them later. `aborted` has (producer, first offset)."""
+    """Check the batches now, and expand them later. `aborted` has (producer, first offset).
+
+    Headers are passed over unless `tuning` asks for each record's TUNING_HEADER.
+    """
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
     committed: list[tuple[Any, memoryview]] = []
@@ -38,16 +52,16 @@ def committed_runs(
         elif not (batch.is_transactional and batch.producer_id in aborting):
             committed.append((batch, view[place : place + size]))
         place += size
-    return _runs(at, start, committed, end) if end > start else iter(())
+    return _runs(at, start, committed, end, tuning) if end > start else iter(())
 
 
 def _runs(
-    at: Partition, start: int, batches: list[tuple[Any, memoryview]], end: int
+    at: Partition, start: int, batches: list[tuple[Any, memoryview]], end: int, tuning: bool
 ) -> Iterator[Run]:
     records: list[Record] = []
     size = 0
     for batch, raw in batches:
-        for more, more_size in _read(at, batch, raw):
+        for more, more_size in _read(at, batch, raw, tuning):
             records += more
             size += more_size
             if size >= _RUN_BYTES and records:
@@ -56,8 +70,12 @@ def _runs(
     yield _from(start, Run(records, end, size))
 
 
-def _read(at: Partition, batch: Any, raw: memoryview) -> Iterable[tuple[list[Record], int]]:
+def _read(
+    at: Partition, batch: Any, raw: memoryview, tuning: bool
+) -> Iterable[tuple[list[Record], int]]:
     """A batch's records and their size, in pieces. aiokafka's reader is the quicker of the two."""
+    if tuning and has_headers(raw):
+        return stream_records(at, raw, tuning=True)
     topic, number = at
     size = len(raw)
     if is_compressed(raw):

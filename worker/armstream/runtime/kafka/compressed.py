@@ -15,6 +15,7 @@ from aiokafka.codec import snappy_decode
 
 from armstream.formats.records import Record
 from armstream.runtime.transport import Partition
+from armstream_schemas.stored_experiment import TUNING_HEADER
 
 # A key or a value is cut to this. That is far over the size of any record that can be used.
 FIELD_BYTES = 8 * 1024 * 1024
@@ -38,9 +39,13 @@ _CODECS: list[Callable[[BytesIO], Any]] = [
 ]
 
 
-def is_compressed(batch: memoryview) -> bool:
+def has_headers(batch: memoryview) -> bool:
     """The formats before Kafka 0.11 have another layout, and are left to aiokafka."""
-    return batch[_FORMAT_AT] >= 2 and bool(batch[_CODEC_AT] & _CODEC_BITS)
+    return batch[_FORMAT_AT] >= 2
+
+
+def is_compressed(batch: memoryview) -> bool:
+    return has_headers(batch) and bool(batch[_CODEC_AT] & _CODEC_BITS)
 
 
 def expand_whole(batch: memoryview) -> bytes | None:
@@ -54,8 +59,10 @@ def expand_whole(batch: memoryview) -> bytes | None:
     return bytes(header) + body
 
 
-def stream_records(at: Partition, batch: memoryview) -> Iterator[tuple[list[Record], int]]:
-    """Each record by itself, with its size. Headers are passed over."""
+def stream_records(
+    at: Partition, batch: memoryview, *, tuning: bool = False
+) -> Iterator[tuple[list[Record], int]]:
+    """Each record by itself, with its size. Of its headers, only `tuning` can be asked for."""
     first_offset, attributes, first_time, last_time, count = _HEADER.unpack_from(batch)
     stream = _open(batch)
     for _ in range(count):
@@ -64,10 +71,11 @@ def stream_records(at: Partition, batch: memoryview) -> Iterator[tuple[list[Reco
         stream.read(1)  # Attributes, which are unused.
         timestamp, offset = first_time + _number(stream), first_offset + _number(stream)
         key, value = _field(stream), _field(stream)
+        header = _header(stream, TUNING_HEADER.encode()) if tuning else None
         _skip(stream, end - stream.tell())
         if attributes & _BROKERS_TIME_BIT:
             timestamp = last_time
-        yield [Record(*at, offset, timestamp, key, value)], size
+        yield [Record(*at, offset, timestamp, key, value, tuning=header)], size
 
 
 def _open(batch: memoryview) -> IO[bytes]:
@@ -91,6 +99,16 @@ def _field(stream: IO[bytes]) -> bytes | None:
     kept = stream.read(min(size, FIELD_BYTES))
     _skip(stream, size - len(kept))
     return kept
+
+
+def _header(stream: IO[bytes], wanted: bytes) -> bytes | None:
+    """If a key comes twice, the last one counts."""
+    found = None
+    for _ in range(_number(stream)):
+        key, value = _field(stream), _field(stream)
+        if key == wanted:
+            found = value
+    return found
 
 
 def _skip(stream: IO[bytes], size: int) -> None:

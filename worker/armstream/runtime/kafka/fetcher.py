@@ -39,9 +39,11 @@ class _Answer(NamedTuple):
 class Fetcher:
     """Keeps at most one request open to each broker. One that outlasts a call serves the next."""
 
-    def __init__(self, cluster: Cluster, check_crcs: bool) -> None:
+    def __init__(self, cluster: Cluster, check_crcs: bool, experiments: str = "") -> None:
+        """`experiments` names the one topic whose records have a header that matters."""
         self._cluster = cluster
         self._check_crcs = check_crcs
+        self._experiments = experiments
         self._asking: dict[int, asyncio.Task[_Answer]] = {}
         self._failing_since: dict[Partition, float] = {}
         self._retry_at: dict[Partition, float] = {}
@@ -109,9 +111,12 @@ class Fetcher:
                 if (start := answer.asked[at]) != wanted.get(at):
                     continue
                 aborted = next((it for it in rest if isinstance(it, list)), [])
+                tuning = topic == self._experiments
                 try:
                     check(code, topic)
-                    runs = committed_runs(at, start, data or b"", aborted, self._check_crcs)
+                    runs = committed_runs(
+                        at, start, data or b"", aborted, self._check_crcs, tuning=tuning
+                    )
                 except errors.OffsetOutOfRangeError:
                     raise LostInput(at) from None
                 except errors.KafkaError as error:
