@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,15 @@ from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment_file import parse_experiment
 
 
-def any_choices(world, count):
+def any_choices(world, count, seed=0):
+    """An even split among what is on offer."""
     rng = np.random.default_rng(0)
+    if offers := world.contexts(seed, range(count)).arms or (
+        world.positions > 1 and [world.arms] * count
+    ):
+        picks = random.Random(0)
+        rankings = np.array([picks.sample(offer, world.positions) for offer in offers])
+        return rankings if world.positions > 1 else rankings[:, 0]
     return rng.choice(world.arms, count) if world.arms else rng.random((count, 1))
 
 
@@ -28,12 +36,14 @@ def test_a_world_pays_what_its_truth_says(name):
     assert played.best_reward.mean() == pytest.approx(played.best_mean.mean(), abs=0.01)
     assert played.delay.mean() == pytest.approx(1, abs=0.03)
     assert np.all(played.mean <= played.best_mean + 1e-12)
+    if (even := world.even_regrets(0, np.arange(20_000))) is not None:
+        assert even.mean() == pytest.approx((played.best_mean - played.mean).mean(), rel=0.03)
 
 
 @pytest.mark.parametrize("name", WORLDS)
 def test_a_round_depends_on_the_seed_and_its_number_alone(name):
     world, some = WORLDS[name](), [70, 3, 41]
-    chosen = any_choices(world, 100)
+    chosen = any_choices(world, 100, seed=5)
     whole, part = world.play(5, range(100), chosen), world.play(5, some, chosen[some])
     assert part.delay.tolist() == whole.delay[some].tolist()
     assert part.mean == pytest.approx(whole.mean[some])

@@ -18,6 +18,9 @@ from armstream_producers.worlds.clicks import read_tests
 from armstream_producers.worlds.contextual import Linear, Price, PriceGrid, Smooth
 from armstream_producers.worlds.labelled import Labelled
 from armstream_producers.worlds.plain import INSTANCE_A, INSTANCE_B, Means, parse_means
+from armstream_producers.worlds.products import PlainShelf, Products
+from armstream_producers.worlds.revenue import Coupon, Prices
+from armstream_producers.worlds.stories import Headlines, Stories
 from armstream_producers.worlds.variants import (
     Delayed,
     Drift,
@@ -36,6 +39,7 @@ __all__ = [
     "Feedback",
     "Labelled",
     "Means",
+    "Stories",
     "World",
     "pick_world",
     "read_tests",
@@ -56,6 +60,14 @@ WORLDS: dict[str, Callable[[], World]] = {
     "sleeping": Sleeping,
     "mortal": Mortal,
     "returning": Returning,
+    "headlines": Headlines,
+    "prices": Prices,
+    "prices-alike": lambda: Prices("alike"),
+    "prices-unrelated": lambda: Prices("unrelated"),
+    "products": Products,
+    "shelf": lambda: Products("shelf", positions=3),
+    "shelf-plain": PlainShelf,
+    "coupon": Coupon,
 }
 
 
@@ -66,14 +78,25 @@ def pick_world(
     data: Path | str | None = None,
     label: str | None = None,
     live: bool = False,
+    per_item: bool = False,
 ) -> World:
-    """The world that a command's options name. With `live`, it must be playable through Kafka."""
+    """The world that a command's options name. With `live`, it must be playable through Kafka.
+
+    With `per_item`, `data` is a table of past tests, and each is an item of one experiment.
+    """
+    if per_item:
+        if data is None or [means, world, label].count(None) != 3:
+            raise ArmstreamError("--per-item goes with --data FILE alone: a table of past tests")
+        return Stories(read_tests(data), Path(data).name)
     if [means, world, data].count(None) != 2:
         raise ArmstreamError(
             "give one of --means 0.9,0.8,0.8, --world NAME or --data FILE --label COLUMN"
         )
     if (data is None) != (label is None):
-        raise ArmstreamError("--data FILE and --label COLUMN (each row's class) go together")
+        raise ArmstreamError(
+            "--data FILE and --label COLUMN (each row's class) go together; "
+            "for a table of past tests, give --data FILE --per-item"
+        )
     if data is not None and label is not None:
         return Labelled(data, label)
     if means is not None:

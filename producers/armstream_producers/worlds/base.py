@@ -4,7 +4,7 @@ A world keeps no state. Whatever happens in a round follows from the seed and th
 so rounds can be asked for in any order and any batches, and every policy meets the same luck.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Numbers = Sequence[int] | Integers
-Chosen = Sequence[str] | Floats
+Chosen = Sequence[str] | Sequence[Sequence[str]] | Floats
 
 START_MS = 1_767_571_200_000  # The simulated clock starts on Monday 2026-01-05.
-_LUCK, _WAIT, _FIRST_FREE = 0, 1, 2
+_LUCK, _WAIT, _FIRST_FREE, _LANES = 0, 1, 2, 256
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,16 @@ class Contexts:
     features: list[dict[str, Any]] | None = None
     arms: list[list[str]] | None = None
     units: list[str] | None = None
+    items: list[str] | None = None
+    arm_features: list[dict[str, dict[str, Any]]] | None = None  # By arm.
 
 
 @dataclass(frozen=True)
 class Feedback:
     """What followed some decisions. `mean`, `best_mean` and `best_reward` are a reward's `truth`.
 
-    `delay` is exponential and in units of the mean delay, which the caller chooses.
+    `delay` is exponential and in units of the mean delay, which the caller chooses. For a ranking
+    the others are sums over its positions.
     """
 
     reward: Floats
@@ -41,6 +44,7 @@ class Feedback:
     mean: Floats
     best_mean: Floats
     best_reward: Floats
+    by_position: Floats | None = None  # A ranking's rewards: (rounds, positions).
 
 
 class World:
@@ -53,6 +57,7 @@ class World:
     round_ms = 1_000  # A round's length on the simulated clock.
     delay = 0  # The simulator's default for the rounds from a decision to its outcome.
     switch_cost = 0.0  # The share of the chance that is lost when a unit's arm changes.
+    positions = 1  # With more, `play` takes a ranking for each round.
     live = True  # False if it needs the simulator's clock or memory.
     means: list[float] | None = None  # Each arm's mean, if it is the same in every round.
 
@@ -60,7 +65,7 @@ class World:
         self, name: str, arms: Sequence[str], features: dict[str, Any] | None = None
     ) -> None:
         self.name = name
-        self.arms = list(arms)  # Empty if they are continuous.
+        self.arms = list(arms)  # Empty if they are continuous, or have no end.
         self.features = features or {}
         self.notes: list[str] = []  # What a user should be told about their file.
         self._column = {arm: column for column, arm in enumerate(self.arms)}
@@ -87,13 +92,13 @@ class World:
         chance, prize, best_chance, best_prize = self.odds(seed, numbers, chosen)
         if switched is not None:
             chance = chance * (1 - self.switch_cost * np.asarray(switched))
-        drawn = _uniform(seed, numbers, np.array([_LUCK, _WAIT]))
+        drawn, delay = luck(seed, numbers, 1)
         return Feedback(
-            reward=np.where(drawn[:, _LUCK] < chance, prize, 0.0),
-            delay=-np.log1p(-drawn[:, _WAIT]),
+            reward=np.where(drawn[:, 0] < chance, prize, 0.0),
+            delay=delay,
             mean=chance * prize,
             best_mean=best_chance * best_prize,
-            best_reward=np.where(drawn[:, _LUCK] < best_chance, best_prize, 0.0),
+            best_reward=np.where(drawn[:, 0] < best_chance, best_prize, 0.0),
         )
 
     def odds(
@@ -103,7 +108,11 @@ class World:
         chances = self.chances(seed, numbers)
         return chances[np.arange(len(numbers)), self.columns(chosen)], 1.0, chances.max(1), 1.0
 
-    def columns(self, chosen: Chosen) -> list[int]:
+    def even_regrets(self, seed: int, numbers: Integers) -> Floats | None:
+        """Each round's regret if all that is on offer is equally likely. None: it does not say."""
+        return None
+
+    def columns(self, chosen: Iterable[Any]) -> list[int]:
         return [self._column[arm] for arm in chosen]
 
     def finite(self) -> "World":
@@ -116,9 +125,17 @@ def uniform(seed: int, numbers: Numbers, count: int) -> Floats:
     return _uniform(seed, numbers, _FIRST_FREE + np.arange(count))
 
 
+def luck(seed: int, numbers: Numbers, positions: int) -> tuple[Floats, Floats]:
+    """Each round's draw for each position, and its delay. The first draw is a lone arm's too."""
+    drawn = _uniform(
+        seed, numbers, np.array([_WAIT, _LUCK, *range(_LANES - positions + 1, _LANES)])
+    )
+    return drawn[:, 1:], -np.log1p(-drawn[:, 0])
+
+
 def _uniform(seed: int, numbers: Numbers, lanes: Integers) -> Floats:
     """SplitMix64, which unlike numpy's generators can jump to many positions in one call."""
-    position = (np.asarray(numbers, dtype=np.int64)[:, None] << 8) + lanes
+    position = np.asarray(numbers, dtype=np.int64)[:, None] * _LANES + lanes
     origin = _mix(np.array([(seed + 1) % 2**64], dtype=np.uint64))
     bits = _mix(origin + position.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
     return (bits >> np.uint64(11)).astype(np.float64) * 2.0**-53

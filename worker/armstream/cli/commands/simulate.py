@@ -27,7 +27,9 @@ def simulate(
         Option(
             metavar="NAME",
             help="a, b, smooth, noisy, linear, price, price-grid; for the variants: delayed, "
-            "uneven, drift, weekly, sleeping, mortal, returning.",
+            "uneven, drift, weekly, sleeping, mortal, returning; for items, rankings and units: "
+            "headlines, prices, prices-alike, prices-unrelated, products, shelf, shelf-plain, "
+            "coupon.",
         ),
     ] = None,
     data: Annotated[
