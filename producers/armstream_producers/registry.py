@@ -1,13 +1,17 @@
-"""Read, apply and delete experiments: the `experiments` topic, keyed by name."""
+"""Read, apply, conclude and delete experiments: the `experiments` topic, keyed by name."""
 
 import time
 import zlib
 from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
-from armstream_producers.changes import Change, plan_change
+from msgspec.structs import replace
+
+from armstream_producers.changes import Change, note_uneven_holdouts, plan_change
+from armstream_producers.conclusions import Winner, why_not_a_winner
 from armstream_producers.defaults import guess_given_keys
 from armstream_producers.kafka_clients import (
     REQUEST_TIMEOUT_MS,
@@ -17,8 +21,10 @@ from armstream_producers.kafka_clients import (
     open_producer,
     partitions_of,
 )
+from armstream_producers.old_workers import new_keys, refuse_with_old_worker
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
 from armstream_schemas.errors import did_you_mean
+from armstream_schemas.experiment import Conclusion
 from armstream_schemas.stored_experiment import (
     TUNING_HEADER,
     read_stored,
@@ -42,8 +48,7 @@ class _Records:
 
 def read_experiments(connection: Connection) -> dict[str, Experiment]:
     """Every live experiment, resolved and with its epoch."""
-    latest = {name: _latest(name, it.live) for name, it in _read(connection).items()}
-    return {name: experiment for name, experiment in latest.items() if experiment}
+    return _live_experiments(_read(connection))
 
 
 def apply_experiments(
@@ -67,24 +72,40 @@ def apply_experiments(
     if len(live | experiments.keys()) > max(limits.EXPERIMENTS, len(live)):
         raise ArmstreamError(f"that would make more than {limits.EXPERIMENTS:,} experiments")
 
-    changes, to_publish = [], []
+    current = _live_experiments(stored)
+    changes, to_publish = [], {}
     for name, new in experiments.items():
-        records = stored.get(name, _Records())
-        old = _latest(name, records.live)
+        records, old = stored.get(name, _Records()), current.get(name)
         previous = old or _latest(name, records.deleted)
         epoch = _new_epoch(f"{topic}/{name}/{records.last_offset}", previous)
         change = plan_change(name, old, new, reset=name in reset, new_epoch=epoch)
         changes.append(change)
         if change.action != "unchanged" or _is_outdated(name, records.live[-1], new):
-            value = write_stored(change.experiment)
-            headers = [
-                (_GIVEN_HEADER, " ".join(sorted(new.given_keys)).encode()),
-                (TUNING_HEADER, write_tuning(change.experiment)),
-            ]
-            to_publish.append({"key": name.encode(), "value": value, "headers": headers})
+            to_publish[name] = _record(name, change.experiment, new.given_keys)
+    note_uneven_holdouts(changes, current)
+    _check_workers(connection, {it.name: it.experiment for it in changes if it.name in to_publish})
     if to_publish and not dry_run:
-        _publish(connection, to_publish)
+        _publish(connection, list(to_publish.values()))
     return changes
+
+
+def conclude_experiment(connection: Connection, name: str, winner: Winner | None) -> Experiment:
+    """Serve the winner to everyone, or with None, reopen. Returns the experiment as it now is."""
+    current = read_experiments(connection)
+    if (old := current.get(name)) is None:
+        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, current)}")
+    conclusion = None
+    if winner is not None:
+        if problem := why_not_a_winner(old, winner):
+            raise ArmstreamError(f"cannot conclude {name}: {problem}")
+        # Its results stand as of the first conclusion, even if the winner is corrected.
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        conclusion = Conclusion(winner, old.concluded.time if old.concluded else now)
+    new = replace(old, concluded=conclusion)
+    if new != old:
+        _check_workers(connection, {name: new})
+        _publish(connection, [_record(name, new, old.given_keys - {"concluded"})])
+    return new
 
 
 def delete_experiments(connection: Connection, names: Collection[str]) -> None:
@@ -93,6 +114,22 @@ def delete_experiments(connection: Connection, names: Collection[str]) -> None:
     for name in set(names) - live:
         raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, live)}")
     _publish(connection, [{"key": name.encode(), "value": None} for name in names])
+
+
+def _check_workers(connection: Connection, experiments: Mapping[str, Experiment]) -> None:
+    """The group is asked once, and only if something is new."""
+    for name, experiment in experiments.items():
+        if keys := new_keys(experiment):
+            refuse_with_old_worker(connection, f"experiments.{name} ({', '.join(keys)})")
+            return
+
+
+def _record(name: str, experiment: Experiment, given_keys: frozenset[str]) -> dict[str, Any]:
+    headers = [
+        (_GIVEN_HEADER, " ".join(sorted(given_keys)).encode()),
+        (TUNING_HEADER, write_tuning(experiment)),
+    ]
+    return {"key": name.encode(), "value": write_stored(experiment), "headers": headers}
 
 
 def _new_epoch(seen: str, previous: Experiment | None) -> int:
@@ -116,6 +153,11 @@ def _is_outdated(name: str, last_record: Any, new: Experiment) -> bool:
     """Whether the record is invalid, or counts as given a key that is now left to its default."""
     stored = _latest(name, [last_record])
     return stored is None or not stored.given_keys <= new.given_keys
+
+
+def _live_experiments(stored: Mapping[str, _Records]) -> dict[str, Experiment]:
+    latest = {name: _latest(name, it.live) for name, it in stored.items()}
+    return {name: experiment for name, experiment in latest.items() if experiment}
 
 
 def _latest(name: str, records: list[Any]) -> Experiment | None:

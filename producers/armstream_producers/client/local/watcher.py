@@ -1,12 +1,10 @@
 """A thread that finds out how current a replica is, and whether it may be used."""
 
 import logging
-import re
 import threading
 import time
 from collections import deque
 from contextlib import ExitStack
-from typing import Any
 
 from kafka import errors
 from kafka.admin import OffsetSpec
@@ -14,15 +12,13 @@ from kafka.admin import OffsetSpec
 from armstream_producers.client.background import Background
 from armstream_producers.client.local.replica import Replica
 from armstream_producers.kafka_clients import explain, explained, open_admin, partitions_of
+from armstream_producers.old_workers import COORDINATOR_SECONDS, group_of, has_old_worker
 from armstream_producers.tail import Offsets
-from armstream_schemas import ArmstreamError, Connection
+from armstream_schemas import Connection
 
 log = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 1.0
-_PATIENCE_SECONDS = 15.0
-_RETRY_SECONDS = 0.1
-_OLD_WORKER = re.compile(r"armstream-[0-9a-f]{12}")
 
 
 class Watcher(Background):
@@ -34,7 +30,7 @@ class Watcher(Background):
         self.ends: deque[tuple[float, Offsets]] = deque(maxlen=600)
         self._connection = connection
         self._replica = replica
-        self._group = f"{connection.prefix}.slots"
+        self._group = group_of(connection)
         self._hurried = threading.Event()
         self._has_warned = False
 
@@ -67,8 +63,11 @@ class Watcher(Background):
 
     def _may_have_old_worker(self) -> bool:
         """A worker of release 0.1.0 would decide anew, and log the wrong probability."""
+        # Only the first look waits. A later one raises, so that a new connection looks the
+        # group's coordinator up again.
+        patience = 0 if self._replica.current_at else COORDINATOR_SECONDS
         try:
-            return any(_OLD_WORKER.fullmatch(it["client_id"]) for it in self._members())
+            return has_old_worker(self._admin, self._group, patience)
         except (errors.AuthorizationError, errors.IncompatibleBrokerVersion) as error:
             if not self._has_warned:
                 cause = explain(self._connection, error)
@@ -79,24 +78,3 @@ class Watcher(Background):
                 )
             self._has_warned = True
             return True
-
-    def _members(self) -> list[dict[str, Any]]:
-        """At the start it waits for the group's coordinator, which a new cluster must first make.
-
-        Later it raises, so that a new connection looks the coordinator up again.
-        """
-        deadline = time.monotonic() + (0 if self._replica.current_at else _PATIENCE_SECONDS)
-        while True:
-            try:
-                group = self._admin.describe_groups([self._group])[self._group]
-            except errors.CoordinatorNotAvailableError as error:
-                group = {"error": str(error)}
-            # kafka-python gives the error as text.
-            problem = group["error"]
-            if not problem or "GroupIdNotFound" in problem:
-                return list(group["members"])
-            if "GroupAuthorizationFailed" in problem:
-                raise errors.GroupAuthorizationFailedError(self._group)
-            if "Coordinator" not in problem or time.monotonic() >= deadline:
-                raise ArmstreamError(f"cannot describe the group {self._group}: {problem}")
-            time.sleep(_RETRY_SECONDS)

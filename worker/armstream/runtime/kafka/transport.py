@@ -42,5 +42,6 @@ async def open_transport(
 ) -> AsyncIterator[KafkaTransport]:
     """Connect, to read and write those topics."""
     async with connect(connection, topics) as cluster:
-        with closing(Fetcher(cluster, connection.check_crcs)) as fetcher:
+        fetcher = Fetcher(cluster, connection.check_crcs, connection.topics.experiments)
+        with closing(fetcher):
             yield KafkaTransport(cluster, fetcher, connection.prefix, transaction_timeout_ms)
