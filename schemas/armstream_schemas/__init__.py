@@ -14,6 +14,8 @@ from armstream_schemas.events import (
 )
 from armstream_schemas.experiment import Action, Arm, Experiment, Feature, RewardSettings
 from armstream_schemas.experiment_file import load_experiments, parse_experiment
+from armstream_schemas.source import Source
+from armstream_schemas.source_file import load_sources
 from armstream_schemas.topics import Topics, slot_of
 
 __all__ = [
@@ -31,9 +33,11 @@ __all__ = [
     "Placement",
     "Reward",
     "RewardSettings",
+    "Source",
     "Topics",
     "Truth",
     "load_experiments",
+    "load_sources",
     "parse_experiment",
     "slot_of",
 ]

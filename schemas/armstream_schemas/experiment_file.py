@@ -11,17 +11,21 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from armstream_schemas import limits
-from armstream_schemas.errors import ArmstreamError
+from armstream_schemas.errors import ArmstreamError, did_you_mean
 from armstream_schemas.experiment import Action, Experiment, Feature, Name, RewardSettings
 from armstream_schemas.key_hints import unknown_key_hint, wrong_level_hint
 from armstream_schemas.resolve import resolve
 from armstream_schemas.setting_paths import given_keys
+from armstream_schemas.source import Source
+
+_MOST = {"experiments": limits.EXPERIMENTS, "sources": limits.SOURCES}
 
 
 class ExperimentFile(msgspec.Struct, forbid_unknown_fields=True):
     """The file that `armstream apply` reads."""
 
-    experiments: dict[Name, Experiment]
+    experiments: dict[Name, Experiment] = {}
+    sources: dict[Name, Source] = {}
 
 
 class _AsTyped(SafeConstructor):
@@ -41,19 +45,26 @@ def load_experiments(path: Path | str) -> dict[str, Experiment]:
         raise ArmstreamError(f"{path}: {error}") from None
 
 
-def read_definitions(path: Path | str) -> dict[str, Any]:
-    """The experiments of a file as they are written, not yet checked."""
+def read_definitions(path: Path | str, section: str = "experiments") -> dict[str, Any]:
+    """The experiments of a file, or its sources, as they are written and not yet checked."""
     try:
         document = _read_yaml(Path(path))
-        if not isinstance(document, dict) or not isinstance(document.get("experiments"), dict):
-            raise ArmstreamError("must have the key 'experiments', with one entry an experiment")
-        if stray := [key for key in document if key != "experiments"]:
-            raise ArmstreamError(f"unknown key {stray[0]!r}; is it indented too little?")
-        if len(document["experiments"]) > limits.EXPERIMENTS:
-            raise ArmstreamError(f"more than {limits.EXPERIMENTS:,} experiments")
+        if not isinstance(document, dict) or not document.keys() & _MOST.keys():
+            raise ArmstreamError(
+                "must have the key 'experiments', with one entry an experiment, or 'sources'"
+            )
+        if stray := [key for key in document if key not in _MOST]:
+            hint = did_you_mean(str(stray[0]), _MOST) or "; is it indented too little?"
+            raise ArmstreamError(f"unknown key {stray[0]!r}{hint}")
+        for key, entries in document.items():
+            if not isinstance(entries, dict):
+                one = "an experiment" if key == "experiments" else "a source"
+                raise ArmstreamError(f"must have the key {key!r}, with one entry {one}")
+            if len(entries) > _MOST[key]:
+                raise ArmstreamError(f"more than {_MOST[key]:,} {key}")
     except ArmstreamError as error:
         raise ArmstreamError(f"{path}: {error}") from None
-    return dict(document["experiments"])
+    return dict(document.get(section, {}))
 
 
 def parse_experiment(name: str, given: Any) -> Experiment:

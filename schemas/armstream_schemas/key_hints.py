@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from armstream_schemas import first_release
 from armstream_schemas.experiment import Action, Arm, Experiment, Feature, PerItem, RewardSettings
+from armstream_schemas.source import ContextMapping, RewardMapping, Source
 
 # Each level's keys, and how to tell a user where they go.
 _LEVELS: dict[str, tuple[Collection[str], str]] = {
@@ -15,6 +16,11 @@ _LEVELS: dict[str, tuple[Collection[str], str]] = {
     "features": (Feature.__struct_encode_fields__, "to a feature, as in features: {x: {KEY: ...}}"),
     "actions": (Action.__struct_encode_fields__, "to an action, as in actions: {x: {KEY: ...}}"),
     "policy": (first_release.OPTION_NAMES, "to a policy, as in policy: {KEY: ...}"),
+}
+_SOURCE_LEVELS: dict[str, tuple[Collection[str], str]] = {
+    "": (Source.__struct_fields__, "directly under the source's name"),
+    "rewards": (RewardMapping.__struct_fields__, "under rewards"),
+    "contexts": (ContextMapping.__struct_fields__, "under contexts"),
 }
 
 
@@ -34,4 +40,15 @@ def wrong_level_hint(key: str, level: str | None = None) -> str:
         for other, (keys, place) in _LEVELS.items()
         if other != level and key in keys
     ]
+    return f"; {key!r} belongs {' or '.join(places)}" if places else ""
+
+
+def source_key_hint(key: str, level: str) -> str:
+    """`level` is "rewards", "contexts", or "" for the source itself."""
+    others = {name: it for name, it in _SOURCE_LEVELS.items() if name != level}
+    places = [place for keys, place in others.values() if key in keys]
+    here = _SOURCE_LEVELS[level][0]
+    # Unless it is all but spelt right, a key of another level is more likely misplaced.
+    for close in difflib.get_close_matches(key.lower(), here, n=1, cutoff=0.9 if places else 0.6):
+        return f"; did you mean {close!r}?"
     return f"; {key!r} belongs {' or '.join(places)}" if places else ""

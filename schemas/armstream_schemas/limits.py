@@ -19,3 +19,7 @@ CATEGORIES = 256
 POSITIONS = 50
 # For each experiment with `per_item`. Past it, those that have been quiet longest are forgotten.
 ITEMS = 10_000_000
+
+SOURCES = 100
+SOURCE_EXPERIMENTS = 1_000
+EXPRESSION_CHARS = 2_000

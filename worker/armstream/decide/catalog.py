@@ -12,6 +12,7 @@ from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.resolve import takes_offers
 from armstream_schemas.stored_experiment import lineage_of, read_stored
+from armstream_schemas.stored_source import StoredSource, read_stored_source, source_name
 from armstream_schemas.times import duration_ms
 
 
@@ -76,8 +77,8 @@ class Entry(Struct, frozen=True):
 class Catalog:
     """`version` changes with every record. `faulty` says why a name's last record was not used.
 
-    `ended` has the epoch that each name had before its last reset or its deletion, and `feeds`
-    the names of the sources of each experiment that has any.
+    `ended` has the epoch that each name had before its last reset or its deletion. `feeds` has
+    the names of each experiment's sources of rewards, and `context_feeds` those of its contexts.
     """
 
     def __init__(self) -> None:
@@ -85,14 +86,18 @@ class Catalog:
         self.ended: dict[str, Entry] = {}
         self.faulty: dict[str, str] = {}
         self.feeds: dict[str, tuple[str, ...]] = {}
+        self.context_feeds: dict[str, tuple[str, ...]] = {}
+        self.sources: dict[str, StoredSource] = {}
         self.version = 0
 
     def apply(
         self, key: bytes | None, value: bytes | None, tuning: bytes | None = None
     ) -> str | None:
         """Take in one record. A faulty one changes no experiment, and its fault is returned."""
-        name = (key or b"").decode(errors="replace")
         self.version += 1
+        if (name := source_name(key)) is not None:
+            return self._apply_source(name, value)
+        name = (key or b"").decode(errors="replace")
         self.faulty.pop(name, None)
         before = self.entries.get(name)
         if value is None:
@@ -109,6 +114,23 @@ class Catalog:
             if len(self.ended) > limits.EXPERIMENTS:
                 del self.ended[next(iter(self.ended))]
         return self.faulty.get(name)
+
+    def _apply_source(self, name: str, value: bytes | None) -> str | None:
+        if value is None:
+            self.sources.pop(name, None)
+        elif name not in self.sources and len(self.sources) >= limits.SOURCES:
+            return f"there are already {limits.SOURCES:,} sources"
+        else:
+            try:
+                self.sources[name] = read_stored_source(name, value)
+            except ArmstreamError as error:
+                return str(error)[:500]
+        self.feeds, self.context_feeds = {}, {}
+        for source, stored in self.sources.items():
+            feeds = self.feeds if stored.source.rewards else self.context_feeds
+            for experiment in stored.source.experiments:
+                feeds[experiment] = (*feeds.get(experiment, ()), source)
+        return None
 
     def lineage(self, name: str) -> str | None:
         entry = self.entries.get(name)

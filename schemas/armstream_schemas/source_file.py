@@ -1,0 +1,101 @@
+"""Read sources from YAML or from plain values, and say where a mistake is."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from armstream_schemas import limits
+from armstream_schemas.errors import ArmstreamError, did_you_mean
+from armstream_schemas.experiment_file import read_definitions
+from armstream_schemas.key_hints import source_key_hint
+from armstream_schemas.source import Source
+
+_CHOICES = {".format": "json, avro or protobuf", ".start": "latest or earliest"}
+_SPELLING = "write text as 'paid', a number as `10`, and a field with a dash as \"order-id\""
+
+
+def load_sources(path: Path | str) -> dict[str, Source]:
+    """Read and check every source in a file. Raises ArmstreamError."""
+    definitions = read_definitions(path, "sources")
+    try:
+        return {name: parse_source(name, given) for name, given in definitions.items()}
+    except ArmstreamError as error:
+        raise ArmstreamError(f"{path}: {error}") from None
+
+
+def parse_source(name: str, given: Any) -> Source:
+    """Check one source, given as a mapping or a Source."""
+    where = f"sources.{name}"
+    if not isinstance(name, str) or not 0 < len(name) <= limits.NAME_CHARS:
+        raise ArmstreamError(f"{where:.80}: a name is text of 1 to {limits.NAME_CHARS} characters")
+    if isinstance(given, Source):
+        given = spell_source(given)
+    if isinstance(given, dict):
+        choices = [key for key in ("format", "start") if isinstance(given.get(key), str)]
+        given = given | {key: given[key].lower() for key in choices}
+    try:
+        source = msgspec.convert(given, Source, strict=False)
+    except msgspec.ValidationError as error:
+        raise ArmstreamError(_explain(where, error)) from None
+    for place, text in source.expressions():
+        if problem := _expression_problem(text):
+            raise ArmstreamError(f"{where}.{place}: {problem}")
+    return source
+
+
+def spell_source(source: Source) -> dict[str, Any]:
+    """The definition as a file would spell it, without its defaults."""
+    spelt: dict[str, Any] = msgspec.to_builtins(source)
+    return spelt
+
+
+def _explain(where: str, error: Exception) -> str:
+    problem, _, path = str(error).partition(" - at `$")
+    path = path.rstrip("`")
+    where += path
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        return f"{where}.{unknown[1]}: unknown key{source_key_hint(unknown[1], path[1:])}"
+    if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
+        return f"{where}: needs the key {missing[1]!r}"
+    if path in _CHOICES:
+        return f"{where}: must be {_CHOICES[path]}"
+    if path == ".topic":
+        return f"{where}: a topic's name has only letters, digits, dots, dashes and underscores"
+    if path == ".rewards.experiments" and "Expected `array`," in problem:
+        return f"{where}: must be a list, as in [coupon]"
+    # Scalars are read as text, so "got `str`" says nothing.
+    problem = problem.removesuffix(", got `str`")
+    return f"{where}.{problem}" if re.match(r"[a-z_]+: ", problem) else f"{where}: {problem}"
+
+
+def _expression_problem(text: str) -> str | None:
+    try:
+        import jmespath.functions
+    except ImportError:
+        raise ArmstreamError("applying a source needs jmespath: pip install jmespath") from None
+
+    try:
+        calls = list(_calls(jmespath.compile(text).parsed))
+    except (ValueError, RecursionError):
+        return f"{text!r} is not JMESPath: {_SPELLING}"
+    # JMESPath itself would find these only once a record comes.
+    known = jmespath.functions.Functions.FUNCTION_TABLE
+    for function, count in calls:
+        if function not in known:
+            return f"JMESPath has no function {function!r}{did_you_mean(function, known)}"
+        needed = known[function]["signature"]
+        if count < len(needed) or (count > len(needed) and not needed[-1].get("variadic")):
+            return f"{function}() takes {len(needed)} argument(s), not {count}"
+    return None
+
+
+def _calls(node: Any) -> Iterator[tuple[str, int]]:
+    """Each function that an expression calls, with its number of arguments."""
+    if isinstance(node, dict):
+        if node["type"] == "function_expression":
+            yield node["value"], len(node["children"])
+        for child in node["children"]:
+            yield from _calls(child)
