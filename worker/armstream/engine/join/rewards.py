@@ -210,7 +210,8 @@ class Join:
 def outside_range(reward: StoredReward, terms: Terms) -> Refused | None:
     if terms.range is not None or 0 <= (reward.reward or 0) <= 1:
         return None
-    detail = f"{reward.reward:g} is outside [0, 1]: declare the experiment's reward.range"
+    # It quotes no value, as that may be a source's, and private.
+    detail = "the reward is outside [0, 1]: declare the experiment's reward.range"
     return Refused("out_of_range", detail)
 
 

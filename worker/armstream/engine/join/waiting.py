@@ -68,7 +68,8 @@ class Waiting:
         if not order:
             del self._order[name]
             return False
-        read = watermark.with_sources(watermark.contexts, self._catalog.feeds.get(name, ()))
+        sources = self._catalog.context_feeds.get(name, ())
+        read = watermark.with_sources(watermark.contexts, sources)
         return rows[order[0]].since + WAIT_MS <= read
 
     def _index(self, key: str, waiter: Waiter) -> None:
