@@ -9,8 +9,9 @@ from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import check_format
 from armstream.formats.updates import Update
 from armstream.model.model import Model
-from armstream.model.offer_model import AnyModel, open_model
-from armstream_schemas import ArmstreamError
+from armstream.model.offer_model import AnyModel, OfferModel, open_model
+from armstream.policies.pooled_thompson import PooledThompson
+from armstream_schemas import ArmstreamError, Experiment
 
 # While a learner is away, older pulls are left out when its next snapshot is loaded.
 _OWN_BATCHES = 1_000
@@ -23,6 +24,27 @@ class UnreadableModel(Refused):
 
     def __init__(self, name: str, cause: str) -> None:
         super().__init__("unknown_experiment", f"the model of {name!r} cannot be opened: {cause}")
+
+
+def open_snapshot(experiment: Experiment, snapshot: Snapshot | None) -> AnyModel:
+    """A model of the caller's own, which reads the snapshot's items. Raises ArmstreamError."""
+    model = open_model(experiment, snapshot.model if snapshot else None)
+    if snapshot:
+        _open_items(model, snapshot)
+    return model
+
+
+def item_policy(model: AnyModel) -> PooledThompson | None:
+    """The model's policy, if it is the one that can keep items."""
+    policy = model.policy if isinstance(model, OfferModel) else None
+    return policy if isinstance(policy, PooledThompson) else None
+
+
+def _open_items(model: AnyModel, snapshot: Snapshot) -> None:
+    if snapshot.items is None:
+        raise ArmstreamError("its items do not fit in the client's model_bytes")
+    if policy := item_policy(model):
+        policy.items.open(snapshot.items)
 
 
 @dataclass(slots=True)
@@ -100,6 +122,7 @@ class ModelStore:
         try:
             check_format(snapshot.ledger)
             loaded.model.load(snapshot.model)
+            _open_items(loaded.model, snapshot)
         except ArmstreamError as error:
             self.cannot_open(name, snapshot, error)
             del self._loaded[name]

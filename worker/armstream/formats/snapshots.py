@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from armstream.formats.records import Write
 from armstream.formats.stored import pack, unpack
 from armstream_schemas import ArmstreamError
 
@@ -11,9 +12,15 @@ PART_BYTES = 500_000
 # The lineage of a snapshot whose records could not be read. It may belong to any epoch.
 UNKNOWN = ""
 _MOST_DIGITS = 4
+_ITEM_DIGITS = range(18, 20)
+# Stands for an item's record that cannot be read. It is too short for a row, and from long ago.
+_DAMAGED_ROW = b"\0"
+
+# The rows of an experiment's items, by their keys.
+ItemRows = dict[int, bytes]
 
 
-class Snapshot(Struct):
+class Snapshot(Struct, omit_defaults=True):
     """`model` is `Model.dump()` and `ledger` a packed Ledger; each is opened only when needed."""
 
     lineage: str
@@ -26,6 +33,9 @@ class Snapshot(Struct):
     ledger: bytes
     # As the ledger counts them. Release 0.1.0 left this out.
     decisions: int = 0
+    # Never stored here, since each item has a record of its own. The reader puts in its one table,
+    # which goes on changing: other threads may only `get` and `len`. None if it had no room.
+    items: ItemRows | None = {}
 
 
 class Part(Struct):
@@ -39,6 +49,25 @@ class Part(Struct):
 
 def part_key(name: str, index: int) -> bytes:
     return f"{name}/{index}".encode()
+
+
+def item_record(name: str, lineage: str, key: int, row: bytes) -> Write:
+    """What to write for an item, before the snapshot that goes with it. An empty row removes it."""
+    # Release 0.1.0 takes it for a part of a snapshot that is never whole, and drops it when a part
+    # of another version comes.
+    value = pack(Part("", key % 128, 0, row)) if row else None
+    return f"{name}/{lineage}/{key}".encode(), value
+
+
+def read_key(key: bytes) -> tuple[str, str | None, int] | None:
+    """The experiment, and then an item's lineage and key, or None and a part's index."""
+    name, _, number = key.decode(errors="replace").rpartition("/")
+    if number.isdecimal() and len(number) <= _MOST_DIGITS:
+        return name, None, int(number)
+    if number.isdecimal() and len(number) in _ITEM_DIGITS and int(number) < 2**63:
+        name, _, lineage = name.rpartition("/")
+        return name, lineage, int(number)
+    return None
 
 
 def split(snapshot: Snapshot) -> Iterator[bytes]:
@@ -56,6 +85,8 @@ class Snapshots:
     def __init__(self) -> None:
         self.latest: dict[str, Snapshot] = {}
         self.part_counts: dict[str, int] = {}
+        # By experiment and lineage. A table is here only while it has rows.
+        self.items: dict[tuple[str, str], ItemRows] = {}
         self._arriving: dict[str, dict[int, Part]] = {}
 
     def of(self, name: str, lineage: str | None) -> Snapshot | None:
@@ -65,10 +96,27 @@ class Snapshots:
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         """Take in one record. One that cannot be read fails only when its model is opened."""
-        name, _, number = key.decode(errors="replace").rpartition("/")
-        if not (number.isdecimal() and len(number) <= _MOST_DIGITS):
+        if (read := read_key(key)) is None:
             return
-        index = int(number)
+        name, lineage, number = read
+        if lineage is None:
+            self.apply_part(name, number, value)
+        else:
+            self.apply_item(name, lineage, number, value)
+
+    def apply_item(self, name: str, lineage: str, key: int, value: bytes | None) -> tuple[int, int]:
+        """Returns the bytes of the item's row, and of the one that it had."""
+        rows = self.items.setdefault((name, lineage), {})
+        replaced = len(rows.get(key, b""))
+        if value is not None:
+            rows[key] = _read_row(value)
+        else:
+            rows.pop(key, None)
+        if not rows:
+            del self.items[name, lineage]
+        return len(rows.get(key, b"")), replaced
+
+    def apply_part(self, name: str, index: int, value: bytes | None) -> None:
         if value is None:
             if index == 0:
                 for table in (self.latest, self.part_counts, self._arriving):
@@ -92,4 +140,13 @@ class Snapshots:
             del self._arriving[name]
             data = b"".join(parts[at].data for at in range(part.count))
             self.part_counts[name] = part.count
-            self.latest[name] = unpack(data, Snapshot)
+            snapshot = unpack(data, Snapshot)
+            snapshot.items = self.items.get((name, snapshot.lineage), {})
+            self.latest[name] = snapshot
+
+
+def _read_row(value: bytes) -> bytes:
+    try:
+        return unpack(value, Part).data or _DAMAGED_ROW
+    except ArmstreamError:
+        return _DAMAGED_ROW

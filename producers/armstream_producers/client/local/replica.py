@@ -6,9 +6,11 @@ import time
 from collections.abc import Collection
 from typing import Any
 
+from msgspec.structs import replace
+
 from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.store import Loaded, ModelStore, UnreadableModel
-from armstream.formats.snapshots import Snapshot, Snapshots
+from armstream.formats.snapshots import Snapshot, Snapshots, read_key
 from armstream_producers.client.answers import RefusedError
 from armstream_producers.tail import Offsets
 from armstream_schemas import Experiment, Topics
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 MODEL_BYTES = 256 * 2**20
 # A hint compares a name with each experiment's.
 _MOST_FOR_HINTS = 100
+# What Python needs for an item, beside its row.
+_ITEM_BYTES = 115
 
 
 class Replica:
@@ -42,6 +46,8 @@ class Replica:
         self._room = model_bytes
         self._sizes: dict[str, int] = {}
         self._too_large: set[str] = set()
+        # By experiment: the lineage of its items, and their size, or None if they did not fit.
+        self._items: dict[str, tuple[str, int | None]] = {}
         self._warned: set[str] = set()
 
     def model(self, name: str) -> Loaded | None:
@@ -73,19 +79,12 @@ class Replica:
         """Take in records of `experiments` and `policies`, and reopen the models in use."""
         changed = set()
         for record in records:
-            name = (record.key or b"").decode(errors="replace")
-            is_experiment = record.topic == self._topics.experiments
-            name = name if is_experiment else name.rpartition("/")[0]
-            if not self._follows(name):
-                continue
-            changed.add(name)
             with self.lock:
-                if is_experiment:
-                    tuning = dict(record.headers).get(TUNING_HEADER)
-                    self._catalog.apply(record.key, record.value, tuning)
+                if record.topic == self._topics.experiments:
+                    changed.add(self._apply_experiment(record))
                 else:
-                    self._apply_part(name, record.key or b"", record.value)
-        for name in changed:
+                    changed.add(self._apply_policy(record.key or b"", record.value))
+        for name in filter(None, changed):
             with self.lock:
                 if name in self._ready and name in self._catalog.entries:
                     self._ready[name] = self._open(name)
@@ -95,10 +94,54 @@ class Replica:
     def _follows(self, name: str) -> bool:
         return self._names is None or name in self._names
 
-    def _apply_part(self, name: str, key: bytes, value: bytes | None) -> None:
+    def _apply_experiment(self, record: Any) -> str | None:
+        """Returns the experiment whose model to open again, as does `_apply_policy`."""
+        if not self._follows(name := (record.key or b"").decode(errors="replace")):
+            return None
+        self._catalog.apply(record.key, record.value, dict(record.headers).get(TUNING_HEADER))
+        return name
+
+    def _apply_policy(self, key: bytes, value: bytes | None) -> str | None:
+        read = read_key(key)
+        if read is None or not self._follows(read[0]):
+            return None
+        name, lineage, number = read
+        if lineage is None:
+            self._apply_part(name, number, value)
+        else:
+            self._apply_item(name, lineage, number, value)
+        return name
+
+    def _apply_item(self, name: str, lineage: str, key: int, value: bytes | None) -> None:
+        """Items that do not fit are dropped whole: a model with some of them would be wrong."""
+        if name not in self._items or self._items[name][0] != lineage:
+            if value is None:
+                return
+            self._drop_items(name)
+            self._items[name] = lineage, 0
+        if (size := self._items[name][1]) is None:
+            return
+        new, old = self._snapshots.apply_item(name, lineage, key, value)
+        growth = new - old + _ITEM_BYTES * (bool(new) - bool(old))
+        self._items[name] = lineage, size + growth
+        self._room -= growth
+        if self._room < 0:
+            self._drop_items(name)
+            self._items[name] = lineage, None
+
+    def _drop_items(self, name: str) -> None:
+        lineage, size = self._items.pop(name, ("", 0))
+        self._room += size or 0
+        self._snapshots.items.pop((name, lineage), None)
+        if (snapshot := self._snapshots.latest.get(name)) and snapshot.lineage == lineage:
+            self._snapshots.latest[name] = replace(snapshot, items=None)
+
+    def _apply_part(self, name: str, index: int, value: bytes | None) -> None:
         """A snapshot that does not fit beside the others is not kept."""
-        self._snapshots.apply(key, value)
+        self._snapshots.apply_part(name, index, value)
         snapshot = self._snapshots.latest.get(name)
+        if snapshot and self._items.get(name) == (snapshot.lineage, None):
+            snapshot.items = None
         self._room += self._sizes.pop(name, 0)
         if snapshot is None:
             if name not in self._snapshots.part_counts:

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from armstream.decide.catalog import Entry
+from armstream.engine.budget import OverBudget
 from armstream.engine.changelog import Changelog
 from armstream.engine.learn.parking import Parking
 from armstream.engine.learn.student import SNAPSHOT_MS, Student
+from armstream.engine.learn.sweeper import Sweeper
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.history import History
-from armstream.formats.snapshots import UNKNOWN, Snapshot, part_key, split
+from armstream.formats.snapshots import UNKNOWN, Snapshot, item_record, part_key, split
 from armstream.formats.updates import Update
 from armstream_schemas import ArmstreamError, slot_of
 
@@ -21,6 +23,10 @@ _OVERDUE_MS = 1_000
 _TURN_BYTES = 2_000_000
 # With more busy experiments than this, they wait longer, or snapshots would take all the CPU.
 _MANY_BUSY, _MS_FOR_EACH_MORE = 1_000, 2
+# How often it looks for items to forget.
+_TIDY_MS = 10_000
+# A short outcome may change a long row, so the input's budget does not bound these.
+_ITEM_BYTES_IN_A_STEP = 64 * 2**20
 
 
 @dataclass
@@ -38,34 +44,49 @@ class Learner:
     """Build it only when the shared snapshots hold all that this slot ever committed."""
 
     def __init__(self, slot: int, shared: Shared, changelog: Changelog) -> None:
+        self._slot = slot
         self._shared = shared
         self._catalog = shared.catalog
         self._checked = -1
         self._parking = Parking(changelog)
+        self._sweeper = Sweeper()
         self._kept = {
             name: _Kept(self._lineage_of(name, snapshot), shared.snapshots.part_counts[name])
             for name, snapshot in shared.snapshots.latest.items()
-            if slot_of(name.encode(), shared.slots) == slot
+            if self._owns(name)
         }
         # The offset and time of the first update that each snapshot lacks; the oldest is first.
         self._unsaved: dict[str, tuple[int, int]] = {}
-        self._next_turn = 0
+        self._next_turn = self._next_tidying = 0
 
     def resume_offset(self, read: int) -> int:
         """Where a restart must read `updates` from, if it has been read up to `read`."""
         return next((offset for offset, _ in self._unsaved.values()), read)
 
     def has_work(self, now: int) -> bool:
-        return self._checked != self._catalog.version or next(self._due(now), None) is not None
+        return (
+            self._checked != self._catalog.version
+            or next(self._due(now), None) is not None
+            or self._sweeper.is_busy
+            or self._is_time_to_tidy(now)
+        )
 
     def learn(self, updates: list[tuple[int, Update | History]], now: int, out: Outbox) -> None:
         if self._checked != self._catalog.version:
             self._follow_catalog(now, out)
+        item_bytes = 0
         for offset, update in updates:
             name = update.experiment
             if student := self._student(name, update.lineage, now, out):
-                if student.take(offset, update):
+                item_bytes -= student.unsent_bytes
+                if student.take(offset, update, now):
                     self._unsaved.setdefault(name, (offset, now))
+                item_bytes += student.unsent_bytes
+                if item_bytes > _ITEM_BYTES_IN_A_STEP and len(updates) > 1:
+                    raise OverBudget
+                # Items and their snapshot share a transaction, so they must not pile up.
+                if student.unsent_bytes > out.budget.size:
+                    self._save(student, now, out)
             elif not self._has_ended(name, update.lineage):
                 self._parking.add(offset, update)
 
@@ -76,8 +97,30 @@ class Learner:
             if size > out.budget.size or (count >= _SNAPSHOTS_IN_A_TURN and size > _TURN_BYTES):
                 break
             self._next_turn = now + SNAPSHOT_MS
-            del self._unsaved[student.entry.name]
-            size += self._write(student.entry.name, student.snapshot(now), out)
+            size += self._save(student, now, out)
+        if self._is_time_to_tidy(now):
+            self._tidy(now, out)
+        self._sweeper.sweep(out)
+
+    def _is_time_to_tidy(self, now: int) -> bool:
+        return now >= self._next_tidying and bool(self._shared.snapshots.items)
+
+    def _tidy(self, now: int, out: Outbox) -> None:
+        """Forget quiet items, even with no traffic, and find those of models that have ended."""
+        own = {it: rows for it, rows in self._shared.snapshots.items.items() if self._owns(it[0])}
+        self._sweeper.start({it: rows for it, rows in own.items() if self._has_ended(*it)})
+        room, size = out.budget.rows, 0
+        for name, lineage in own:
+            student = self._student(name, lineage, now, out)
+            if student and (forgotten := student.forget_items(now, room)):
+                room -= forgotten
+                size += self._save(student, now, out)
+            if room <= 0 or size > out.budget.size:
+                return
+        self._next_tidying = now + _TIDY_MS
+
+    def _owns(self, name: str) -> bool:
+        return slot_of(name.encode(), self._shared.slots) == self._slot
 
     def _due(self, now: int) -> Iterator[Student]:
         if now < self._next_turn:
@@ -110,11 +153,13 @@ class Learner:
         elif kept.student.entry is not entry:
             kept.student.entry = entry
             kept.student.model.configure(entry.experiment)
+        if kept.student:
+            kept.student.confirm(self._shared.snapshots.latest.get(name))
         if kept.student and (parked := self._parking.take(name, lineage)):
             for offset, update in parked:
-                kept.student.take(offset, update)
+                kept.student.take(offset, update, now)
             # At once, because those updates leave `state` in this step.
-            self._write(name, kept.student.snapshot(now), out)
+            self._save(kept.student, now, out)
         return kept.student
 
     def _open(self, kept: _Kept, entry: Entry, snapshot: Snapshot | None) -> None:
@@ -128,7 +173,7 @@ class Learner:
 
     def _follow_catalog(self, now: int, out: Outbox) -> None:
         """Remove what belongs to deleted or reset experiments, and try parked updates again."""
-        self._checked = self._catalog.version
+        self._checked, self._next_tidying = self._catalog.version, now
         for name in [name for name, it in self._kept.items() if self._has_ended(name, it.lineage)]:
             self._write(name, None, out)
             del self._kept[name]
@@ -149,6 +194,13 @@ class Learner:
         if snapshot.lineage != UNKNOWN:
             return snapshot.lineage
         return dict(self._parking.models()).get(name) or self._catalog.lineage(name)
+
+    def _save(self, student: Student, now: int, out: Outbox) -> int:
+        """Write the items that changed, and then the snapshot. Returns the bytes written."""
+        entry, (snapshot, items) = student.entry, student.snapshot(now)
+        self._unsaved.pop(entry.name, None)
+        out.policies += [item_record(entry.name, snapshot.lineage, *it) for it in items.items()]
+        return sum(map(len, items.values())) + self._write(entry.name, snapshot, out)
 
     def _write(self, name: str, snapshot: Snapshot | None, out: Outbox) -> int:
         """Replace the experiment's records in `policies`. Returns the bytes written."""

@@ -3,12 +3,13 @@
 import numpy as np
 
 from armstream.decide.catalog import Entry
+from armstream.decide.store import item_policy, open_snapshot
 from armstream.formats.history import History
-from armstream.formats.snapshots import Snapshot
+from armstream.formats.snapshots import ItemRows, Snapshot
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import TEACHING, Closed, Update
 from armstream.model.model import Model
-from armstream.model.offer_model import AnyModel, OfferModel, open_model
+from armstream.model.offer_model import AnyModel, OfferModel
 from armstream.stats.ledger import Ledger, scaled_rewards
 from armstream.stats.positions import by_position
 from armstream_schemas import Experiment
@@ -22,7 +23,8 @@ class Student:
 
     def __init__(self, entry: Entry, snapshot: Snapshot | None) -> None:
         self.entry = entry
-        self.model = open_model(entry.experiment, snapshot.model if snapshot else None)
+        self.model = open_snapshot(entry.experiment, snapshot)
+        self._pooled = item_policy(self.model)
         self.ledger = unpack(snapshot.ledger, Ledger) if snapshot else Ledger()
         self.version = snapshot.version if snapshot else 0
         self.offset = snapshot.offset if snapshot else 0
@@ -30,11 +32,18 @@ class Student:
         # The earliest time for its next snapshot: the larger they are, the further apart.
         self.due = 0
 
-    def take(self, offset: int, update: Update | History) -> bool:
+    @property
+    def unsent_bytes(self) -> int:
+        """Of the items that the next snapshot must go with."""
+        return self._pooled.items.unsent_bytes if self._pooled else 0
+
+    def take(self, offset: int, update: Update | History, now: int) -> bool:
         """Learn from a record of `updates`. Returns False if it has done so before."""
         if offset < self.offset:
             return False
         self.offset = offset + 1
+        if self._pooled:
+            self._pooled.advance(now)
         if isinstance(update, History):
             teach(update, self.model, self.ledger, self.entry.experiment)
             return True
@@ -46,12 +55,25 @@ class Student:
             _learn_positions(self.model, update.closed, self.entry.experiment)
         return True
 
-    def snapshot(self, now: int) -> Snapshot:
+    def forget_items(self, now: int, most: int) -> int:
+        if not self._pooled:
+            return 0
+        self._pooled.advance(now)
+        return self._pooled.forget(most)
+
+    def confirm(self, followed: Snapshot | None) -> None:
+        """Note the latest snapshot that has come back from Kafka, after its items."""
+        if self._pooled and followed and followed.lineage == self.entry.terms.lineage:
+            self._pooled.items.confirm(followed.version, followed.items or {})
+
+    def snapshot(self, now: int) -> tuple[Snapshot, ItemRows]:
+        """The next snapshot, and the items that changed since the last."""
         self.version += 1
+        items = self._pooled.items.send(self.version) if self._pooled else {}
         model, ledger = self.model.dump(), pack(self.ledger)
         self.due = now + max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
         heading = self.entry.terms.lineage, self.version, now, self.offset, self.batches
-        return Snapshot(*heading, model, ledger, self.ledger.decisions)
+        return Snapshot(*heading, model, ledger, self.ledger.decisions), items
 
 
 def _learn(model: Model, update: Update, experiment: Experiment) -> None:
