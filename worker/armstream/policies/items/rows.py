@@ -1,4 +1,4 @@
-"""An item is a row of bytes: a head, a cell for each arm, and the names of arms that are its own."""
+"""An item is a row of bytes: a head, a cell for each arm, and the names of its own arms."""
 
 import logging
 import zlib

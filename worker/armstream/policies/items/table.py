@@ -79,7 +79,7 @@ class ItemTable:
                 break
             self._quiet = self._quiet[:-1]
             [row] = self.get([key])
-            if row and int.from_bytes(row[:8], "little", signed=True) == time:
+            if row and times_of([row], 1)[0] == time:
                 self._remove(key)
                 forgotten += 1
         return forgotten
