@@ -38,6 +38,9 @@ class OfferPolicy(BasePolicy):
     """It bounds its own memory, and fades by `half_life`. The model adds the floor, and draws."""
 
     takes_offers = True
+    # The numbers that deciding holds for each context and for each arm. They size a block.
+    row_cells = 1
+    arm_cells = 1
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

@@ -1,0 +1,72 @@
+"""What all rewards have in common: their size, their noise, and the effect of each position."""
+
+from typing import Any
+
+import numpy as np
+
+from armstream.policies.arrays import TINY, Floats, Indices, Stateful
+from armstream.policies.checks import need_array
+from armstream_schemas import limits
+
+# A position is like the first until it has earned about so many typical rewards.
+_POSITION_PRIOR = 5
+_LARGEST_EFFECT = 100
+
+
+class Scale(Stateful):
+    """A position multiplies the mean reward by its effect. The first position's is 1."""
+
+    stored = ("sums", "by_position")
+
+    def __init__(self) -> None:
+        # Of the effects, the rewards' sizes, their squares, and the squares of their errors.
+        self.sums: Floats = np.zeros(4)
+        # What each position earned, and what its arms would have earned in the first.
+        self.by_position: Floats = np.zeros((2, limits.POSITIONS))
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in self.stored:
+            need_array(state[name], name, getattr(self, name).shape, low=0)
+        super().restore(state)
+
+    @property
+    def outcomes(self) -> float:
+        """How many there were, each counted by its position's effect."""
+        return float(self.sums[0])
+
+    @property
+    def typical(self) -> float:
+        """The size of a reward that is not zero: 1 for a click."""
+        return float((self.sums[2] + TINY) / (self.sums[1] + TINY))
+
+    @property
+    def noise(self) -> float:
+        """The variance of one reward about its prediction."""
+        return float(self.sums[3] + self.typical**2) / (self.outcomes + 4) + TINY**2
+
+    @property
+    def rarity(self) -> float:
+        """How many outcomes tell as much as one toss of a coin: about 100 if 1% click."""
+        mean = float(self.sums[1] + self.typical) / (self.outcomes + 2)
+        return min(max(self.noise / (mean**2 + TINY**2), 1), 1e6)
+
+    def observe(
+        self, positions: Indices, rewards: Floats, predicted: Floats, weights: Floats
+    ) -> Floats:
+        """Learn from rewards and what was predicted for the first position. Returns the effects."""
+        if not self.outcomes:
+            predicted = np.full(len(rewards), rewards.mean())
+        for sums, values in zip(self.by_position, (rewards, predicted), strict=True):
+            sums += np.bincount(positions, weights * np.maximum(values, 0), limits.POSITIONS)
+        self.sums[1:3] += weights @ np.abs(rewards), weights @ rewards**2
+        earned, expected = self.by_position
+        prior = _POSITION_PRIOR * self.typical + TINY
+        ratios = (earned + prior) / (expected + prior)
+        effects: Floats = (ratios / ratios[0]).clip(1 / _LARGEST_EFFECT, _LARGEST_EFFECT)[positions]
+        errors = rewards - effects * predicted.clip(-1, 1)
+        self.sums[::3] += weights @ effects, weights @ errors**2
+        return effects
+
+    def fade(self, factor: float) -> None:
+        self.sums *= factor
+        self.by_position *= factor

@@ -1,0 +1,109 @@
+"""One side of the crosses: the features of contexts, or those of arms."""
+
+from typing import Any
+
+import numpy as np
+
+from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful
+from armstream.policies.checks import need_array
+from armstream_schemas.experiment import Features
+
+
+class Side(Stateful):
+    """Its columns are a constant, the numbers in [-1, 1], and one for each value of a category.
+
+    A cycle is two numbers. A missing number is the mean so far. Values of a category that are
+    missing or unlisted share its last column. Categories go from the narrowest to the widest.
+    """
+
+    stored = ("sums",)
+
+    def __init__(self, features: Features) -> None:
+        numbers, cycles, sizes = [], [], {}
+        for source, feature in enumerate(features.values()):
+            if isinstance(feature, list):
+                sizes[source] = len(feature) + 1
+            elif feature.buckets:
+                sizes[source] = feature.buckets + 1
+            else:
+                (cycles if feature.cycle else numbers).append(source)
+        categories = sorted(sizes, key=sizes.__getitem__)
+        self._numbers, self._cycles = np.array(numbers, np.intp), np.array(cycles, np.intp)
+        self._categories = np.array(categories, np.intp)
+        self.ordered = len(numbers) + 2 * len(cycles)
+        # Where the columns of the constant end, then those of each number and each category.
+        self.ends = np.cumsum([1] * (1 + self.ordered) + [sizes[it] for it in categories])
+        self.width = int(self.ends[-1])
+        self._starts = self.ends[self.ordered : -1].astype(np.float32)
+        self._lasts = self.ends[self.ordered + 1 :].astype(np.float32) - 1
+        # For each column: how often it was given, its sum, and its sum of squares.
+        self.sums: Floats = np.zeros((3, self.width))
+        self._summarize()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        need_array(state["sums"], "sums of columns", self.sums.shape)
+        need_array(state["sums"][::2], "counts of columns", (2, self.width), low=0)
+        self.sums = state["sums"]
+        self._summarize()
+
+    def numbers(self, encoded: Encoded) -> Floats:
+        numbers = self._given_numbers(encoded)
+        return np.where(np.isnan(numbers), self.means[1 : 1 + self.ordered], numbers)
+
+    def categories(self, encoded: Encoded) -> Indices:
+        """The column that each category sets to 1."""
+        columns = encoded.take(self._categories, axis=-1) + self._starts
+        lit: Indices = np.fmin(columns, self._lasts).astype(np.intp)
+        return lit
+
+    def columns(self, encoded: Encoded, count: int | None = None) -> Floats:
+        """The first `count` columns of each row, or all. `count` is one of `ends`."""
+        count = count or self.width
+        columns = np.zeros((len(encoded), count))
+        columns[:, 0] = 1
+        if self.ordered:
+            columns[:, 1 : 1 + self.ordered] = self.numbers(encoded)[:, : count - 1]
+        if count > 1 + self.ordered:
+            lit = self.categories(encoded)[:, : np.count_nonzero(self._starts < count)]
+            columns[np.arange(len(encoded))[:, None], lit] = 1
+        return columns
+
+    def observe(self, encoded: Encoded) -> None:
+        numbers, first = self._given_numbers(encoded), 1 + self.ordered
+        given = ~np.isnan(numbers), np.nan_to_num(numbers), np.nan_to_num(numbers) ** 2
+        self.sums[:, 1:first] += np.sum(given, axis=1)
+        counts = np.bincount(self.categories(encoded).ravel(), minlength=self.width)
+        self.sums[0, first:] += len(encoded)
+        self.sums[1:, first:] += counts[first:]
+        self._summarize()
+
+    def penalties(self) -> Floats:
+        """For each column, such that all the features together may matter as much as the constant.
+
+        A number counts by its spread so far, so a range that was declared too wide does no harm.
+        """
+        counts, _, squares = self.sums[:, 1 : 1 + self.ordered]
+        means = self.means[1 : 1 + self.ordered]
+        variances = (np.maximum(squares - counts * means**2, 0) + 1 / 3) / (counts + 1)
+        penalties = np.full(self.width, len(self.ends) - 1.0)
+        penalties[0] = 1
+        # A number that hardly varies is more often dull than finely scaled.
+        penalties[1 : 1 + self.ordered] *= variances + 0.1 * variances.sum() / (self.ordered or 1)
+        return penalties
+
+    def centred(self, penalties: Floats) -> Floats:
+        """The matrix that puts these penalties on the first columns as if they were centred."""
+        means = self.means[: len(penalties)]
+        matrix: Floats = penalties[0] * np.outer(means, means) + np.diag([0, *penalties[1:]])
+        return matrix
+
+    def _given_numbers(self, encoded: Encoded) -> Floats:
+        numbers: Floats = encoded.take(self._numbers, axis=-1).astype(float) * 2 - 1
+        if not len(self._cycles):
+            return numbers
+        angles = encoded.take(self._cycles, axis=-1) * (2 * np.pi)
+        return np.concatenate([numbers, np.cos(angles), np.sin(angles)], axis=-1)
+
+    def _summarize(self) -> None:
+        self.means: Floats = (self.sums[1] / np.maximum(self.sums[0], TINY)).clip(-1, 1)
+        self.means[0] = 1
