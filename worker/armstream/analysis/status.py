@@ -1,5 +1,6 @@
 """All that `armstream status` says of an experiment: its report, and what is too dear to scrape."""
 
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import get_args
 
@@ -7,17 +8,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from armstream.formats.snapshots import UNKNOWN, Snapshot
-from armstream.formats.stored import pack, unpack
+from armstream.formats.stored import pack
+from armstream.formats.updates import Fate
 from armstream.model.model import Model
 from armstream.stats import estimate
-from armstream.stats.ledger import DELAY_EDGES, Ledger
+from armstream.stats.ledger import DELAY_EDGES, OTHER_ARMS, ArmTotals, Ledger, summed
 from armstream.stats.lift import Lift
-from armstream.stats.report import report
+from armstream.stats.predictions import in_date
+from armstream.stats.report import Report, report_of
+from armstream.stats.results import Results
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.events import Status as OutcomeStatus
+from armstream_schemas.experiment import Conclusion
 from armstream_schemas.stored_experiment import lineage_of
 
 _PERCENTILES = (50, 90, 99)
+# Under `arms: any`, so many arms are shown by name, and the rest together.
+NAMED_ARMS = 20
+# Rewards that come this close to the window's end suggest that others miss it.
+_TIGHT_WINDOW = 0.8
 
 
 class ArmStatus(Struct):
@@ -34,6 +43,9 @@ class ArmStatus(Struct):
     # With features, the best arm depends on the context, so `best_for` takes its place.
     chance_best: float | None = None
     best_for: float | None = None
+    # The 95% interval of `mean_reward`.
+    lower: float | None = None
+    upper: float | None = None
 
 
 class Regret(Struct):
@@ -46,6 +58,7 @@ class Regret(Struct):
     bound: float | None
     pseudo: float | None
     raw: float | None
+    why_none: str | None = None
 
 
 class Join(Struct):
@@ -61,6 +74,27 @@ class Join(Struct):
     dead_letters: dict[str, int]
     window_ms: int
     delay_ms: dict[str, int]
+    # Rewards that have found their decision, whether or not its window has closed.
+    credited: int = 0
+    duplicates: int = 0
+    without_decision: int = 0
+
+    @property
+    def is_tight(self) -> bool:
+        return self.delay_ms.get("p99", 0) > _TIGHT_WINDOW * self.window_ms
+
+
+class SourceStatus(Struct):
+    """What became of a source's records, for one experiment."""
+
+    name: str
+    read: int = 0
+    filtered: int = 0
+    decided: int = 0
+    credited: int = 0
+    duplicate: int = 0
+    dead_letter: int = 0
+    without_decision: int = 0
 
 
 class Status(Struct):
@@ -83,87 +117,148 @@ class Status(Struct):
     splits: list[str]
     # Why the stored model cannot be opened. The figures are then those of an empty one.
     unreadable: str | None = None
+    # With this, `arms`, `regret`, `lift` and `splits` are as they stood at its time.
+    concluded: Conclusion | None = None
+    sources: list[SourceStatus] = []
 
 
-def status_of(name: str, experiment: Experiment, snapshot: Snapshot | None, now: int) -> Status:
-    lineage = lineage_of(experiment)
+def status_of(
+    name: str,
+    experiment: Experiment,
+    snapshot: Snapshot | None,
+    now: int,
+    sources: Iterable[str] = (),
+) -> Status:
+    """`sources` are those that feed it now. Any other that it has read from is shown too."""
+    return examine(name, experiment, snapshot, now, sources)[0]
+
+
+def examine(
+    name: str, experiment: Experiment, snapshot: Snapshot | None, now: int, sources: Iterable[str]
+) -> tuple[Status, Results, Report]:
+    """The status, and what it was made from."""
+
+    def of(snapshot: Snapshot) -> tuple[Status, Results, Report]:
+        results = Results(experiment, snapshot)
+        figures = report_of(name, results, snapshot)
+        return _status(results, figures, now, sources), results, figures
+
     unreadable = None
+    try:
+        return of(in_force(experiment, snapshot))
+    except ArmstreamError as error:
+        unreadable = str(error)
+    status, results, figures = of(in_force(experiment, None))
+    return replace(status, unreadable=unreadable), results, figures
+
+
+def in_force(experiment: Experiment, snapshot: Snapshot | None) -> Snapshot:
+    """The snapshot, or an empty one if there has been none since the last reset."""
+    lineage = lineage_of(experiment)
     if snapshot and snapshot.lineage in (lineage, UNKNOWN):
-        try:
-            return _status(name, experiment, snapshot, now)
-        except ArmstreamError as error:
-            unreadable = str(error)
-    empty = Snapshot(lineage, 0, 0, 0, {}, Model(experiment).dump(), pack(Ledger()))
-    return replace(_status(name, experiment, empty, now), unreadable=unreadable)
+        return snapshot
+    return Snapshot(lineage, 0, 0, 0, {}, b"", pack(Ledger()))
 
 
-def _status(name: str, experiment: Experiment, snapshot: Snapshot, now: int) -> Status:
-    ledger, model = unpack(snapshot.ledger, Ledger), Model(experiment, snapshot.model)
-    figures = report(name, experiment, snapshot)
-    outcomes = sum(ledger.statuses.values())
+def _status(results: Results, figures: Report, now: int, sources: Iterable[str]) -> Status:
+    experiment, ledger, live, model = (
+        results.experiment,
+        results.ledger,
+        results.live,
+        results.model,
+    )
+    why_none = estimate.why_no_estimate(ledger, experiment)
     return Status(
-        name=name,
+        name=figures.experiment,
         policy=experiment.policy_name,
         epoch=experiment.epoch,
         paused=experiment.paused,
         holdout=experiment.holdout,
-        model=snapshot.version,
-        updated=snapshot.time or None,
-        decisions=ledger.decisions,
-        outcomes=outcomes,
-        warm_start_rows=ledger.taught_rows,
-        arms=_arms([arm.name for arm in figures.arms], experiment, ledger, model, now),
+        model=figures.model,
+        updated=figures.time or None,
+        decisions=live.decisions,
+        outcomes=sum(live.statuses.values()),
+        warm_start_rows=live.taught_rows,
+        arms=_arms(results, results.time if experiment.concluded else now),
         regret=Regret(
-            estimate.can_estimate(ledger, experiment),
+            why_none is None,
             figures.regret_estimate,
             figures.regret_estimate_lower,
             figures.regret_estimate_upper,
             figures.regret_bound,
             figures.pseudo_regret,
             figures.raw_regret,
+            why_none,
         ),
         lift=ledger.holdout.lift(experiment) if ledger.holdout else None,
-        join=Join(
-            pending=max(ledger.decisions - outcomes, 0),
-            **{kind: ledger.statuses.get(kind, 0) for kind in get_args(OutcomeStatus)},
-            unmatched=ledger.dead_letters.get("unmatched", 0),
-            late=ledger.dead_letters.get("late", 0),
-            clipped=ledger.clipped,
-            dead_letters=ledger.dead_letters,
-            window_ms=experiment.reward.window_ms,
-            delay_ms=delay_percentiles(ledger.delays),
-        ),
-        splits=model.describe(),
+        join=join_of(live, experiment),
+        splits=model.describe() if isinstance(model, Model) else [],
+        concluded=experiment.concluded,
+        sources=sources_of(live, sources),
     )
 
 
-def _arms(
-    names: list[str], experiment: Experiment, ledger: Ledger, model: Model, now: int
-) -> list[ArmStatus]:
-    eligible = [""] if experiment.actions else model.available(now)
-    arms = {}
-    for name in names:
-        totals = ledger.arm(name)
-        arms[name] = ArmStatus(
+def join_of(ledger: Ledger, experiment: Experiment) -> Join:
+    def total(fate: Fate) -> int:
+        return sum(fates.get(fate, 0) for fates in ledger.fates.values())
+
+    return Join(
+        pending=max(ledger.decisions - sum(ledger.statuses.values()), 0),
+        **{kind: ledger.statuses.get(kind, 0) for kind in get_args(OutcomeStatus)},
+        unmatched=ledger.dead_letters.get("unmatched", 0),
+        late=ledger.dead_letters.get("late", 0),
+        clipped=ledger.clipped,
+        dead_letters=ledger.dead_letters,
+        window_ms=experiment.reward.window_ms,
+        delay_ms=delay_percentiles(ledger.delays),
+        credited=total("credited"),
+        duplicates=total("duplicate"),
+        without_decision=total("without_decision"),
+    )
+
+
+def sources_of(ledger: Ledger, sources: Iterable[str]) -> list[SourceStatus]:
+    names = sorted({*sources, *ledger.fates} - {""})
+    return [SourceStatus(name, **ledger.fates.get(name, {})) for name in names]
+
+
+def _shown_arms(ledger: Ledger, experiment: Experiment) -> dict[str, ArmTotals]:
+    if not experiment.any_arms:
+        return {name: ledger.arm(name) for name in [*experiment.arm_names, *ledger.arms]}
+    named = [name for name in ledger.busiest() if name != OTHER_ARMS][:NAMED_ARMS]
+    shown = {name: ledger.arms[name] for name in named}
+    others = [arm for name, arm in ledger.arms.items() if name not in shown]
+    return shown | ({OTHER_ARMS: summed(others)} if others else {})
+
+
+def _arms(results: Results, now: int) -> list[ArmStatus]:
+    experiment, ledger = results.experiment, results.ledger
+    shown = _shown_arms(ledger, experiment)
+    eligible = dict.fromkeys(in_date(experiment, now) if experiment.arm_names else shown)
+    pulls = max(sum(arm.pulls for arm in shown.values()), ledger.decisions, 1)
+    chances: dict[str, float] = {}
+    best_for: dict[str, float] = {}
+    if eligible and estimate.is_one_choice(experiment):
+        rivals = [it for it in ledger.arms if it != OTHER_ARMS] if experiment.any_arms else eligible
+        found = estimate.chances_of_being_best([ledger.arm(name) for name in rivals])
+        chances = dict(zip(rivals, found, strict=True))
+    elif eligible and ledger.sample.seen and not experiment.actions:
+        best_for = dict.fromkeys(experiment.arm_names, 0.0) | estimate.shares_where_best(results)
+    return [
+        ArmStatus(
             name,
-            totals.pulls,
-            totals.outcomes,
-            totals.reward_sum,
-            mean_reward=totals.mean(experiment),
-            share=totals.pulls / max(ledger.decisions, 1),
-            eligible=name in eligible,
+            arm.pulls,
+            arm.outcomes,
+            arm.reward_sum,
+            arm.mean(experiment),
+            arm.pulls / pulls,
+            name in eligible,
+            chances.get(name),
+            best_for.get(name),
+            *arm.interval(experiment) or (None, None),
         )
-    if experiment.actions or not eligible:
-        return list(arms.values())
-    if not experiment.features:
-        chances = estimate.chances_of_being_best([ledger.arm(name) for name in eligible])
-        for name, chance in zip(eligible, chances, strict=True):
-            arms[name].chance_best = chance
-    elif ledger.sample.seen:
-        shares = estimate.shares_where_best(ledger, experiment, model, now)
-        for name, share in zip(experiment.arm_names, shares, strict=True):
-            arms[name].best_for = share
-    return list(arms.values())
+        for name, arm in shown.items()
+    ]
 
 
 def delay_percentiles(delays: dict[int, int]) -> dict[str, int]:

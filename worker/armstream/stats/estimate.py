@@ -1,15 +1,17 @@
 """Regret and the best arm, estimated from rewards alone. Rewards are scaled to [0, 1] here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armstream.model.model import Model
-from armstream.stats.ledger import ArmTotals, Ledger, scale
+from armstream.stats.ledger import OTHER_ARMS, ArmTotals, Ledger, scale
 from armstream.stats.offers import UNLISTED, listed_offers
-from armstream.stats.sample import Sampled, arm_code
+from armstream.stats.predictions import predictions, thinned_sample
+from armstream.stats.results import Results
+from armstream.stats.sample import arm_code
 from armstream_schemas import Experiment
 from armstream_schemas.resolve import takes_offers
 
@@ -20,55 +22,78 @@ _DRAWS = 1_000
 # With many arms there are fewer draws, so that a scrape stays quick.
 _MOST_VALUES = 100_000
 _LEAST_DRAWS = 100
-# And fewer of the sampled contexts are put to the model.
-_MOST_PREDICTIONS = 250_000
-_LEAST_ROWS = 500
 # One decision in this many may have had a choice of arms that the estimate knows nothing of.
 _UNKNOWN_OFFERS = 1_000
 
 
-def can_estimate(ledger: Ledger, experiment: Experiment) -> bool:
-    """Not if decisions would be blamed for passing over arms that were not on offer."""
-    if takes_offers(experiment):
-        return False
+def is_one_choice(experiment: Experiment) -> bool:
+    """Whether an arm has one mean reward, the same for every context, item and position."""
+    varies = experiment.features or experiment.arm_features or experiment.per_item
+    return not (varies or experiment.actions or experiment.positions > 1)
+
+
+def why_no_estimate(ledger: Ledger, experiment: Experiment) -> str | None:
+    """None if it is sound: no decision is blamed for passing over arms that were not on offer."""
+    if experiment.per_item:
+        return "each item has its own best arm"
+    if experiment.positions > 1:
+        return "in a ranking, an arm's reward depends on its position"
+    if takes_offers(experiment) and not is_one_choice(experiment):
+        return "the best arm depends on features and offers that are not all kept"
     unknown = ledger.offers.get(UNLISTED, 0)
-    if experiment.features:
+    if experiment.any_arms:
+        if OTHER_ARMS in ledger.arms:
+            return "too many arms have come and gone"
+        unknown += ledger.decisions - sum(ledger.offers.values())
+    elif experiment.features:
         arms = set(experiment.arm_names)
         unknown += sum(count for offer, count in listed_offers(ledger.offers) if arms - offer)
-    return bool(experiment.actions) or unknown * _UNKNOWN_OFFERS <= ledger.decisions
+    is_sound = experiment.actions or unknown * _UNKNOWN_OFFERS <= ledger.decisions
+    return None if is_sound else "contexts limit the arms"
 
 
-def regret_without_context(
-    ledger: Ledger, experiment: Experiment, now: int
-) -> tuple[float, float, float] | None:
-    """The 5%, 50% and 95% points of the regret so far, or None before the first outcome.
+def regret_without_context(results: Results) -> tuple[float, float, float] | None:
+    """The 5%, 50% and 95% points of the regret so far, or None before the first outcome."""
+    ledger = results.ledger
+    pulls = {name: np.array([arm.pulls]) for name, arm in ledger.arms.items() if arm.pulls}
+    if not any(ledger.arms[name].count for name in pulls):
+        return None
+    lower, median, upper = regret_by(results, [ledger.decisions], pulls)[:, 0].tolist()
+    return lower, median, upper
+
+
+def regret_by(results: Results, decisions: Sequence[float], pulls: Mapping[str, Floats]) -> Floats:
+    """Those three points (rows), by each of some moments (columns), given the pulls by then.
 
     A decision is compared with the best of the arms that were in play, and on offer, when it
     was made.
     """
+    ledger, experiment = results.ledger, results.experiment
     pulled = {name: arm for name, arm in ledger.arms.items() if arm.pulls}
     arms = list(pulled.values())
-    if not any(arm.count for arm in arms):
-        return None
-    ended = {name for name, (_, until) in experiment.lifetimes.items() if until <= now}
-    in_play = set(experiment.arm_names) - ended
+    ended = {name for name, (_, until) in experiment.lifetimes.items() if until <= results.time}
+    in_play = set(pulled if experiment.any_arms else experiment.arm_names) - ended
+    # Under `arms: any`, the offers alone say when an arm could be chosen.
+    firsts = [0 if experiment.any_arms else arm.first for arm in arms]
     lasts = [ledger.decisions if name in in_play else arm.last for name, arm in pulled.items()]
     draws = max(_LEAST_DRAWS, min(_DRAWS, _MOST_VALUES // len(arms)))
     means = _plausible_means(arms, [(arm.count, arm.total) for arm in arms], draws)
-    used = np.array([max(arm.pulls - arm.not_shown, 0) for arm in arms])
-    best = _mean_best(means, [arm.first for arm in arms], lasts)
+    shown = np.array([max(1 - arm.not_shown / arm.pulls, 0) for arm in arms])
+    used = np.array([pulls[name] for name in pulled]) * shown[:, None]
+    best = _mean_best(means, firsts, lasts, decisions)
     shortfall = np.zeros(draws)
     for offer, count in listed_offers(ledger.offers):
         if (offered := np.array([name in offer for name in pulled])).any():
-            shortfall += count * np.maximum(best - means[:, offered].max(axis=1), 0)
-    best -= shortfall / ledger.decisions
-    regrets = np.sort(np.maximum((best[:, None] - means) @ used, 0.0))
-    lower, median, upper = regrets[[draws // 20, draws // 2, -1 - draws // 20]].tolist()
-    return lower, median, upper
+            shortfall += count * np.maximum(best[:, -1] - means[:, offered].max(axis=1), 0)
+    best -= shortfall[:, None] / ledger.decisions
+    regrets = np.sort(np.maximum(best * used.sum(axis=0) - means @ used, 0.0), axis=0)
+    return regrets[[draws // 20, draws // 2, -1 - draws // 20]]
 
 
-def _mean_best(means: Floats, firsts: list[int], lasts: list[int]) -> Floats:
-    """For each draw, the best mean in play, averaged over the decisions."""
+def _mean_best(
+    means: Floats, firsts: list[int], lasts: list[int], decisions: Sequence[float]
+) -> Floats:
+    """For each draw (row), the best mean in play, averaged over so many decisions (columns)."""
     edges = np.union1d(firsts, lasts)
     starts, stops = np.searchsorted(edges, firsts), np.searchsorted(edges, lasts)
     # A row for each span between two edges. Most arms stay to the end, and take one pass together.
@@ -80,7 +105,8 @@ def _mean_best(means: Floats, firsts: list[int], lasts: list[int]) -> Floats:
     for arm in np.flatnonzero(~staying):
         spans = best[starts[arm] : stops[arm]]
         np.maximum(spans, means[:, arm], out=spans)
-    return np.asarray(np.average(best, axis=0, weights=np.diff(edges)))
+    weights = np.diff(np.minimum(edges[:, None], decisions), axis=0)
+    return np.asarray(best.T @ weights / np.maximum(weights.sum(axis=0), 1))
 
 
 def chances_of_being_best(arms: Sequence[ArmTotals]) -> list[float]:
@@ -132,44 +158,23 @@ def _log_beta(a: Floats, b: Floats) -> Floats:
     return result
 
 
-def regret_with_context(ledger: Ledger, experiment: Experiment, model: Model, now: int) -> float:
+def regret_with_context(results: Results) -> float:
     """Regret against the current model: what its best arms would have paid, less what was paid."""
-    sample = _thinned(ledger, experiment)
-    rewards = scale(sample.rewards.astype(np.float64), experiment)
-    if experiment.actions:
-        best = model.predict(sample.features, model.best_actions(sample.features))
-        losses = np.clip(best, 0, 1) - rewards
+    ledger, experiment, model = results.ledger, results.experiment, results.model
+    if experiment.actions and isinstance(model, Model):
+        sample = thinned_sample(results)
+        best, missed = model.predict(sample.features, model.best_actions(sample.features)), True
     else:
-        picks, best = _best_arms(experiment, model, sample.features, now)
-        codes = np.array([arm_code(name) for name in experiment.arm_names])
-        losses = (codes[picks] != sample.arms) * (best - rewards)
+        sample, arms, means = predictions(results)
+        codes = np.array([arm_code(name) for name in arms])
+        best, missed = means.max(axis=1), codes[means.argmax(axis=1)] != sample.arms
+    losses = missed * (np.clip(best, 0, 1) - scale(sample.rewards.astype(np.float64), experiment))
     rounds = ledger.decisions - ledger.statuses.get("not_shown", 0)
     return max(0.0, rounds * float(losses.mean()))
 
 
-def shares_where_best(
-    ledger: Ledger, experiment: Experiment, model: Model, now: int
-) -> list[float]:
-    """For each of the experiment's arms, the share of contexts where the model ranks it first."""
-    picks, _ = _best_arms(experiment, model, _thinned(ledger, experiment).features, now)
-    shares: list[float] = (
-        np.bincount(picks, minlength=len(experiment.arm_names)) / len(picks)
-    ).tolist()
-    return shares
-
-
-def _thinned(ledger: Ledger, experiment: Experiment) -> Sampled:
-    sample = ledger.sample.columns(experiment)
-    rows = max(_LEAST_ROWS, _MOST_PREDICTIONS // max(len(experiment.arm_names), 1))
-    step = math.ceil(len(sample.arms) / rows)
-    return Sampled._make(column[::step] for column in sample)
-
-
-def _best_arms(
-    experiment: Experiment, model: Model, features: NDArray[np.float32], now: int
-) -> tuple[NDArray[np.intp], Floats]:
-    """Among the arms that are in date, or among all if none is."""
-    means = np.array(model.predict(features), dtype=np.float64)
-    if available := model.available(now):
-        means[:, ~np.isin(experiment.arm_names, available)] = -np.inf
-    return means.argmax(axis=1), np.clip(means.max(axis=1), 0, 1)
+def shares_where_best(results: Results) -> dict[str, float]:
+    """For each arm, the share of contexts where the model ranks it first."""
+    _, arms, means = predictions(results)
+    shares = np.bincount(means.argmax(axis=1), minlength=len(arms)) / len(means)
+    return dict(zip(arms, shares.tolist(), strict=True))

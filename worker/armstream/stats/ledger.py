@@ -2,19 +2,23 @@
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from armstream.formats.history import Stretch
+from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Fates, Opened, Update
+from armstream.model.offer_model import AnyModel
 from armstream.stats.lift import Holdout
 from armstream.stats.offers import add_offers
 from armstream.stats.positions import by_position
 from armstream.stats.sample import Sample
+from armstream.stats.timeline import Point, Timeline, busiest_shares
 from armstream_schemas import Experiment, limits
-from armstream_schemas.resolve import takes_offers
 from armstream_schemas.times import duration_ms
 
 # Delay bin i ends just before DELAY_EDGES[i] ms. Bins are 19% wide, and reach past ten years.
@@ -51,7 +55,7 @@ class ArmTotals(Struct, array_like=True, gc=False):
         self.squares += total * scaled
 
     def absorb(self, other: "ArmTotals") -> None:
-        for name in set(self.__struct_fields__) - {"first", "last"}:
+        for name in _SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def mean(self, experiment: Experiment) -> float | None:
@@ -59,9 +63,31 @@ class ArmTotals(Struct, array_like=True, gc=False):
         low, high = experiment.reward.bounds
         return low + (high - low) * self.total / self.count if self.count else None
 
+    def interval(self, experiment: Experiment) -> tuple[float, float] | None:
+        """About 95%, for the mean. As Agresti and Coull do, it adds two rewards at each end."""
+        if not self.count:
+            return None
+        (low, high), count = experiment.reward.bounds, self.count + 4
+        centre, mean = (self.total + 2) / count, self.total / self.count
+        radius = 1.96 * (max((self.squares + 2) / count - centre**2, 0) / count) ** 0.5
+        lower, upper = max(min(centre - radius, mean), 0), min(max(centre + radius, mean), 1)
+        return low + (high - low) * lower, low + (high - low) * upper
+
     @property
     def recent(self) -> tuple[float, float]:
         return max(self.count - self.faded_count, 0.0), max(self.total - self.faded_total, 0.0)
+
+
+_SUMS = [name for name in ArmTotals.__struct_fields__ if name not in ("first", "last")]
+
+
+class Stood(Struct):
+    """The packed ledger and the model as they were when the experiment was concluded."""
+
+    time: str
+    ledger: bytes
+    # Empty where no result depends on the model.
+    model: bytes
 
 
 class Ledger(Struct, omit_defaults=True):
@@ -83,9 +109,20 @@ class Ledger(Struct, omit_defaults=True):
     taught: list[Stretch] = []
     taught_rows: int = 0
     fates: Fates = {}
+    timeline: Timeline = field(default_factory=Timeline)
+    stood: Stood | None = None
+
+    def follow_conclusion(self, experiment: Experiment, model: AnyModel) -> None:
+        """Call this before each update, so that the first after a conclusion saves the results."""
+        if (conclusion := experiment.concluded) is None:
+            self.stood = None
+        elif not (self.stood and self.stood.time == conclusion.time):
+            state = model.dump() if self.sample.seen else b""
+            self.stood = Stood(conclusion.time, pack(replace(self, stood=None)), state)
 
     def record(self, update: Update, experiment: Experiment) -> None:
         if update.opened:
+            self._note_time(update.opened.time)
             self._open(update.opened)
             add_offers(self.offers, update.opened.offers)
         if update.closed and update.closed.arms:
@@ -100,6 +137,23 @@ class Ledger(Struct, omit_defaults=True):
 
     def arm(self, name: str) -> ArmTotals:
         return self.arms.get(name) or self.arms.setdefault(name, ArmTotals())
+
+    def busiest(self) -> list[str]:
+        """The arms that have been pulled, those with the most pulls first."""
+        pulled = (name for name, arm in self.arms.items() if arm.pulls)
+        return sorted(pulled, key=lambda name: -self.arms[name].pulls)
+
+    def point(self) -> Point:
+        """How things stand, for the timeline."""
+        arms = self.arms.values()
+        return Point(
+            self.timeline.latest,
+            self.decisions,
+            sum(arm.outcomes - arm.not_shown for arm in arms),
+            sum(arm.reward_sum for arm in arms),
+            self.pseudo_regret,
+            busiest_shares({name: arm.pulls for name, arm in self.arms.items()}),
+        )
 
     def recall(
         self, arms: list[str], scaled: list[float], times: list[int], experiment: Experiment
@@ -117,6 +171,13 @@ class Ledger(Struct, omit_defaults=True):
             lost = 1 - 0.5 ** (max(self.faded_at - time, 0) / half_life)
             self.arms[name].faded_count += lost
             self.arms[name].faded_total += lost * reward
+
+    def _note_time(self, time: int) -> None:
+        timeline = self.timeline
+        timeline.latest = timeline.latest or time
+        if timeline.is_due(self.decisions):
+            timeline.add(self.point())
+        timeline.latest = max(timeline.latest, time)
 
     def _open(self, opened: Opened) -> None:
         before = self.decisions
@@ -156,7 +217,7 @@ class Ledger(Struct, omit_defaults=True):
         self.pseudo_regret += closed.pseudo_regret
         if closed.raw_regret is not None:
             self.raw_regret = (self.raw_regret or 0.0) + closed.raw_regret
-        if (experiment.features or experiment.actions) and not takes_offers(experiment):
+        if (experiment.features or experiment.actions) and not experiment.per_item:
             self.sample.add(closed, experiment)
         if not experiment.holdout:
             self.holdout = None
@@ -196,6 +257,13 @@ class Ledger(Struct, omit_defaults=True):
             forgotten = self.arms.pop(name)
             if experiment.any_arms:
                 self.arm(OTHER_ARMS).absorb(forgotten)
+
+
+def summed(arms: Iterable[ArmTotals]) -> ArmTotals:
+    total = ArmTotals()
+    for arm in arms:
+        total.absorb(arm)
+    return total
 
 
 def ledger_names(arms: list[str], experiment: Experiment) -> list[str]:

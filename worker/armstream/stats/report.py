@@ -3,17 +3,16 @@
 from msgspec import Struct
 
 from armstream.formats.snapshots import Snapshot
-from armstream.formats.stored import unpack
-from armstream.model.model import Model
-from armstream.model.offer_model import open_model
+from armstream.formats.updates import Fates
 from armstream.stats import estimate
 from armstream.stats.bounds import regret_bound
-from armstream.stats.ledger import Ledger
+from armstream.stats.ledger import OTHER_ARMS, ArmTotals, Ledger, summed
+from armstream.stats.results import Results
 from armstream_schemas import Experiment
 
 
 class ArmReport(Struct):
-    """With continuous arms there is one, named ""."""
+    """With continuous arms, or `arms: any`, there is one, named ""."""
 
     name: str
     pulls: int
@@ -24,7 +23,7 @@ class ArmReport(Struct):
 
 
 class Report(Struct):
-    """A field is None where its metric is absent."""
+    """A field is None where its metric is absent. After a conclusion, only the totals go on."""
 
     experiment: str
     model: int
@@ -42,14 +41,21 @@ class Report(Struct):
     lift: float | None = None
     lift_lower: float | None = None
     lift_upper: float | None = None
+    fates: Fates = {}
 
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
     """From a snapshot of the experiment's lineage. Raises ArmstreamError if it is unreadable."""
-    ledger, model = unpack(snapshot.ledger, Ledger), open_model(experiment, snapshot.model)
-    result = _totals(name, experiment, snapshot, ledger)
-    if isinstance(model, Model) and estimate.can_estimate(ledger, experiment):
-        _add_estimates(result, ledger, experiment, model)
+    return report_of(name, Results(experiment, snapshot), snapshot)
+
+
+def report_of(name: str, results: Results, snapshot: Snapshot) -> Report:
+    """For a caller that has opened the snapshot already."""
+    result = _totals(name, results, snapshot)
+    # A model that cannot be opened is an error even where no figure needs it.
+    _ = results.model
+    if estimate.why_no_estimate(results.ledger, results.experiment) is None:
+        _add_estimates(result, results)
     return result
 
 
@@ -57,7 +63,7 @@ def quick_report(
     name: str, experiment: Experiment, snapshot: Snapshot, earlier: Report | None
 ) -> Report:
     """Like `report`, but the regret estimates, which take most of its time, are `earlier`'s."""
-    result = _totals(name, experiment, snapshot, unpack(snapshot.ledger, Ledger))
+    result = _totals(name, Results(experiment, snapshot), snapshot)
     if earlier:
         result.regret_estimate = earlier.regret_estimate
         result.regret_estimate_lower = earlier.regret_estimate_lower
@@ -66,33 +72,46 @@ def quick_report(
     return result
 
 
-def _totals(name: str, experiment: Experiment, snapshot: Snapshot, ledger: Ledger) -> Report:
-    totals = {arm: ledger.arm(arm) for arm in [*experiment.arm_names, *ledger.arms]}
+def _labelled(ledger: Ledger, experiment: Experiment) -> dict[str, ArmTotals]:
+    """Anyone can send a new name under `arms: any`, and each would be a series of its own."""
+    if experiment.any_arms:
+        return {OTHER_ARMS: summed(ledger.arms.values())}
+    return {arm: ledger.arm(arm) for arm in [*experiment.arm_names, *ledger.arms]}
+
+
+def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
+    ledger, experiment = results.ledger, results.experiment
+    live = _labelled(results.live, experiment)
+    stood = live if ledger is results.live else _labelled(ledger, experiment)
     result = Report(
         name,
         snapshot.version,
         snapshot.time,
         [
-            ArmReport(arm, of.pulls, of.outcomes, of.reward_sum, of.mean(experiment))
-            for arm, of in totals.items()
+            ArmReport(
+                arm, of.pulls, of.outcomes, of.reward_sum, stood.get(arm, of).mean(experiment)
+            )
+            for arm, of in live.items()
         ],
-        ledger.clipped,
+        results.live.clipped,
         pseudo_regret=ledger.pseudo_regret if ledger.truths else None,
         raw_regret=ledger.raw_regret,
+        fates=results.live.fates,
     )
     if ledger.holdout and (lift := ledger.holdout.lift(experiment)):
         result.lift, result.lift_lower, result.lift_upper = lift.value, lift.lower, lift.upper
     return result
 
 
-def _add_estimates(result: Report, ledger: Ledger, experiment: Experiment, model: Model) -> None:
+def _add_estimates(result: Report, results: Results) -> None:
+    ledger, experiment = results.ledger, results.experiment
     low, high = experiment.reward.bounds
     if experiment.features or experiment.actions:
         if ledger.sample.seen:
-            regret = estimate.regret_with_context(ledger, experiment, model, result.time)
+            regret = estimate.regret_with_context(results)
             result.regret_estimate = (high - low) * regret
         return
-    if points := estimate.regret_without_context(ledger, experiment, result.time):
+    if points := estimate.regret_without_context(results):
         result.regret_estimate_lower, result.regret_estimate, result.regret_estimate_upper = (
             (high - low) * regret for regret in points
         )

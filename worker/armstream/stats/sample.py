@@ -13,10 +13,13 @@ from numpy.typing import NDArray
 
 from armstream.formats.updates import Closed
 from armstream_schemas import Experiment
+from armstream_schemas.resolve import takes_offers
 
 SAMPLE_ROWS = 5_000
 # The sample travels in every snapshot, so with over 24 features it has fewer rows.
 SAMPLE_BYTES = 520_000
+# A model of offers has no regret estimate. Its sample only shows which arm wins for whom.
+OFFERS_SAMPLE_BYTES = 16_000
 
 _HEAD = struct.Struct("<If")
 _THREE_WORDS = struct.Struct("<3I")
@@ -29,6 +32,8 @@ class Sampled(NamedTuple):
     rewards: NDArray[np.float32]
     features: NDArray[np.float32]
     actions: NDArray[np.float32]
+    # In a ranking, of its first arm.
+    arm_features: NDArray[np.float32]
 
 
 def arm_code(name: str) -> int:
@@ -58,19 +63,21 @@ class Sample(Struct, omit_defaults=True):
                 and closed.statuses[at] != "not_shown"
                 and at not in mixed
             ]
-        features, actions = 4 * len(experiment.features), 4 * len(experiment.actions)
+        features = 4 * (len(experiment.features) + len(experiment.arm_features))
+        stride, actions = len(closed.features) // len(closed.arms), 4 * len(experiment.actions)
         first = self.seen
         self.seen += len(usable)
         while self.next_kept < self.seen:
             at = usable[self.next_kept - first]
             self._keep(
                 _HEAD.pack(arm_code(closed.arms[at]), closed.rewards[at])
-                + closed.features[at * features : (at + 1) * features]
-                + closed.actions[at * actions : (at + 1) * actions]
+                + closed.features[at * stride : at * stride + features]
+                + closed.actions[at * actions : (at + 1) * actions],
+                OFFERS_SAMPLE_BYTES if takes_offers(experiment) else SAMPLE_BYTES,
             )
 
-    def _keep(self, row: bytes) -> None:
-        capacity = min(SAMPLE_ROWS, SAMPLE_BYTES // len(row))
+    def _keep(self, row: bytes, room: int) -> None:
+        capacity = min(SAMPLE_ROWS, room // len(row))
         number = self.next_kept
         self.next_kept += 1
         if number < capacity - 1:
@@ -85,5 +92,7 @@ class Sample(Struct, omit_defaults=True):
 
     def columns(self, experiment: Experiment) -> Sampled:
         split = 2 + len(experiment.features)
-        table = np.frombuffer(bytes(self.rows), "<f4").reshape(-1, split + len(experiment.actions))
-        return Sampled(table[:, 0].view("<u4"), table[:, 1], table[:, 2:split], table[:, split:])
+        end = split + len(experiment.arm_features)
+        table = np.frombuffer(bytes(self.rows), "<f4").reshape(-1, end + len(experiment.actions))
+        features, arm_features, actions = table[:, 2:split], table[:, split:end], table[:, end:]
+        return Sampled(table[:, 0].view("<u4"), table[:, 1], features, actions, arm_features)

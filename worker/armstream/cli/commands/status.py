@@ -4,22 +4,21 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
-from typer import Argument
+from typer import Argument, Option
 
+from armstream.analysis.figures import duration, figure, winner_name, with_interval
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
-from armstream.cli.terminal.figures import duration, figure, with_interval
 from armstream.runtime.clock import now_ms
-from armstream_schemas import ArmstreamError, Connection, DeadLetter
+from armstream_schemas import ArmstreamError, Connection, DeadLetter, Experiment
 from armstream_schemas.errors import did_you_mean
 
 if TYPE_CHECKING:
-    from armstream.analysis.status import Status
+    from armstream.analysis.status import SourceStatus, Status
+    from armstream.formats.snapshots import Snapshot
 
 _LETTERS_SHOWN = 5
 _OFFSETS_SEARCHED = 500
-# Rewards that come this close to the window's end suggest that others miss it.
-_TIGHT_WINDOW = 0.8
 
 
 @with_settings
@@ -28,18 +27,32 @@ def status(
     name: Annotated[
         str | None, Argument(metavar="[NAME]", help="One experiment. Default: all.")
     ] = None,
+    item: Annotated[
+        str | None, Option("--item", metavar="ITEM", help="Show the arms of one item instead.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Show each experiment's arms, regret, lift and join health, and the latest dead letters."""
+    """Show each experiment's arms, regret, lift and join health, and the latest dead letters.
+
+    For a line about each experiment, use `armstream list`.
+    """
     from armstream.analysis.status import status_of
     from armstream.runtime.reader import read_state
 
+    if item is not None and name is None:
+        raise ArmstreamError("--item needs the experiment's NAME")
     experiments, snapshots = read_state(connection)
+    feeds: dict[str, tuple[str, ...]] = {}
     if name is not None and name not in experiments:
         raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
     now = now_ms()
+    if name is not None and item is not None:
+        _show_item(name, experiments[name], snapshots.get(name), item, json)
+        return
     names = sorted(experiments) if name is None else [name]
-    statuses = [status_of(it, experiments[it], snapshots.get(it), now) for it in names]
+    statuses = [
+        status_of(it, experiments[it], snapshots.get(it), now, feeds.get(it, ())) for it in names
+    ]
     letters = latest_dead_letters(connection, name)
     if json:
         output.print_json({"experiments": statuses, "dead_letters": letters})
@@ -52,9 +65,38 @@ def status(
     if letters:
         output.say("Latest dead letters:")
     for letter in letters:
-        about = ", ".join(f"{key} {letter[key]!r}" for key in ("experiment", "id") if key in letter)
+        keys = [key for key in ("experiment", "source", "id") if key in letter]
+        about = ", ".join(f"{key} {letter[key]!r}" for key in keys)
         age = duration(max(now - letter["time"], 0))
         output.say(f"  {age} ago, {letter['reason']}: {letter['detail']}{about and f' ({about})'}")
+    if len(statuses) > 1:
+        output.note("for a line about each experiment, run `armstream list`")
+
+
+def _show_item(
+    name: str, experiment: Experiment, snapshot: "Snapshot | None", item: str, json: bool
+) -> None:
+    from armstream.analysis.items import look_up
+
+    now = now_ms()
+    if (found := look_up(experiment, snapshot, item, now)) is None:
+        raise ArmstreamError(f"{name!r} has no item {item!r}: it has no outcome, or is forgotten")
+    if json:
+        output.print_json(found)
+        return
+    output.say(f"{name}, item {item}: last outcome {duration(max(now - found.time, 0))} ago")
+    output.say()
+    rows = [
+        [
+            arm.name,
+            figure(arm.outcomes),
+            figure(arm.mean_reward),
+            with_interval(arm.estimate, arm.lower, arm.upper),
+            f"{arm.probability:.1%}",
+        ]
+        for arm in found.arms
+    ]
+    output.print_table(["arm", "outcomes", "mean reward", "estimate", "probability"], rows)
 
 
 def latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
@@ -86,6 +128,10 @@ def show(it: "Status", now: int) -> None:
     if it.updated:
         learned = f"model {it.model}, {duration(max(now - it.updated, 0))} old"
     output.say(f"{it.name}: {it.policy}{', PAUSED' if it.paused else ''}, {learned}")
+    if it.concluded:
+        winner = winner_name(it.concluded.winner)
+        output.say(f"CONCLUDED at {it.concluded.time}: everyone gets {winner}.")
+        output.say("Arms, regret and lift are as they stood then.")
     output.say()
     _show_arms(it)
     output.say()
@@ -97,7 +143,8 @@ def _show_arms(it: "Status") -> None:
     heads = ["arm", "pulls", "share", "outcomes", "mean reward"]
     rows = [
         [
-            (arm.name or "(all actions)") + ("" if arm.eligible else " (not eligible)"),
+            (arm.name or ("(other arms)" if len(it.arms) > 1 else "(all)"))
+            + ("" if arm.eligible else " (not eligible)"),
             f"{arm.pulls:,}",
             f"{arm.share:.1%}",
             f"{arm.outcomes:,}",
@@ -121,14 +168,18 @@ def _lines(it: "Status") -> list[tuple[str, str]]:
     if it.holdout:
         lines += zip(("lift", ""), _lift(it), strict=False)
     closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
+    lost = f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"
     lines += [
         ("decisions", f"{closed}, {join.not_shown:,} not shown, {join.pending:,} pending"),
-        ("rewards", f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"),
+        (
+            "rewards",
+            f"{join.credited:,} joined, {join.without_decision:,} without a decision, {lost}",
+        ),
+        *(("source", f"{source.name}: {_fates(source)}") for source in it.sources),
     ]
     if join.delay_ms:
         delays = ", ".join(f"{point} {duration(ms)}" for point, ms in join.delay_ms.items())
-        tight = join.delay_ms["p99"] > _TIGHT_WINDOW * join.window_ms
-        advice = ", which may be too short" if tight else ""
+        advice = ", which may be too short" if join.is_tight else ""
         lines.append(
             ("reward delay", f"{delays}; the window is {duration(join.window_ms)}{advice}")
         )
@@ -140,10 +191,20 @@ def _lines(it: "Status") -> list[tuple[str, str]]:
     return lines + [("" if at else "splits", split) for at, split in enumerate(it.splits)]
 
 
+def _fates(it: "SourceStatus") -> str:
+    if not it.read:
+        return "nothing read yet"
+    used = f"{it.decided:,} decided" if it.decided else f"{it.credited:,} credited"
+    return (
+        f"{it.read:,} read, {it.filtered:,} filtered out, {used}, {it.duplicate:,} duplicates, "
+        f"{it.dead_letter:,} dead letters, {it.without_decision:,} without a decision"
+    )
+
+
 def _regret(it: "Status") -> str:
     regret = it.regret
     if regret.estimate is None:
-        parts = ["no estimate yet" if regret.estimable else "no estimate: contexts limit the arms"]
+        parts = ["no estimate yet" if regret.estimable else f"no estimate: {regret.why_none}"]
     elif regret.lower is None:
         parts = [f"estimated {figure(regret.estimate)}, against the current model"]
     else:

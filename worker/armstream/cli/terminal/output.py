@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -15,6 +16,8 @@ from rich.text import Text
 # Control codes, line separators, and the marks that reorder text.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"[-+<>]?[\d,.]*%?")
+# One long name must not push every line's other cells off the screen.
+_WIDEST_CELL = 40
 
 
 def plain(value: object) -> str:
@@ -55,6 +58,15 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console().print(table(columns, rows))
+
+
+def print_lines(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table with exactly one line for each row, which is quick for thousands of them."""
+    lines = [[plain(it) for it in row] for row in (columns, *rows)]
+    widths = [min(max(map(cell_len, cells)), _WIDEST_CELL) for cells in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (it + " " * (width - cell_len(it)) for it, width in zip(line, widths, strict=True))
+        print("  ".join(cells).rstrip())
 
 
 def console() -> Console:

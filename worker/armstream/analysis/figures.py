@@ -1,0 +1,54 @@
+"""Estimates and times as the commands and the console write them."""
+
+_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, or a whole number.
+
+    >>> figure(0.04567), figure(1525.3), figure(None)
+    ('0.0457', '1,525', '-')
+    """
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 6) + 0:.3g}"
+
+
+def with_interval(value: float, lower: float | None, upper: float | None) -> str:
+    if lower is None:
+        return figure(value)
+    return f"{figure(value)} ({figure(lower)} to {figure(upper)})"
+
+
+def duration(ms: float) -> str:
+    """In the largest unit that fits.
+
+    >>> duration(90_000), duration(250)
+    ('1.5m', '250ms')
+    """
+    unit, size = next((it for it in _UNITS if ms >= it[1]), ("ms", 1))
+    return f"{figure(ms / size)}{unit}"
+
+
+def winner_name(winner: str | dict[str, float]) -> str:
+    """An arm, or an action.
+
+    >>> winner_name("long"), winner_name({"percent": 12.5})
+    ('long', 'percent 12.5')
+    """
+    if isinstance(winner, str):
+        return winner
+    return ", ".join(f"{name} {figure(value)}" for name, value in winner.items())
+
+
+def percent(share: float) -> str:
+    """With a decimal only where it matters, so that nothing rounds to none or to all.
+
+    >>> percent(0.4567), percent(0.0456), percent(0.9991), percent(0.0002), percent(1)
+    ('46%', '4.6%', '99.9%', '0.02%', '100%')
+    """
+    if 0.99 < share < 1:
+        return f"{min(share, 0.999):.1%}"
+    if abs(share) >= 0.0995:
+        return f"{share:,.0%}"
+    return f"{round(100 * share, 3) + 0:.2g}%"
