@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
-from armstream_producers.network import Network
+from armstream_producers.network import Network, Tokens
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.topic_layout import missing_topics
 
@@ -94,6 +94,8 @@ def explained(connection: Connection) -> Iterator[None]:
 
 def explain(connection: Connection, error: Exception) -> str:
     where = f"Kafka at {connection.brokers}"
+    if isinstance(error, errors.SaslAuthenticationFailedError) and connection.uses_tokens:
+        return f"{where} refused the token: check its issuer, scope and extensions ({error})"
     if isinstance(error, errors.SaslAuthenticationFailedError):
         return (
             f"{where} refused authentication as {connection.sasl_username!r} with "
@@ -137,7 +139,10 @@ def _open(kind: Any, connection: Connection, **options: Any) -> Any:
         raise ArmstreamError(connection.unreachable(cause))
     if connection.api_version:
         options["api_version"] = tuple(map(int, connection.api_version.split(".")))
-    if "sasl_plain_password" in options:
+    if provider := options.get("sasl_oauth_token_provider"):
+        provider.wait()  # So that its issuer is blamed, and not Kafka.
+        options["sasl_oauth_token_provider"] = Tokens(provider)
+    if "sasl_mechanism" in options:
         for name in _LOGGERS_OF_PASSWORDS:
             logging.getLogger(name).addFilter(_is_above_debug)
     networks = []

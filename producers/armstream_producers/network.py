@@ -7,11 +7,36 @@ from typing import Any
 from kafka import errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
+from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.selector import NetworkSelector
+
+from armstream_schemas import ArmstreamError
+from armstream_schemas.tokens.provider import POLL_SECONDS, TokenProvider
 
 LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 # A forked child shares its parent's epoll set, and would take sockets out of it when it exits.
 _SELECTOR = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    """Called on the network loop, so it never blocks. Having no token is an outage."""
+
+    def __init__(self, provider: TokenProvider) -> None:
+        self._provider = provider
+
+    def current(self) -> str | None:
+        try:
+            return self._provider.current()
+        except ArmstreamError as error:
+            raise errors.KafkaConnectionError(str(error)) from None
+
+    def token(self) -> str:
+        if (token := self.current()) is None:
+            raise errors.KafkaConnectionError("a new token has not come yet")
+        return token
+
+    def extensions(self) -> dict[str, str]:
+        return self._provider.extensions
 
 
 class Connections(KafkaConnectionManager):  # type: ignore[misc]
@@ -30,6 +55,8 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
         """kafka-python drops an answer that arrives with the hang-up, as a refused login's does."""
+        while (tokens := self.config["sasl_oauth_token_provider"]) and not tokens.current():
+            await self._net.sleep(POLL_SECONDS)
         transport = await super()._build_transport(*arguments, **options)
         receive = transport._sock_recv
 

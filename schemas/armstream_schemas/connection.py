@@ -1,5 +1,6 @@
 """How to reach a cluster. Every field is also an environment variable, ARMSTREAM_<FIELD>."""
 
+import os
 import re
 import ssl
 from pathlib import Path
@@ -9,9 +10,13 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from armstream_schemas.errors import ArmstreamError
+from armstream_schemas.secret_files import read_secret
 from armstream_schemas.topics import Topics
 
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
+
+_EXTENSION = r"([A-Za-z]+)=([!-+\--~]+)"
 
 
 class Connection(BaseSettings):
@@ -48,12 +53,27 @@ class Connection(BaseSettings):
     ssl_key_password_file: Path | None = Field(
         default=None, description="Holds the key's password."
     )
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
-        default="PLAIN", description="As in Kafka's sasl.mechanism."
-    )
+    sasl_mechanism: Mechanism = Field(default="PLAIN", description="As in Kafka's sasl.mechanism.")
     sasl_username: str | None = Field(default=None, description="The SASL user.")
     sasl_password: SecretStr | None = Field(default=None, description="The SASL password.")
     sasl_password_file: Path | None = Field(default=None, description="Holds the SASL password.")
+    sasl_oauth_token_url: str | None = Field(
+        default=None, description="Where OAUTHBEARER gets its tokens."
+    )
+    sasl_oauth_client_id: str | None = Field(default=None, description="The OAuth client.")
+    sasl_oauth_client_secret: SecretStr | None = Field(default=None, description="Its secret.")
+    sasl_oauth_client_secret_file: Path | None = Field(
+        default=None, description="Holds the OAuth client's secret."
+    )
+    sasl_oauth_scope: str | None = Field(default=None, description="The scope to ask for.")
+    sasl_oauth_extensions: str | None = Field(
+        default=None, description="Sent with the token, as in logicalCluster=a,identityPoolId=b."
+    )
+    sasl_aws_region: str | None = Field(
+        default=None,
+        pattern=r"^[a-z0-9-]+$",
+        description="For AWS_MSK_IAM, if the brokers' names do not show it.",
+    )
     check_crcs: bool = Field(default=True, description="Verify the checksum of what is read.")
     api_version: str | None = Field(
         default=None, pattern=r"^\d+(\.\d+)+$", description="Broker version, if it cannot be asked."
@@ -68,6 +88,24 @@ class Connection(BaseSettings):
                 raise ValueError("give host:port, or several with commas, as in a:9092,b:9092")
         return brokers
 
+    @field_validator("sasl_oauth_token_url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"https?://[\w.:\[\]-]+([/?][!-~]*)?", url, re.ASCII):
+            raise ValueError("give a URL that starts with https:// or http://, with no password")
+        return url
+
+    @field_validator("sasl_oauth_extensions")
+    @classmethod
+    def _check_extensions(cls, pairs: str | None) -> str | None:
+        if pairs and not re.fullmatch(f"{_EXTENSION}(, ?{_EXTENSION})*", pairs):
+            raise ValueError("give name=value, or several with commas; a name has only letters")
+        return pairs
+
+    @property
+    def uses_tokens(self) -> bool:
+        return self.sasl_mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")
+
     @property
     def topics(self) -> Topics:
         return Topics._make(
@@ -81,14 +119,22 @@ class Connection(BaseSettings):
         if self.security_protocol.endswith("SSL"):
             suspects.append("the certificates")
         if self.security_protocol.startswith("SASL"):
-            suspects += ["the SASL mechanism", "the user", "the password"]
+            login = ["the token's claims"] if self.uses_tokens else ["the user", "the password"]
+            suspects += ["the SASL mechanism", *login]
         return (
             f"cannot reach Kafka at {self.brokers} over {self.security_protocol}: {cause}; "
             f"check {', '.join(suspects[:-1])} and {suspects[-1]}"
         )
 
     def client_options(self) -> dict[str, Any]:
-        """Arguments that aiokafka's and kafka-python's clients share. They hold secrets."""
+        """Arguments that aiokafka's and kafka-python's clients share. They hold secrets.
+
+        Each library needs `sasl_oauth_token_provider`, a TokenProvider, in a wrapper of its own.
+        """
+        if self.sasl_oauth_token_url and self.sasl_mechanism != "OAUTHBEARER":
+            raise ArmstreamError(
+                "sasl_oauth_token_url is set, so sasl_mechanism must be OAUTHBEARER"
+            )
         options: dict[str, Any] = {
             "bootstrap_servers": [broker.strip() for broker in self.brokers.split(",")],
             "security_protocol": self.security_protocol,
@@ -98,19 +144,46 @@ class Connection(BaseSettings):
         elif self.ssl_ca_file or self.ssl_cert_file:
             raise ArmstreamError("TLS files are set, so security_protocol must be SSL or SASL_SSL")
         if self.security_protocol.startswith("SASL"):
-            password = _secret(self.sasl_password, self.sasl_password_file)
-            if not (self.sasl_username and password):
-                raise ArmstreamError(
-                    "SASL needs sasl_username, and sasl_password or sasl_password_file"
-                )
-            options["sasl_mechanism"] = self.sasl_mechanism
-            options["sasl_plain_username"] = self.sasl_username
-            options["sasl_plain_password"] = password
-        elif self.sasl_username:
+            options |= self._token_login() if self.uses_tokens else self._password_login()
+        elif self.sasl_username or self.uses_tokens:
+            given = "sasl_username" if self.sasl_username else "sasl_mechanism"
             raise ArmstreamError(
-                "sasl_username is set, so security_protocol must be SASL_SSL or SASL_PLAINTEXT"
+                f"{given} is set, so security_protocol must be SASL_SSL or SASL_PLAINTEXT"
             )
         return options
+
+    def _password_login(self) -> dict[str, Any]:
+        password = read_secret(self.sasl_password, self.sasl_password_file)
+        if not (self.sasl_username and password):
+            raise ArmstreamError(
+                "SASL needs sasl_username, and sasl_password or sasl_password_file"
+            )
+        return {
+            "sasl_mechanism": self.sasl_mechanism,
+            "sasl_plain_username": self.sasl_username,
+            "sasl_plain_password": password,
+        }
+
+    def _token_login(self) -> dict[str, Any]:
+        # Here, because urllib would slow the start of every command.
+        from armstream_schemas.tokens.issuers import ClientCredentials, MskSigner
+        from armstream_schemas.tokens.provider import provider_for
+
+        url, client_id = self.sasl_oauth_token_url, self.sasl_oauth_client_id
+        secret = self.sasl_oauth_client_secret, self.sasl_oauth_client_secret_file
+        if self.sasl_mechanism == "AWS_MSK_IAM":
+            provider = provider_for(MskSigner(self.sasl_aws_region or _aws_region(self.brokers)))
+        elif url and client_id and any(secret):
+            provider = provider_for(
+                ClientCredentials(url, client_id, *secret, self.sasl_oauth_scope, self.ssl_ca_file),
+                tuple(re.findall(_EXTENSION, self.sasl_oauth_extensions or "")),
+            )
+        else:
+            raise ArmstreamError(
+                "OAUTHBEARER needs sasl_oauth_token_url, sasl_oauth_client_id, and "
+                "sasl_oauth_client_secret or sasl_oauth_client_secret_file"
+            )
+        return {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": provider}
 
     def _ssl_context(self) -> ssl.SSLContext:
         reading = self.ssl_ca_file
@@ -118,7 +191,7 @@ class Connection(BaseSettings):
             context = ssl.create_default_context(cafile=self.ssl_ca_file)
             if reading := self.ssl_cert_file:
                 # Never None: OpenSSL would then ask on the terminal.
-                password = _secret(self.ssl_key_password, self.ssl_key_password_file) or ""
+                password = read_secret(self.ssl_key_password, self.ssl_key_password_file) or ""
                 context.load_cert_chain(reading, self.ssl_key_file, password)
         except OSError as error:
             raise ArmstreamError(
@@ -127,11 +200,14 @@ class Connection(BaseSettings):
         return context
 
 
-def _secret(value: SecretStr | None, file: Path | None) -> str | None:
-    if file is None:
-        return value.get_secret_value() if value else None
-    try:
-        return file.read_text(encoding="utf-8").rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "not UTF-8"
-        raise ArmstreamError(f"cannot read the secret in {file}: {cause}") from None
+def _aws_region(brokers: str) -> str:
+    """MSK's host names hold their region.
+
+    >>> _aws_region("b-1.shop.abc123.c2.kafka.eu-west-1.amazonaws.com:9098")
+    'eu-west-1'
+    """
+    named = re.search(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com", brokers)
+    region = named[1] if named else os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
+    if not region:
+        raise ArmstreamError("AWS_MSK_IAM needs the cluster's region: set sasl_aws_region")
+    return region

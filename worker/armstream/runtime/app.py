@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import aiokafka.consumer.consumer
 import faust
 from faust.app.base import BootStrategy
+from faust.auth import OAuthCredentials
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 from mode import CrashingSupervisor
 from mode.threads import ServiceThread, WorkerThread
@@ -16,6 +17,7 @@ from mode.utils.queues import FlowControlEvent, ThrowableQueue
 from armstream.runtime.kafka.client import MetadataClient
 from armstream.runtime.kafka.cluster import Cluster
 from armstream.runtime.kafka.groups import owns_slot
+from armstream.runtime.kafka.login import AsyncTokens
 from armstream.runtime.settings import WorkerSettings
 
 T = TypeVar("T")
@@ -143,6 +145,8 @@ def _credentials(options: dict[str, Any]) -> Any:
     context = options.get("ssl_context")
     if "sasl_mechanism" not in options:
         return context and faust.SSLCredentials(context)
+    if provider := options.get("sasl_oauth_token_provider"):
+        return OAuthCredentials(oauth_cb=AsyncTokens(provider), ssl_context=context)
     return faust.SASLCredentials(
         username=options["sasl_plain_username"],
         password=options["sasl_plain_password"],

@@ -1,5 +1,6 @@
 """aiokafka's client, with another way to learn the cluster's metadata."""
 
+import logging
 import random
 import time
 from collections.abc import Iterable
@@ -7,10 +8,16 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
+import aiokafka.conn
 from aiokafka import AIOKafkaClient, errors
 
+from armstream.runtime.kafka.login import RenewingConnection, hides_logins
 from armstream.runtime.kafka.requests import MetadataAnswer, MetadataRequest
 from armstream.runtime.transport import Partition
+
+# aiokafka's clients take no class for their connections.
+aiokafka.conn.AIOKafkaConnection = RenewingConnection
+logging.getLogger("aiokafka.conn").addFilter(hides_logins)
 
 
 class Lane(Enum):

@@ -14,6 +14,7 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from armstream.formats.records import Offsets
 from armstream.runtime.kafka.client import Lane, MetadataClient
+from armstream.runtime.kafka.login import AsyncTokens, Unreachable
 from armstream.runtime.transport import End, Partition
 from armstream_schemas import ArmstreamError, Connection
 
@@ -29,10 +30,6 @@ _IN_WORDS: dict[type, str] = {
     errors.UnsupportedSaslMechanismError: "the broker does not offer this SASL mechanism",
     errors.IllegalSaslStateError: "the broker takes no SASL login at this address",
 }
-
-
-class Unreachable(errors.KafkaConnectionError):  # type: ignore[misc]
-    """No broker could be reached, or none accepted the credentials."""
 
 
 class Cluster:
@@ -111,8 +108,12 @@ class Cluster:
 @asynccontextmanager
 async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIterator[Cluster]:
     """Connect, and follow the metadata of some topics; with none given, of all."""
+    options = connection.client_options()
+    if provider := options.get("sasl_oauth_token_provider"):
+        tokens = options["sasl_oauth_token_provider"] = AsyncTokens(provider)
+        await tokens.token()  # So that its issuer is blamed, and not Kafka.
     client = MetadataClient(
-        **connection.client_options(),
+        **options,
         client_id="armstream",
         request_timeout_ms=REQUEST_TIMEOUT_MS,
         metadata_max_age_ms=30_000,

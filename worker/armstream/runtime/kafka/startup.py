@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from armstream.runtime.kafka.cluster import OUTAGE, Cluster, Unreachable, connect, raise_if_denied
+from armstream.runtime.kafka.cluster import OUTAGE, Cluster, connect, raise_if_denied
+from armstream.runtime.kafka.login import Unreachable
 from armstream.runtime.observe import logs
 from armstream_schemas import ArmstreamError, Connection, topic_layout
 

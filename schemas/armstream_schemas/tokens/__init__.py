@@ -1,0 +1,1 @@
+"""Tokens for SASL OAUTHBEARER: `issuers` fetch one, and `provider` keeps one fresh."""
