@@ -1,11 +1,14 @@
 """Read what a topic holds now, for the commands that look back."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from itertools import accumulate
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, explained, open_consumer
 from armstream_schemas import ArmstreamError, Connection
@@ -13,6 +16,7 @@ from armstream_schemas import ArmstreamError, Connection
 Offsets = Mapping[TopicPartition, int]
 # Longer than a dead worker's open transaction can hold a reader back.
 _PATIENCE_SECONDS = 120
+_RECORDS_A_TICK = 1_000
 
 
 @contextmanager
@@ -48,3 +52,25 @@ def _up_to(consumer: KafkaConsumer, partition: TopicPartition, end: int) -> Iter
             raise ArmstreamError(f"timed out reading {partition.topic} at offset {position}")
         polled = consumer.poll(timeout_ms=100).get(partition, ())
         yield from (record for record in polled if record.offset < end)
+
+
+def with_progress(
+    found: Iterator[Any], starts: Offsets, ends: Offsets, title: str
+) -> Generator[Any, None, None]:
+    """Pass on `records` between these offsets, under a bar if standard error is a terminal."""
+    console = Console(stderr=True)
+    sizes = [max(ends[it] - start, 0) for it, start in starts.items()]
+    # What to add to a record's offset for its place among them all.
+    shifts = {
+        it.partition: before - start
+        for (it, start), before in zip(starts.items(), accumulate(sizes, initial=0), strict=False)
+    }
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(title, total=sum(sizes))
+        for number, record in enumerate(found):
+            if number % _RECORDS_A_TICK == 0:
+                bar.update(task, completed=shifts[record.partition] + record.offset)
+            yield record

@@ -1,0 +1,1 @@
+"""Why an id or a unit got its arm, and what came of it."""
