@@ -8,8 +8,8 @@ import numpy as np
 
 from armstream.analysis.evaluate import replay as evaluate
 from armstream.analysis.evaluate.setup import experiment_of
+from armstream.analysis.logs.columns import Columns
 from armstream.analysis.logs.log import Log, read_file
-from armstream.analysis.logs.outcome import Columns
 from armstream_producers.worlds import WORLDS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import Game

@@ -6,8 +6,8 @@ import math
 
 import pytest
 
+from armstream.analysis.logs.columns import Columns
 from armstream.analysis.logs.log import read_file, read_outcomes
-from armstream.analysis.logs.outcome import Columns
 from armstream_schemas import ArmstreamError, Feature
 
 NOON = 1_798_200_000_000

@@ -5,12 +5,13 @@ import pytest
 
 from armstream.analysis.logs.log import Log
 from armstream.analysis.logs.outcome import LoggedOutcome
-from armstream.analysis.warm_start import OVERLAPPING, PART_ROWS, TAUGHT, plan, prepare
+from armstream.analysis.logs.teachable import prepare
+from armstream.analysis.warm_start import OVERLAPPING, PART_ROWS, TAUGHT, plan
 from armstream.engine.learn.student import teach
 from armstream.formats.history import History
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import Update
-from armstream.model.model import Model
+from armstream.model.offer_model import open_model
 from armstream.stats.ledger import Ledger
 from armstream_schemas import ArmstreamError, limits, parse_experiment
 
@@ -26,7 +27,7 @@ TIMINGS = {
 class Learner:
     def __init__(self, **settings):
         self.experiment = parse_experiment("e", {"arms": ["a", "b"], "epoch": 5, **settings})
-        self.model, self.ledger = Model(self.experiment), Ledger()
+        self.model, self.ledger = open_model(self.experiment), Ledger()
 
     def plan(self, rows, separate=False):
         self.log = Log("log", list(rows))

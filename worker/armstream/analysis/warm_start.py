@@ -13,12 +13,14 @@ from hashlib import blake2b
 import msgspec
 import numpy as np
 
-from armstream.analysis.logs.log import Log, quoted
+from armstream.analysis.logs.log import Log
 from armstream.analysis.logs.outcome import LoggedOutcome
+from armstream.analysis.logs.shown import encode_shown
+from armstream.analysis.logs.teachable import known_arms
 from armstream.formats.history import History, Stretch
-from armstream.model.model import Model
+from armstream.model.offer_model import open_model
 from armstream.stats.ledger import scale
-from armstream_schemas import Experiment, Feature
+from armstream_schemas import Experiment
 from armstream_schemas.stored_experiment import lineage_of
 
 MOST_STRETCHES = 200
@@ -48,51 +50,6 @@ class _Lesson:
         return int.from_bytes(blake2b(first.tobytes(), digest_size=8).digest())
 
 
-def prepare(log: Log, name: str, experiment: Experiment) -> None:
-    """Keep the rows that can teach the experiment, in order of time. Raises ArmstreamError."""
-    log.drop(
-        "of the live epoch",
-        lambda row: row.epoch == experiment.epoch and row.experiment in (name, None),
-    )
-    log.drop_unusable("holdout", "paused")
-    if experiment.actions:
-        log.drop("with other actions", lambda row: not _has_actions(row, experiment))
-    elif any(row.action and not row.arm for row in log.rows):
-        raise log.error("has continuous actions, and the experiment has arms")
-    elif log.rows and not {row.arm for row in log.rows} & set(experiment.arm_names):
-        raise log.error(f"has none of the experiment's arms; its first is {log.rows[0].arm!r}")
-    if not log.rows and "of the live epoch" not in log.left_out:
-        raise log.error("has no row that can teach")
-    _check_rewards(log, experiment)
-    untimed = sum(row.time is None for row in log.rows)
-    if 0 < untimed < len(log.rows):
-        raise log.error(f"{untimed:,} rows have no time; give one for every row, or for none")
-    if untimed and any(isinstance(it, Feature) and it.cycle for it in experiment.features.values()):
-        raise log.error("a cycle feature needs the rows' times; name them with --time-column")
-    log.rows.sort(key=lambda row: row.time or 0)
-    if unknown := {row.arm for row in log.rows} - set(experiment.arm_names or [""]):
-        log.notes.append(f"the experiment has no arm {quoted(unknown)}")
-    if log.rows:
-        log.note_unmatched_features(experiment)
-
-
-def _has_actions(row: LoggedOutcome, experiment: Experiment) -> bool:
-    action = row.action or {}
-    return all(
-        name in action and limit.min <= action[name] <= limit.max
-        for name, limit in experiment.actions.items()
-    )
-
-
-def _check_rewards(log: Log, experiment: Experiment) -> None:
-    low, high = experiment.reward.bounds
-    outside = [row.reward for row in log.rows if not low <= (row.reward or 0) <= high]
-    if outside and experiment.reward.range is None:
-        raise log.error(f"the reward {outside[0]:g} is outside [0, 1]; declare reward.range")
-    if outside:
-        log.notes.append(f"{len(outside):,} rewards are clipped to the range")
-
-
 @dataclass
 class Plan:
     """The parts to send in order, and the rows left out of them, by cause."""
@@ -113,14 +70,14 @@ def plan(
     """
     lesson = _encode(log, experiment)
     fresh, left_out = _untaught(lesson, taught, separate)
-    known = set(experiment.arm_names or [""])
+    known = known_arms(log, experiment)
     left_out["of unknown arms"] = sum(lesson.rows[at].arm not in known for at in fresh)
-    parts = []
+    parts, size = [], _rows_in_a_part(lesson, known, experiment)
     for run in _runs(fresh):
         if len(taught) >= MOST_STRETCHES:
             raise log.error(f"an epoch can be taught {MOST_STRETCHES} logs; join them into one")
         earlier, digest = taught, 0
-        for places in _cut(run, experiment):
+        for places in _cut(run, size):
             digest = (digest + lesson.digest(places)) % 2**64
             first, last = lesson.times[run.start], lesson.times[places[-1]]
             rows = places.stop - run.start
@@ -137,17 +94,24 @@ def plan(
 
 def _encode(log: Log, experiment: Experiment) -> _Lesson:
     times = [int(row.time or 0) for row in log.rows]
-    features, unreadable = Model(experiment).encode([row.features for row in log.rows], times)
+    features, unreadable = encode_shown(open_model(experiment), log.rows)
     # Every missing value must hash alike, whatever bits its NaN has.
     plain = np.nan_to_num(features, nan=-1.0)
     encode = msgspec.msgpack.Encoder(order="sorted").encode
     digests = b"".join(
         blake2b(
-            encode((row.arm, row.action, row.reward, time, x.tobytes())), digest_size=8
+            encode((row.arm, row.action, row.reward, time, x.tobytes(), *_place(row, experiment))),
+            digest_size=8,
         ).digest()
         for row, time, x in zip(log.rows, times, plain, strict=True)
     )
     return _Lesson(log.rows, times, features, np.frombuffer(digests, "<u8"), unreadable)
+
+
+def _place(row: LoggedOutcome, experiment: Experiment) -> tuple[str | int, ...]:
+    """Nothing for a plain row, which must hash as it did in earlier releases."""
+    item = row.item if experiment.per_item else None
+    return (item or "", row.position or 0) if item or row.position else ()
 
 
 def _untaught(
@@ -177,10 +141,14 @@ def _runs(places: list[int]) -> Iterator[range]:
         yield range(run[0], run[-1] + 1)
 
 
-def _cut(run: range, experiment: Experiment) -> Iterator[range]:
-    longest = max((len(arm.encode()) for arm in experiment.arm_names), default=0)
-    row_bytes = 32 + longest + 4 * (len(experiment.features) + len(experiment.actions))
-    size = min(PART_ROWS, PART_BYTES // row_bytes)
+def _rows_in_a_part(lesson: _Lesson, arms: set[str], experiment: Experiment) -> int:
+    items = {row.item or "" for row in lesson.rows}
+    names = sum(max((len(it.encode()) for it in some), default=0) for some in (arms, items))
+    row_bytes = 32 + names + 4 * (lesson.features.shape[1] + len(experiment.actions))
+    return min(PART_ROWS, PART_BYTES // row_bytes)
+
+
+def _cut(run: range, size: int) -> Iterator[range]:
     return (run[start : start + size] for start in range(0, len(run), size))
 
 
@@ -192,3 +160,7 @@ def _fill(part: History, lesson: _Lesson, places: list[int], experiment: Experim
     part.features = lesson.features[places].astype(np.float32).tobytes()
     actions = [[(row.action or {})[name] for name in experiment.actions] for row in rows]
     part.actions = np.array(actions, np.float32).tobytes()
+    if experiment.per_item:
+        part.items = [row.item or "" for row in rows]
+    if experiment.positions > 1:
+        part.positions = [row.position or 0 for row in rows]

@@ -7,11 +7,11 @@ from typer import Argument, Option
 
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection
-from armstream_schemas.times import duration_ms
+from armstream_schemas.times import duration_ms, instant_ms
 
 if TYPE_CHECKING:
+    from armstream.analysis.logs.columns import Columns
     from armstream.analysis.logs.log import Log
-    from armstream.analysis.logs.outcome import Columns
 
 _PANEL = "Reading the log"
 
@@ -24,7 +24,11 @@ def _column(holds: str, usual: str) -> object:
 
 LogSource = Annotated[
     str,
-    Argument(metavar="LOG", help="A JSON Lines or CSV file (or .gz), or 'outcomes' for the topic."),
+    Argument(
+        metavar="LOG",
+        help="A JSON Lines or CSV file (or .gz), a Parquet file or folder, "
+        "or 'outcomes' for the topic.",
+    ),
 ]
 Of = Annotated[
     str | None,
@@ -32,12 +36,31 @@ Of = Annotated[
 ]
 Since = Annotated[
     str | None,
-    Option(metavar="DURATION", help="Use only the last 6h, 7d and so on.", rich_help_panel=_PANEL),
+    Option(
+        metavar="WHEN", help="Use only the last 6h or 7d, or from a date.", rich_help_panel=_PANEL
+    ),
 ]
 ArmColumn = Annotated[str | None, _column("arms", "arm")]
 RewardColumn = Annotated[str | None, _column("rewards", "reward")]
 ProbabilityColumn = Annotated[str | None, _column("probabilities", "probability, or propensity")]
 TimeColumn = Annotated[str | None, _column("times", "time, or timestamp")]
+ItemColumn = Annotated[str | None, _column("items", "item, under per_item")]
+PositionColumn = Annotated[str | None, _column("positions", "position, under positions")]
+
+
+def start_of(since: str) -> int:
+    """The time that --since means: a duration back from now, or a date."""
+    try:
+        return max(now_ms() - duration_ms(since), 0)
+    except ValueError as error:
+        problem = str(error)
+    try:
+        start = instant_ms(since)
+    except (ValueError, ArithmeticError):
+        raise ArmstreamError(f"--since: {problem}, or a date such as 2026-12-01T09:00") from None
+    if start > now_ms():
+        raise ArmstreamError(f"--since: {since!r} is in the future; with no offset it is UTC")
+    return max(start, 0)
 
 
 def is_topic(connection: Connection, source: str) -> bool:
@@ -49,10 +72,7 @@ def read_log(
 ) -> "Log":
     from armstream.analysis.logs.log import read_file
 
-    try:
-        start = now_ms() - duration_ms(since) if since else 0
-    except ValueError as error:
-        raise ArmstreamError(f"--since: {error}") from None
+    start = start_of(since) if since else 0
     if is_topic(connection, source):
         log = _read_topic(connection, columns, of, start)
     else:

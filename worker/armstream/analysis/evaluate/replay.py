@@ -10,9 +10,15 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from armstream.analysis.evaluate.values import Floats, Value, value_of
+from armstream.analysis.evaluate.values import (
+    NOT_EXPLORED,
+    ONLY_WHERE_ELIGIBLE,
+    Evaluation,
+    Floats,
+    Value,
+    value_of,
+)
 from armstream.analysis.logs.log import Log
 from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.model.model import Model
@@ -24,29 +30,22 @@ _BLOCK_GROWTH = 0.05
 _BLOCK_CELLS = 1_000_000
 
 
-class Evaluation(Struct):
-    """`logged` is the mean reward that the log's own policy earned on the rows used."""
-
-    rows: int
-    left_out: dict[str, int]
-    logged: float
-    features: list[str]
-    results: list[Value]
-    notes: list[str]
-
-
 def prepare(log: Log) -> None:
     """Keep the rows that a policy drew, in order of time. Raises ArmstreamError."""
     if any(row.action for row in log.rows):
         raise log.error("has continuous actions, and evaluate compares finite arms only")
     log.drop_unusable("holdout", "locked", "paused")
-    if log.rows and all(row.probability is None for row in log.rows):
+    if log.rows and not any(map(_has_probabilities, log.rows)):
         raise log.error("has no logged probabilities; name their column with --probability-column")
-    log.drop("no probability", lambda row: row.probability is None)
+    log.drop("no probability", lambda row: not _has_probabilities(row))
     if not log.rows:
         raise log.error("has no row that a policy drew and that has a reward")
     if all(row.time is not None for row in log.rows):
         log.rows.sort(key=lambda row: row.time or 0)
+
+
+def _has_probabilities(row: LoggedOutcome) -> bool:
+    return all(it.probability for it in row.ranking) if row.ranking else bool(row.probability)
 
 
 def evaluate(log: Log, base: Experiment, candidates: Mapping[str, Experiment]) -> Evaluation:
@@ -81,7 +80,7 @@ def evaluate(log: Log, base: Experiment, candidates: Mapping[str, Experiment]) -
             bounds=(float(bounds[0]), float(bounds[1])),
         )
         if not used.all():
-            result.warnings.append("valued only on the rows where it was eligible")
+            result.warnings.append(ONLY_WHERE_ELIGIBLE)
         return result
 
     results = [
@@ -96,9 +95,7 @@ def evaluate(log: Log, base: Experiment, candidates: Mapping[str, Experiment]) -
         results.append(value(name, "candidate", choices))
     notes = list(log.notes)
     if len(names) > 1 and (inverse == 1).all() and (offered > 1).any():
-        notes.append(
-            "every logged probability is 1: this log did not explore, and compares nothing"
-        )
+        notes.append(NOT_EXPLORED)
     logged = float(rewards.mean())
     return Evaluation(len(rows), dict(log.left_out), logged, list(base.features), results, notes)
 
@@ -148,10 +145,7 @@ def walk(
 ) -> Iterator[tuple[slice, Model, np.ndarray]]:
     """Yield each block with its features and a model that has been taught the blocks before it."""
     model, known = Model(experiment), set(experiment.arm_names)
-    most = max(_FIRST_BLOCK, _BLOCK_CELLS // max(len(known), 100))
-    start = 0
-    while start < len(rows):
-        block = slice(start, start + min(most, max(_FIRST_BLOCK, int(start * _BLOCK_GROWTH))))
+    for block in blocks(len(rows), max(_FIRST_BLOCK, _BLOCK_CELLS // max(len(known), 100))):
         part = rows[block]
         x, _ = model.encode([row.features for row in part], [int(row.time or 0) for row in part])
         yield block, model, x
@@ -163,6 +157,14 @@ def walk(
                 scale(np.array([row.reward for row in part], dtype=np.float64), experiment),
                 [int(row.time or 0) for row in part],
             )
+
+
+def blocks(rows: int, most: int) -> Iterator[slice]:
+    """They grow with what has been taught, up to `most` rows."""
+    start = 0
+    while start < rows:
+        block = slice(start, start + min(most, max(_FIRST_BLOCK, int(start * _BLOCK_GROWTH))))
+        yield block
         start = block.stop
 
 

@@ -1,6 +1,7 @@
 """A policy's mean reward, from rows that another policy drew: three estimators with intervals."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -12,6 +13,8 @@ _Z = 1.959964
 LEAST_EFFECTIVE_ROWS = 100
 LEAST_EFFECTIVE_REWARDS = 5
 _WEIGHT_TOLERANCE = 0.1
+ONLY_WHERE_ELIGIBLE = "valued only on the rows where it was eligible"
+NOT_EXPLORED = "every logged probability is 1: this log did not explore, and compares nothing"
 
 
 class Estimate(Struct):
@@ -22,7 +25,7 @@ class Estimate(Struct):
     upper: float
 
 
-class Value(Struct):
+class Value(Struct, omit_defaults=True):
     """What one policy would have earned. `snips` is the self-normalised estimate."""
 
     policy: str
@@ -34,6 +37,22 @@ class Value(Struct):
     snips: Estimate | None
     dr: Estimate | None
     warnings: list[str]
+    # In a ranking, from 1. A value with none is for the whole of it.
+    position: int | None = None
+
+
+class Evaluation(Struct, omit_defaults=True):
+    """`logged` is the mean reward that the log's own policy earned on the rows used."""
+
+    rows: int
+    left_out: dict[str, int]
+    logged: float
+    features: list[str]
+    results: list[Value]
+    notes: list[str]
+    arm_features: list[str] = []
+    # With rankings: what is estimated and what is not, in sentences.
+    scope: list[str] = []
 
 
 def value_of(
@@ -101,6 +120,30 @@ def value_of(
             else "weights average well above 1: check the logged probabilities"
         )
     return result
+
+
+def total_of(parts: Sequence[Value], shares: Sequence[float]) -> Value:
+    """A ranking's value, from its positions' and the share of rankings that reach each.
+
+    The ends of the intervals are added, which is safe however the positions' errors go together.
+    """
+
+    def added(estimates: list[Estimate | None]) -> Estimate | None:
+        ends = [(it.value, it.lower, it.upper) for it in estimates if it]
+        return Estimate(*np.dot(shares, ends).tolist()) if len(ends) == len(shares) else None
+
+    weakest = min(parts, key=lambda it: it.effective_rows)
+    return Value(
+        weakest.policy,
+        weakest.kind,
+        max(it.rows for it in parts),
+        weakest.effective_rows,
+        weakest.mean_weight,
+        ips=added([it.ips for it in parts]),
+        snips=added([it.snips for it in parts]),
+        dr=added([it.dr for it in parts]),
+        warnings=list(dict.fromkeys(text for it in parts for text in it.warnings)),
+    )
 
 
 def _reach(variance: float, step: float) -> float:

@@ -6,8 +6,8 @@ from collections.abc import Collection
 import numpy as np
 
 from armstream.analysis.logs.cells import json_cells, same_numbers
+from armstream.analysis.logs.columns import Columns
 from armstream.analysis.logs.from_json import cell_of, read_list
-from armstream.analysis.logs.outcome import Columns
 from armstream_producers.csv.sheet import Sheet
 from armstream_producers.csv.values import NO_TEXT, same_text
 
@@ -17,8 +17,8 @@ Offer = tuple[str, ...] | None
 _MORE_THAN_ONE_ARM = 1.5
 
 
-def arms_of(sheet: Sheet, columns: Columns) -> tuple[list[str], list[Offer]]:
-    """Arms are spelt as the experiment spells them, where it knows them."""
+def arms_of(sheet: Sheet, columns: Columns, *, exact: bool) -> tuple[list[str], list[Offer]]:
+    """Unless `exact`, arms are spelt as the experiment spells them, where it knows them."""
     name = sheet.column(columns.arm or "arm")
     cells = sheet.cells(name)
     for cell in dict.fromkeys(cells):
@@ -28,6 +28,8 @@ def arms_of(sheet: Sheet, columns: Columns) -> tuple[list[str], list[Offer]]:
     offers: list[Offer] = [None] * len(sheet)
     if columns.find(sheet, "arms"):
         offers = json_cells(sheet, "arms", _read_offer, 'a list such as ["a", "b"]')
+    if exact:
+        return cells, offers
     menus = set(filter(None, offers))
 
     counts = Counter(cells) + Counter({arm for menu in menus for arm in menu})

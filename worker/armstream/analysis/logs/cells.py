@@ -26,10 +26,11 @@ def json_cells(
     for cell in values:
         try:
             values[cell] = None if is_missing(cell) else read(cell.encode())
-        except (ValueError, RecursionError):
-            unreadable.append(cell)
+        except (ValueError, RecursionError) as cause:
+            unreadable.append((cell, cause))
     if unreadable:
-        error = sheet.bad_cell(name, unreadable[0], f"is not {expected}")
+        cell, why = unreadable[0]
+        error = sheet.bad_cell(name, cell, f"is not {expected} ({why})")
         if strict:
             raise error
         sheet.notes.append(f"{error}; such cells count as missing")

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Raw
 
 from armstream.analysis.logs.cells import json_cells, optional, same_numbers
-from armstream.analysis.logs.from_json import read_object
-from armstream.analysis.logs.outcome import Columns
+from armstream.analysis.logs.columns import Columns, Wanted
+from armstream.analysis.logs.from_json import cell_of, read_object
 from armstream_producers.csv.sheet import Sheet
 from armstream_producers.csv.values import same_name, same_text
 from armstream_schemas import Feature
@@ -30,7 +30,7 @@ def features_of(sheet: Sheet, columns: Columns, is_topic: bool) -> list[bytes]:
         cells = json_cells(sheet, "features", _as_object, "a JSON object", strict=not is_topic)
         objects = [cell or b"" for cell in cells]
     # The topic's other fields are an outcome's own, whatever the features are called.
-    found = {} if is_topic else _feature_columns(sheet, columns, objects)
+    found = {} if is_topic else _feature_columns(sheet, "features", columns.features, objects)
     if not found:
         return objects
     return [
@@ -39,23 +39,46 @@ def features_of(sheet: Sheet, columns: Columns, is_topic: bool) -> list[bytes]:
     ]
 
 
+def arm_features_of(sheet: Sheet, columns: Columns, is_topic: bool) -> dict[str, Sequence[Any]]:
+    """Those of all offered arms, from JSON objects by arm; or else of the row's own arm.
+
+    The row's own have one column a feature, as arm_features.NAME or NAME.
+    """
+    if columns.find(sheet, "arm_features"):
+        expected = 'a JSON object by arm, such as {"a": {"price": 3}}'
+        strict = bool(columns.arm_features) and not is_topic
+        if any(cells := json_cells(sheet, "arm_features", _by_arm, expected, strict)):
+            return {"arm_features": [cell or b"" for cell in cells]}
+    found = {} if is_topic else _feature_columns(sheet, "arm_features", columns.arm_features, [])
+    rows = (dict(zip(found, it, strict=True)) for it in zip(*found.values(), strict=True))
+    own = [(msgspec.json.encode(it),) if set(it.values()) != {None} else () for it in rows]
+    return {"own_features": own} if found else {}
+
+
+def _by_arm(text: bytes) -> bytes:
+    """A warehouse's map may hold each arm's object as text, and its struct null for other arms."""
+    cells = {arm: cell_of(it) for arm, it in read_object(text).items()}
+    by_arm = {arm: read_object(cell.encode()) for arm, cell in cells.items() if cell}
+    return msgspec.json.encode(by_arm) if by_arm else b""
+
+
 def _as_object(text: bytes) -> bytes:
     """Written again, so that a NaN becomes a null that the model can read."""
     return msgspec.json.encode(read_object(text))
 
 
 def _feature_columns(
-    sheet: Sheet, columns: Columns, objects: list[bytes]
+    sheet: Sheet, part: str, declared: Wanted, objects: list[bytes]
 ) -> dict[str, Sequence[Any]]:
-    nested = [it.partition(".")[2] for it in sheet.names if it.lower().startswith("features.")]
-    named = set(map(same_name, columns.features))
-    wanted = dict.fromkeys(it for it in nested if same_name(it) not in named) | {**columns.features}
+    nested = [it.partition(".")[2] for it in sheet.names if it.lower().startswith(f"{part}.")]
+    named = set(map(same_name, declared))
+    wanted = dict.fromkeys(it for it in nested if same_name(it) not in named) | {**declared}
     inside = {name for it in set(objects) for name in features_in(it)} if wanted else set()
     found = {}
     for name, kind in wanted.items():
         if isinstance(kind, Feature) and kind.cycle:
             continue
-        own = sheet.find(f"features.{name}") or (None if name in inside else sheet.find(name))
+        own = sheet.find(f"{part}.{name}") or (None if name in inside else sheet.find(name))
         if own:
             found[name] = _values(sheet, own, kind)
         elif kind is None and name not in inside:

@@ -14,7 +14,7 @@ from typing import IO, TypeVar
 import msgspec
 from msgspec import Raw
 
-from armstream.analysis.logs.outcome import Columns
+from armstream.analysis.logs.columns import Columns
 from armstream_producers.csv.layout import MAX_BYTES, MAX_ROWS, Layout
 from armstream_producers.csv.sheet import Sheet, in_words
 from armstream_producers.csv.values import same_name
@@ -24,6 +24,7 @@ from armstream_schemas import ArmstreamError, limits
 Record = tuple[int | str, bytes]
 T = TypeVar("T")
 
+_MOST_TEXT = 2 * 2**30
 _LONGEST_LINE = 4 * limits.RECORD_BYTES
 # Strings are matched too, so that the words inside them are passed over.
 _NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
@@ -61,25 +62,29 @@ def sheet_of(
     source: str, records: Iterable[Record], columns: Columns, experiment: str | None
 ) -> Sheet:
     """Only the fields that a log can use are kept, and of other experiments only their names."""
-    layout, others = Layout(separator=None), set()
+    layout, others, size = Layout(separator=None), set(), 0
     is_used, reward = lru_cache(maxsize=4096)(columns.uses), columns.reward or "reward"
     for place, record in records:
         try:
             fields = read_object(record)
-            if name := "experiment" in fields and cell_of(fields["experiment"]):
+            named = fields.get("experiment") or fields.get("EXPERIMENT") or Raw(b"null")
+            if name := cell_of(named):
                 experiment = experiment or name
             if name in others:
                 continue
             if name and name != experiment:
                 others.add(name)
-                fields = {"experiment": fields["experiment"]}
+                fields = {key: it for key, it in fields.items() if it is named}
             else:
                 _need(reward, fields)
-            _add(layout, place, {key: cell_of(it) for key, it in fields.items() if is_used(key)})
+            row = {key: cell_of(it) for key, it in fields.items() if is_used(key)}
+            size += _add(layout, place, row)
         except (ValueError, RecursionError) as error:
             raise ArmstreamError(f"{source}: {in_words(place)}: {error}") from None
         if len(layout.places) > MAX_ROWS:
             raise ArmstreamError(f"{source}: has more than {MAX_ROWS:,} rows; use a part of it")
+        if size > _MOST_TEXT:
+            raise ArmstreamError(f"{source}: holds over {_MOST_TEXT >> 30} GiB; use a part of it")
         if not layout.unread:
             layout.unread = [key for key in fields if not is_used(key)]
     for cells in layout.columns.values():
@@ -96,14 +101,18 @@ def _need(reward: str, fields: dict[str, Raw]) -> None:
         )
 
 
-def _add(layout: Layout, place: int | str, row: dict[str, str]) -> None:
-    before = len(layout.places)
+def _add(layout: Layout, place: int | str, row: dict[str, str]) -> int:
+    """Returns how many characters are new: cells that are equal share their text."""
+    before, size = len(layout.places), 0
     layout.places.append(place)
     for name, cell in row.items():
         cells = layout.columns.setdefault(name, [])
         if len(cells) < before:
             cells.extend([""] * (before - len(cells)))
         cells.append(sys.intern(cell))
+        if cells[-1] is cell:
+            size += len(cell)
+    return size
 
 
 def records_in(path: Path) -> Iterator[Record] | None:

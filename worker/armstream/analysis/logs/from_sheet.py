@@ -7,10 +7,13 @@ import numpy as np
 
 from armstream.analysis.logs.arms import arms_of
 from armstream.analysis.logs.cells import json_cells, optional
-from armstream.analysis.logs.features import features_of
+from armstream.analysis.logs.columns import Columns
+from armstream.analysis.logs.features import arm_features_of, features_of
 from armstream.analysis.logs.from_json import reader_of
-from armstream.analysis.logs.outcome import Columns, LoggedOutcome
+from armstream.analysis.logs.outcome import LoggedOutcome
+from armstream.analysis.logs.rankings import positions_of, rankings_of
 from armstream_producers.csv.sheet import Sheet
+from armstream_producers.csv.values import NO_TEXT
 
 
 def outcomes_of(sheet: Sheet, columns: Columns, *, is_topic: bool = False) -> list[LoggedOutcome]:
@@ -27,7 +30,10 @@ def outcomes_of(sheet: Sheet, columns: Columns, *, is_topic: bool = False) -> li
     if columns.actions or _has_actions_alone(sheet, columns):
         parts["arm"], parts["action"] = [""] * len(sheet), _actions(sheet, columns.actions)
     else:
-        parts["arm"], parts["arms"] = arms_of(sheet, columns)
+        parts |= _offer_fields(sheet, columns) | arm_features_of(sheet, columns, is_topic)
+        # Names inside JSON cells are exact, and the arm's own cell must agree with them.
+        exact = columns.exact_arms or "ranking" in parts or "arm_features" in parts
+        parts["arm"], parts["arms"] = arms_of(sheet, columns, exact=exact)
 
     rows: list[LoggedOutcome] = []
     for values in zip(*parts.values(), strict=True):
@@ -52,6 +58,24 @@ def _outcome_fields(sheet: Sheet, columns: Columns) -> dict[str, Sequence[Any]]:
         parts["epoch"] = [None if epoch is None else int(epoch) for epoch in epochs]
     if columns.find(sheet, "mixed"):
         parts["mixed"] = (np.nan_to_num(sheet.numbers("mixed")) != 0).tolist()
+    return parts
+
+
+def _offer_fields(sheet: Sheet, columns: Columns) -> dict[str, Sequence[Any]]:
+    """Items and rankings."""
+    parts: dict[str, Sequence[Any]] = {}
+    for part in ("item", "id"):
+        if name := columns.find(sheet, part):
+            missing = () if sheet.is_json else NO_TEXT
+            parts[part] = [
+                None if it.lower() in missing else it or None for it in sheet.cells(name)
+            ]
+    if rankings := rankings_of(sheet, columns):
+        if columns.position:
+            raise sheet.error("has whole rankings, so it needs no --position-column")
+        parts["ranking"] = rankings
+    elif name := columns.find(sheet, "position"):
+        parts["position"] = positions_of(sheet, name)
     return parts
 
 

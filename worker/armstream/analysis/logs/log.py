@@ -1,16 +1,18 @@
-"""Logged outcomes, from JSON records or a CSV file, for `evaluate` and `warm-start`."""
+"""Logged outcomes, from JSON records, CSV or Parquet, for `evaluate` and `warm-start`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from armstream.analysis.logs.columns import ON_REQUEST, Columns
 from armstream.analysis.logs.features import features_in
 from armstream.analysis.logs.from_json import Record, records_in, sheet_of
+from armstream.analysis.logs.from_parquet import is_parquet, parquet_records
 from armstream.analysis.logs.from_sheet import outcomes_of
-from armstream.analysis.logs.outcome import Columns, LoggedOutcome
+from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream_producers.csv.sheet import Sheet, read_sheet
-from armstream_producers.csv.values import same_text
+from armstream_producers.csv.values import same_name, same_text
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.errors import did_you_mean
 
@@ -25,6 +27,8 @@ class Log:
     rows: list[LoggedOutcome]
     notes: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
+    # Its columns that are called `item` or `position`, and that nobody asked for.
+    passed_over: list[str] = field(default_factory=list)
 
     def drop(self, cause: str, unwanted: Callable[[LoggedOutcome], object]) -> None:
         kept = [row for row in self.rows if not unwanted(row)]
@@ -47,17 +51,58 @@ class Log:
         objects = map(features_in, {row.features for row in self.rows})
         return {name for features in objects for name in features}
 
+    def need_items(self, needed_by: str) -> None:
+        """Drop the rows that have no item. Raises ArmstreamError if none has one."""
+        if self.rows and not any(row.item for row in self.rows):
+            raise self.error(
+                f"has no items, which {needed_by} needs; name their column with --item-column"
+            )
+        self.drop("with no item", lambda row: not row.item)
+
+    def positions(self) -> int:
+        """How many its longest ranking has. It is 0 if the log does not tell positions."""
+        last = (
+            len(it.ranking or ()) if it.position is None else it.position + 1 for it in self.rows
+        )
+        return max(last, default=0)
+
+    def need_positions(self, needed_by: str) -> None:
+        if self.rows and not self.positions():
+            raise self.error(
+                f"has no 'ranking' and no 'position', which {needed_by} needs; "
+                "name the column of positions with --position-column"
+            )
+
+    def of_arms(self) -> "Log":
+        """A row for each arm that was placed, whose features are the arm's."""
+        rows = [
+            LoggedOutcome(arm=arm, reward=None, features=bytes(features.get(arm, b"")))
+            for row in self.rows
+            for features in [row.features_by_arm()]
+            for arm in row.played
+        ]
+        return Log(self.source, rows)
+
+    def has_arm_features(self) -> bool:
+        return any(row.arm_features or row.own_features for row in self.rows)
+
     def note_unmatched_features(
         self, experiment: Experiment, called: str = "the experiment"
     ) -> None:
         """Point out features that only the experiment has, and those that only the log has."""
-        found, declared = self.feature_names(), experiment.features
+        declared = experiment.features
         # A cycle is read from the row's time.
         wanted = {name for name, kind in declared.items() if not getattr(kind, "cycle", None)}
+        self._note_unmatched("features", self.feature_names(), wanted, called)
+        found = self.of_arms().feature_names() if self.has_arm_features() else set()
+        found.update(*experiment.declared_arm_features.values())
+        self._note_unmatched("arm features", found, set(experiment.arm_features), called)
+
+    def _note_unmatched(self, what: str, found: set[str], wanted: set[str], called: str) -> None:
         if absent := wanted - found:
-            self.notes.append(f"no row has these features of {called}: {quoted(absent)}")
+            self.notes.append(f"no row has these {what} of {called}: {quoted(absent)}")
         if unused := found - wanted:
-            self.notes.append(f"left out features that {called} does not have: {quoted(unused)}")
+            self.notes.append(f"left out {what} that {called} does not have: {quoted(unused)}")
 
     def error(self, problem: str) -> ArmstreamError:
         left_out = f" (left out: {listing(self.left_out)})" if self.left_out else ""
@@ -73,17 +118,20 @@ def quoted(names: Iterable[str]) -> str:
 
 
 def read_file(path: Path, columns: Columns, experiment: str | None = None) -> Log:
-    """Read JSON Lines, a JSON array or CSV, gzipped if the name ends in .gz.
+    """Read JSON Lines, a JSON array or CSV, gzipped if the name ends in .gz; or Parquet.
 
     With no `experiment` named, the file must hold only one.
     """
-    if (records := records_in(path)) is not None:
+    records = parquet_records(path, columns) if is_parquet(path) else records_in(path)
+    if records is not None:
         sheet = sheet_of(str(path), records, columns, experiment)
     else:
         arm = [] if columns.actions else [columns.arm or "arm"]
         sheet = read_sheet(path, needs=[*arm, columns.reward or "reward"])
     sheet = _of_one_experiment(sheet, experiment)
-    return Log(sheet.source, outcomes_of(sheet, columns), sheet.notes)
+    unused = (it for it in sheet.names + sheet.unread if not columns.uses(it))
+    passed_over = [it for it in unused if same_name(it) in ON_REQUEST]
+    return Log(sheet.source, outcomes_of(sheet, columns), sheet.notes, passed_over=passed_over)
 
 
 def read_outcomes(

@@ -1,63 +1,29 @@
-"""One logged outcome, and which of a log's columns hold its parts."""
+"""One logged outcome."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+from collections.abc import Iterator
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from armstream_producers.csv.sheet import Sheet
-from armstream_producers.csv.values import same_name
-from armstream_schemas import ArmstreamError, Feature, limits
+from armstream_schemas import limits
 
-# The parts of an outcome whose column can be named, with the names that it has otherwise.
-_USUAL_NAMES = {
-    "arm": ("arm",),
-    "reward": ("reward",),
-    "probability": ("probability", "propensity", "propensity_score"),
-    "time": ("time", "timestamp"),
-}
-_OTHER_PARTS = ("features", "action", "arms", "experiment", "epoch", "reason", "status", "mixed")
 _LAST_TIME = 2**53
 # A probability of 1 that was added up in single precision can be this much larger.
 _ROUNDING = 1e-5
+_read_by_arm = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-@dataclass(frozen=True)
-class Columns:
-    """None means the name that an outcome uses."""
+class Placed(Struct, gc=False):
+    """One position of a logged ranking. Its probability is given the positions above it."""
 
-    arm: str | None = None
-    reward: str | None = None
-    probability: str | None = None
-    time: str | None = None
-    read_probabilities: bool = True
-    # Each feature's declaration, or None if it is to be inferred.
-    features: Mapping[str, list[str | int] | Feature | None] = field(default_factory=dict)
-    # The names that arms, or actions, are expected to have.
-    arms: Sequence[str] = ()
-    actions: Sequence[str] = ()
+    arm: str
+    reward: float | None
+    probability: float | None = None
+    shown: bool = True
 
     def __post_init__(self) -> None:
-        names = [getattr(self, kind) or kind for kind in _USUAL_NAMES]
-        if len(set(names)) < len(names):
-            raise ArmstreamError("the arm, reward, probability and time need a column each")
-
-    def find(self, sheet: Sheet, part: str) -> str | None:
-        """The column of a part of an outcome. Raises ArmstreamError if a named one is absent."""
-        named = {it: sheet.column(name) for it in _USUAL_NAMES if (name := getattr(self, it))}
-        if part in named:
-            return named[part]
-        # After --arm-column status, that column is not also an outcome's status.
-        found = sheet.find(*_USUAL_NAMES.get(part, [part]))
-        return None if found in named.values() else found
-
-    def uses(self, column: str) -> bool:
-        """Whether a column of this name can hold a part of an outcome."""
-        named = [getattr(self, part) or "" for part in _USUAL_NAMES]
-        names = chain(named, *_USUAL_NAMES.values(), _OTHER_PARTS, self.features, self.actions)
-        nested = column.lower().startswith(("features.", "action."))
-        return nested or same_name(column) in map(same_name, names)
+        _check_choice(self)
 
 
 class LoggedOutcome(Struct, gc=False, kw_only=True):
@@ -77,20 +43,70 @@ class LoggedOutcome(Struct, gc=False, kw_only=True):
     status: str | None = None
     # The id was also served another arm.
     mixed: bool = False
+    id: str | None = None
+    item: str | None = None
+    # A log has whole rankings, or a row for each position. Positions count from 0.
+    ranking: tuple[Placed, ...] | None = None
+    position: int | None = None
+    # A log has the features of all offered arms, as JSON objects by arm, or else an object for
+    # each arm that the row played.
+    arm_features: bytes = b""
+    own_features: tuple[bytes, ...] = ()
 
     def __post_init__(self) -> None:
-        if not abs(self.reward or 0) <= limits.REWARD_SIZE:
-            raise ValueError(f"the reward {self.reward} is not within ±{limits.REWARD_SIZE:g}")
-        if self.probability is not None:
-            if not 1e-100 < self.probability <= 1 + _ROUNDING:
-                raise ValueError(
-                    f"the probability {self.probability:.9g} is not above 0 and at most 1"
-                )
-            self.probability = min(self.probability, 1.0)
+        _check_choice(self)
         if not 0 <= (self.time or 0) < _LAST_TIME:
             raise ValueError(f"the time {self.time} is not in Unix milliseconds")
-        if len(self.arm) > limits.NAME_CHARS:
-            raise ValueError(f"the arm's name is over {limits.NAME_CHARS} characters long")
-        drawn = self.reason in (None, "policy") and not self.action
-        if drawn and self.arms is not None and self.arm not in self.arms:
-            raise ValueError(f"the arm {self.arm!r} is not among the row's eligible arms")
+        if self.item and len(self.item.encode(errors="replace")) > limits.ID_BYTES:
+            raise ValueError(f"the item is longer than {limits.ID_BYTES} bytes")
+        self.check_arms()
+
+    def check_arms(self) -> None:
+        played = self.played
+        if len(set(played)) < len(played):
+            raise ValueError("the ranking has an arm twice")
+        if self.reason in (None, "policy") and not self.action and self.arms is not None:
+            for arm in played:
+                if arm not in self.arms:
+                    raise ValueError(f"the arm {arm!r} is not among the row's eligible arms")
+
+    @property
+    def played(self) -> list[str]:
+        return [it.arm for it in self.ranking] if self.ranking else [self.arm]
+
+    def features_by_arm(self) -> dict[str, Raw]:
+        if self.own_features:
+            own = zip(self.played, self.own_features, strict=False)
+            return {arm: Raw(it) for arm, it in own if it}
+        return _read_by_arm(self.arm_features) if self.arm_features else {}
+
+    def by_position(self) -> Iterator["LoggedOutcome"]:
+        """A row for each arm that was placed, with that arm's reward and features alone."""
+        if not (self.ranking or self.arm_features):
+            yield self
+            return
+        features = self.features_by_arm()
+        placed = self.ranking or [Placed(self.arm, self.reward, self.probability)]
+        for position, it in enumerate(placed, self.position or 0):
+            yield replace(
+                self,
+                arm=it.arm,
+                reward=it.reward,
+                probability=it.probability,
+                status=self.status if it.shown else "not_shown",
+                ranking=None,
+                position=position,
+                arm_features=b"",
+                own_features=(bytes(features[it.arm]),) if it.arm in features else (),
+            )
+
+
+def _check_choice(it: Placed | LoggedOutcome) -> None:
+    if not abs(it.reward or 0) <= limits.REWARD_SIZE:
+        raise ValueError(f"the reward {it.reward} is not within ±{limits.REWARD_SIZE:g}")
+    if it.probability is not None:
+        if not 1e-100 < it.probability <= 1 + _ROUNDING:
+            raise ValueError(f"the probability {it.probability:.9g} is not above 0 and at most 1")
+        it.probability = min(it.probability, 1.0)
+    if len(it.arm) > limits.NAME_CHARS:
+        raise ValueError(f"the arm's name is over {limits.NAME_CHARS} characters long")

@@ -1,7 +1,7 @@
 """`armstream evaluate`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -12,8 +12,7 @@ from armstream.cli.terminal.figures import figure
 from armstream_schemas import Connection, load_experiments
 
 if TYPE_CHECKING:
-    from armstream.analysis.evaluate.replay import Evaluation
-    from armstream.analysis.evaluate.values import Estimate
+    from armstream.analysis.evaluate.values import Estimate, Evaluation
 
 
 @with_settings
@@ -30,40 +29,57 @@ def evaluate(
         list[str] | None,
         Option(metavar="NAME", help="A feature's column. Repeatable. Default: all of `features`."),
     ] = None,
+    arm_feature: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="The column of an arm's feature. Repeatable."),
+    ] = None,
+    probabilities: Annotated[
+        Literal["marginal", "conditional"] | None,
+        Option(
+            metavar="KIND",
+            help="For a log with a row for each position: marginal, or conditional on those above.",
+        ),
+    ] = None,
     experiment: log_options.Of = None,
     since: log_options.Since = None,
     arm_column: log_options.ArmColumn = None,
     reward_column: log_options.RewardColumn = None,
     probability_column: log_options.ProbabilityColumn = None,
     time_column: log_options.TimeColumn = None,
+    item_column: log_options.ItemColumn = None,
+    position_column: log_options.PositionColumn = None,
     json: Json = False,
 ) -> None:
     """Estimate from logged outcomes what each arm, and other policies, would have earned."""
-    from armstream.analysis.evaluate import replay as evaluating
-    from armstream.analysis.evaluate.setup import candidates_of, experiment_of
-    from armstream.analysis.logs.outcome import Columns
+    from armstream.analysis.evaluate.run import Question, answer
+    from armstream.analysis.logs.columns import Columns
 
     from_file = load_experiments(candidates) if candidates else {}
-    features = {name: kind for it in from_file.values() for name, kind in it.features.items()}
+    is_topic = log_options.is_topic(connection, source)
     columns = Columns(
         arm_column,
         reward_column,
         probability_column,
         time_column,
-        features={**dict.fromkeys(feature or ()), **features},
-        arms=[arm for it in from_file.values() for arm in it.arm_names],
+        item_column,
+        position_column,
+        # Whether the topic's experiment has items is known only once its rows have named it.
+        also=["item"] * is_topic + ["id"] * (probabilities == "conditional"),
+        features=dict.fromkeys(feature or ()),
+        arm_features=dict.fromkeys(arm_feature or ()),
     )
+    for candidate in from_file.values():
+        columns = columns.for_experiment(candidate)
     log = log_options.read_log(connection, source, columns, experiment, since)
-    evaluating.prepare(log)
     live = None
-    if log_options.is_topic(connection, source):
+    if is_topic and log.rows:
         from armstream_producers.registry import read_experiments
 
         live = read_experiments(connection).get(log.rows[0].experiment or "")
-    base = experiment_of(log, live, feature or ())
-    for name, candidate in from_file.items():
-        log.note_unmatched_features(candidate, f"the candidate {name!r}")
-    result = evaluating.evaluate(log, base, candidates_of(base, policy or (), from_file))
+    question = Question(
+        policy or (), from_file, feature or (), arm_feature or (), bool(item_column), probabilities
+    )
+    result = answer(log, question, live)
     for note in result.notes:
         output.note(f"note: {note}")
     if json:
@@ -75,18 +91,33 @@ def evaluate(
 def _show(result: "Evaluation") -> None:
     from armstream.analysis.logs.log import listing
 
-    output.say(f"{result.rows:,} rows, with a mean reward of {_reward(result.logged)}")
+    is_ranking = bool(result.scope)
+    each = " for a whole ranking" * is_ranking
+    output.say(f"{result.rows:,} rows, with a mean reward of {_reward(result.logged)}{each}")
     if result.left_out:
         output.say(f"left out: {listing(result.left_out)}")
     output.say(f"features: {', '.join(result.features) or 'none; --feature names their columns'}")
+    if result.arm_features:
+        output.say(f"arm features: {', '.join(result.arm_features)}")
+    for sentence in result.scope:
+        output.say(sentence)
     output.say("Estimated mean reward, with 95% intervals:")
     output.say()
     warnings = list(dict.fromkeys(text for it in result.results for text in it.warnings))
     output.print_table(
-        ["policy", "IPS", "self-normalised", "doubly robust", "effective rows", "warnings"],
+        [
+            "policy",
+            *["position"] * is_ranking,
+            "IPS",
+            "self-normalised",
+            "doubly robust",
+            "effective rows",
+            "warnings",
+        ],
         [
             [
                 f"always {it.policy}" if it.kind == "arm" else it.policy,
+                *[it.position or "all"] * is_ranking,
                 *map(_interval, (it.ips, it.snips, it.dr)),
                 f"{it.effective_rows:,.0f}",
                 " ".join(f"({warnings.index(text) + 1})" for text in it.warnings),

@@ -7,6 +7,7 @@ from typer import Argument, Option
 from armstream.cli import log_options
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
+from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.errors import did_you_mean
 
@@ -28,30 +29,36 @@ def warm_start(
     arm_column: log_options.ArmColumn = None,
     reward_column: log_options.RewardColumn = None,
     time_column: log_options.TimeColumn = None,
+    item_column: log_options.ItemColumn = None,
+    position_column: log_options.PositionColumn = None,
     json: Json = False,
 ) -> None:
     """Teach a live experiment from a log. Rows that it has been taught before are left out."""
+    from armstream.analysis.logs.columns import Columns
     from armstream.analysis.logs.log import listing
-    from armstream.analysis.logs.outcome import Columns
-    from armstream.analysis.warm_start import OVERLAPPING, prepare
+    from armstream.analysis.logs.teachable import note_old_items, prepare
+    from armstream.analysis.warm_start import OVERLAPPING
     from armstream.cli.commands.warm_start_send import Teacher
     from armstream_producers.registry import read_experiments
 
     experiments = read_experiments(connection)
     if (live := experiments.get(name)) is None:
         raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+    if item_column and not live.per_item:
+        raise ArmstreamError(f"--item-column: {name!r} has no per_item, so it learns no items")
     columns = Columns(
         arm=arm_column,
         reward=reward_column,
         time=time_column,
+        item=item_column,
+        position=position_column,
         read_probabilities=False,
-        features=live.features,
-        arms=live.arm_names,
         actions=list(live.actions),
-    )
+    ).for_experiment(live)
     of = experiment or (name if log_options.is_topic(connection, source) else None)
     log = log_options.read_log(connection, source, columns, of, since)
     prepare(log, name, live)
+    note_old_items(log, live, now_ms())
 
     teacher = Teacher(connection, name, live)
     taught = teacher.teach(log, separate)

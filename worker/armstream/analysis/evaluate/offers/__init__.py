@@ -1,0 +1,1 @@
+"""Evaluate with items, rankings, or arms that bring names or features."""
