@@ -10,29 +10,25 @@ from itertools import count
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 
 from armstream_producers.client import Client
 from armstream_producers.client.sending.sender import Sender
 from armstream_producers.tail import Tail
+from armstream_producers.traffic.events import contexts_for, rewards_for
 from armstream_producers.traffic.pace import Pace
 from armstream_producers.traffic.tracks import Track
 from armstream_schemas import (
     ArmstreamError,
     Connection,
-    Context,
     DeadLetter,
     Decision,
     Outcome,
     Reward,
-    Truth,
 )
 
 _STEP_SECONDS = 0.02
 # For an experiment that a local client leaves to the workers, such as one with a lock.
 _ROUND_TRIP_SECONDS = 30
-# Delays as shares of a track's span. The cut keeps every reward inside the window.
-_MEAN_DELAY, _LONGEST_DELAY = 0.1, 0.9
 
 
 class Player:
@@ -136,14 +132,7 @@ class Player:
         if self.sent == self.closed:
             self._expected_by = now
         numbers = range(self.sent, self.sent + due)
-        contexts = self.tracks[0].world.contexts(self._seed, numbers)
-        columns: list[Any] = [contexts.features, contexts.arms, contexts.units]
-        rows = zip(numbers, *(it or [None] * due for it in columns), strict=True)
-        events = [
-            Context(f"{self._id_prefix}{number}", track.name, *fields)
-            for number, *fields in rows
-            for track in self.tracks
-        ]
+        events = contexts_for(self.tracks, self._seed, numbers, self._id_prefix)
         if self._client:
             # Workers write these to `decisions` too, and they are played from there like any other.
             self._client.decide_many(events, timeout=_ROUND_TRIP_SECONDS)
@@ -179,20 +168,6 @@ class Player:
     def _play(self, track: Track, decisions: list[Decision]) -> None:
         track.decisions += len(decisions)
         numbers = [int(decision.id.removeprefix(self._id_prefix)) for decision in decisions]
-        chosen: Any = [it.arm or list((it.action or {}).values()) for it in decisions]
-        try:
-            fed = track.world.play(self._seed, numbers, chosen)
-        except KeyError as arm:
-            raise ArmstreamError(f"{track.name!r} chose {arm}, which this world lacks") from None
-        delays = np.minimum(fed.delay * _MEAN_DELAY, _LONGEST_DELAY) * track.rewards_within_ms
-        rows = np.column_stack([fed.reward, delays, fed.mean, fed.best_mean, fed.best_reward])
-        reports_zeros = track.experiment.reward.default != 0
         now = time.monotonic()
-        for decision, (paid, delay, *truth) in zip(decisions, rows.tolist(), strict=True):
-            # Stamped by the worker's clock, so that a slow read does not push it out of the window.
-            reward = Reward(decision.id, track.name, shown=True, truth=Truth(*truth))
-            reward.time = decision.time
-            if paid or reports_zeros:
-                reward.reward, reward.time = paid, decision.time + int(delay)
-            due = now + (reward.time - decision.time) / 1000
-            heapq.heappush(self._due, (due, next(self._tie_break), reward))
+        for delay_ms, reward in rewards_for(track, self._seed, numbers, decisions):
+            heapq.heappush(self._due, (now + delay_ms / 1000, next(self._tie_break), reward))

@@ -14,7 +14,7 @@ from armstream_schemas import ArmstreamError, Connection, Experiment, parse_expe
 _EVERY_RESULT = {"window": "1m", "learn": "on_reward", "default": None}
 # Given a window, silence is a zero. With `needs_shown`, the contexts that an interrupted run leaves
 # behind teach nothing.
-_CLICKS_ONLY = {"grace": "2s", "needs_shown": True}
+_CLICKS_ONLY = {"grace": "2s", "needs_shown": True, "window": "5s"}
 _LONGEST_REPORT_MS = 1_000
 _WATERMARK_MS = 2_000
 
@@ -74,12 +74,15 @@ def prepare_tracks(
 
 
 def _track(name: str, world: World, settings: dict[str, Any]) -> Track:
-    reward = _CLICKS_ONLY | settings["reward"] if "reward" in settings else _EVERY_RESULT
+    by_unit = "by_unit" in world.experiment().get("reward", ())
+    # A ranking has several rewards, and one by unit may go to any decision. Both need a close.
+    needs_window = "reward" in settings or world.positions > 1 or by_unit
+    reward = _CLICKS_ONLY | settings.get("reward", {}) if needs_window else _EVERY_RESULT
     whole = settings | {"reward": reward}
     try:
         return Track(name, parse_experiment(name, world.experiment(**whole)), world)
     except ArmstreamError:
-        if world.arms:
+        if world.finite() is world:
             raise
         # Most policies cannot choose a continuous action, so they get a grid.
         return _track(name, world.finite(), settings)
@@ -95,4 +98,9 @@ def _as_it_stands(wanted: Track, stored: Experiment, *, was_specified: bool) -> 
         wanted.experiment.actions,
     ):
         raise ArmstreamError(f"experiment {wanted.name!r} has arms that this world lacks: {cure}")
+    if stored.positions != world.positions:
+        raise ArmstreamError(
+            f"experiment {wanted.name!r} has positions: {stored.positions}, and this world "
+            f"has {world.positions}: {cure}"
+        )
     return Track(wanted.name, stored, world)

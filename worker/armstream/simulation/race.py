@@ -8,39 +8,25 @@ True
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import product
 
 import numpy as np
 
 from armstream.policies.arrays import Floats
 from armstream.simulation.delays import Timing
-from armstream.simulation.run import NAME, marks, run
+from armstream.simulation.run import marks, run
+from armstream.simulation.settings import Settings, game, parse_policy
 from armstream.stats.bounds import regret_bound
 from armstream_producers.worlds import World
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment import Experiment
-from armstream_schemas.experiment_file import parse_experiment
+from armstream_schemas.resolve import policy_names
 
-# With a mean wait of a sixteenth of the window, one reward in nine million misses it.
-_WAITS_IN_A_WINDOW = 16
+__all__ = ["Result", "Settings", "Simulation", "even_split", "field_for"]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What all the policies in a race share. None means the world's or the worker's default."""
-
-    rounds: int | None = None
-    runs: int = 1
-    seed: int = 0
-    batch: int | None = None
-    delay: int | None = None
-    reward_delay: float | None = None
-    min_exploration: float | None = None
-    learn: Literal["at_close", "early"] = "at_close"
-    half_life: str | None = None
-    lock: str | None = None
-    blind: bool = False  # Hide features, sleep and lifetimes from the policy.
+_ROUNDS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -83,19 +69,20 @@ class Simulation:
 
     def __init__(self, worlds: Sequence[World], policy: str | None, settings: Settings) -> None:
         self._settings = settings
-        self._games = [_game(world, _parse_policy(policy), settings) for world in worlds]
-        self.name = policy or self._games[0][1].policy_name
+        self._games = [game(world, parse_policy(policy), settings) for world in worlds]
+        self.experiment = self._games[0][1]
+        self.name = policy or self.experiment.policy_name
         self.total_rounds = settings.runs * sum(timing.rounds for *_, timing in self._games)
 
     def play(self, advance: Callable[[int], None] = lambda rounds: None) -> Result:
         """Play every run. `advance` hears of the rounds played since it last did."""
         settings, games = self._settings, self._games
         runs = [
-            run(*game, settings.seed * 2**32 + number, blind=settings.blind, advance=advance)
-            for number, game in enumerate(games * settings.runs)
+            run(*it, settings.seed_of(number), blind=settings.blind, advance=advance)
+            for number, it in enumerate(games * settings.runs)
         ]
         world = games[0][0]
-        bounds = [_bounds(*game, step=1 if len(games) == 1 else 20) for game in games]
+        bounds = [_bounds(*it, step=1 if len(games) == 1 else 20) for it in games]
         return Result(
             policy=self.name,
             world=world.name if len(games) == 1 else f"{len(games):,} tests",
@@ -110,67 +97,39 @@ class Simulation:
         )
 
 
-def even_split(worlds: Sequence[World], rounds: int | None) -> float | None:
-    """The mean regret of a plain A/B test, in worlds whose means are fixed."""
-    regrets = [(rounds or w.rounds) * (max(w.means) - np.mean(w.means)) for w in worlds if w.means]
-    return float(np.mean(regrets)) if regrets else None
+def field_for(worlds: Sequence[World], settings: Settings) -> list[Simulation]:
+    """Who races if no policy is named: the default, and with offers all that can serve them.
+
+    Nearly every policy can serve a fixed list of arms, and to play them all would take minutes.
+    """
+    default = Simulation(worlds, None, settings)
+    field = {default.experiment.policy_name: default}
+    for name in policy_names() if default.experiment.needs_offers else ():
+        with suppress(ArmstreamError):
+            other = Simulation(worlds, name, settings)
+            field.setdefault(other.experiment.policy_name, other)
+    return list(field.values())
 
 
-def _parse_policy(text: str | None) -> dict[str, str] | None:
-    if text is None:
-        return None
-    name, _, options = text.partition(":")
-    policy = {}
-    for option in filter(None, options.split(",")):
-        key, equals, value = option.partition("=")
-        if not equals:
-            raise ArmstreamError(f"--policy {text!r:.80}: write options as in epsilon-greedy:k=50")
-        policy[key.strip()] = value.strip()
-    return {**policy, "name": name.strip().lower()}
+def even_split(
+    worlds: Sequence[World], rounds: int | None, seeds: Sequence[int] = (0,)
+) -> float | None:
+    """The mean regret of a plain A/B test, in worlds whose means are fixed or that can tell it."""
+    regrets = [_even_regret(world, rounds or world.rounds, seeds) for world in worlds]
+    known = [regret for regret in regrets if regret is not None]
+    return float(np.mean(known)) if known else None
 
 
-def _game(
-    world: World, policy: dict[str, str] | None, settings: Settings
-) -> tuple[World, Experiment, Timing]:
-    timing = _timing(world, settings)
-    try:
-        return world, _experiment(world, policy, settings, timing), timing
-    except ArmstreamError:
-        if world.finite() is world:
-            raise
-        return _game(world.finite(), policy, settings)
-
-
-def _timing(world: World, settings: Settings) -> Timing:
-    delay = world.delay if settings.delay is None else settings.delay
-    if not delay and (settings.reward_delay or settings.learn == "early"):
-        raise ArmstreamError("--learn early and --reward-delay need a window: give --delay ROUNDS")
-    wait = delay / _WAITS_IN_A_WINDOW if settings.reward_delay is None else settings.reward_delay
-    if not 0 <= wait < math.inf:
-        raise ArmstreamError("--reward-delay: must be a number of rounds")
-    return Timing(settings.rounds or world.rounds, settings.batch, delay, wait)
-
-
-def _experiment(
-    world: World, policy: dict[str, str] | None, settings: Settings, timing: Timing
-) -> Experiment:
-    given: dict[str, Any] = world.experiment(
-        policy=policy,
-        reward={"window": f"{max(timing.delay, 1) * world.round_ms}ms", "learn": settings.learn},
-        half_life=settings.half_life,
-        lock=settings.lock,
-    )
-    if settings.min_exploration is not None:
-        given["min_exploration"] = settings.min_exploration
-    if settings.blind:
-        hidden = {**given, "arms": world.arms, "features": {}}
-        if hidden == {"arms": [], "features": {}, **given} and not world.contexts(0, [0]).arms:
-            raise ArmstreamError(f"--blind: the world {world.name!r} has nothing to hide")
-        given = hidden
-    try:
-        return parse_experiment(NAME, given)
-    except ArmstreamError as error:
-        raise ArmstreamError(str(error).removeprefix(f"experiments.{NAME}").lstrip(".: ")) from None
+def _even_regret(world: World, rounds: int, seeds: Sequence[int]) -> float | None:
+    if world.means:
+        return float(rounds * (max(world.means) - np.mean(world.means)))
+    total = 0.0
+    for seed, start in product(seeds, range(0, rounds, _ROUNDS_AT_ONCE)):
+        regrets = world.even_regrets(seed, np.arange(start, min(start + _ROUNDS_AT_ONCE, rounds)))
+        if regrets is None:
+            return None
+        total += float(regrets.sum())
+    return total / len(seeds)
 
 
 def _bounds(world: World, experiment: Experiment, timing: Timing, step: int) -> Floats | None:

@@ -42,11 +42,16 @@ def simulate(
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that holds each row's class.")
     ] = None,
+    per_item: Annotated[
+        bool,
+        Option("--per-item", help="Play the past tests of --data as items of one experiment."),
+    ] = False,
     policy: Annotated[
         list[str] | None,
         Option(
             metavar="NAME",
             help="A name, or one with options as in epsilon-greedy:k=50. Repeat it to compare.",
+            show_default="the world's default; with items or rankings, all that can serve it",
         ),
     ] = None,
     rounds: Annotated[
@@ -66,7 +71,7 @@ def simulate(
             max=_MOST_RUNS,
             metavar="N",
             help="Runs to average.",
-            show_default=f"{_RUNS}; 1 for each past test",
+            show_default=f"{_RUNS}; 1 for past tests",
         ),
     ] = None,
     seed: Annotated[
@@ -94,6 +99,9 @@ def simulate(
     min_exploration: Annotated[
         float | None,
         Option(metavar="SHARE", help="The share spread evenly over the arms.", show_default="0.01"),
+    ] = None,
+    holdout: Annotated[
+        float | None, Option(metavar="SHARE", help="The share that is given the baseline.")
     ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw regret into a .png, .svg or .pdf.")
@@ -131,22 +139,24 @@ def simulate(
     ] = None,
     blind: Annotated[
         bool,
-        Option("--blind", help="Hide features, sleep and lifetimes.", rich_help_panel=_VARIANTS),
+        Option(
+            "--blind", help="Hide features, items, sleep and lifetimes.", rich_help_panel=_VARIANTS
+        ),
     ] = False,
     json: Json = False,
 ) -> None:
     """Run policies against a simulated world or a data file, and print or plot their regret."""
     from armstream.cli.terminal.progress import play_with_progress
-    from armstream.simulation.race import Settings, Simulation, even_split
+    from armstream.simulation.race import Settings, Simulation, even_split, field_for
 
     if plot:
         from armstream.simulation import plot as plotting
 
         plotting.check_target(plot)
-    worlds = _worlds(means, world, data, label)
+    worlds = _worlds(means, world, data, label, per_item)
     settings = Settings(
         rounds=rounds,
-        runs=runs or (_RUNS if len(worlds) == 1 else 1),
+        runs=runs or (1 if per_item or len(worlds) > 1 else _RUNS),
         seed=seed,
         batch=batch,
         delay=delay,
@@ -156,30 +166,32 @@ def simulate(
         half_life=half_life,
         lock=lock,
         blind=blind,
+        holdout=holdout,
     )
-    names: list[str | None] = [*policy] if policy else [None]
-    results = play_with_progress([Simulation(worlds, name, settings) for name in names])
+    named = [Simulation(worlds, name, settings) for name in policy or ()]
+    results = play_with_progress(named or field_for(worlds, settings))
+    seeds = [settings.seed_of(run) for run in range(settings.runs)]
     title = _title(results[0], data, len(worlds), settings.runs)
-    _show(results, title, even_split(worlds, rounds), json)
+    _show(results, title, even_split(worlds, rounds, seeds), json)
     if plot:
         plotting.plot(results, output.plain(title), plot)
         output.note(f"drew {plot}")
 
 
 def _worlds(
-    means: str | None, world: str | None, data: Path | None, label: str | None
+    means: str | None, world: str | None, data: Path | None, label: str | None, per_item: bool
 ) -> "list[World]":
     from armstream_producers.worlds import pick_world, read_tests
 
     worlds: list[World]
-    if data is not None and means is world is label is None:
+    if data is not None and means is world is label is None and not per_item:
         try:
             worlds = [*read_tests(data)]
         except ArmstreamError as error:
             advice = "without --label COLUMN, --data is a table of impressions and clicks"
             raise ArmstreamError(f"{error} ({advice})") from None
     else:
-        worlds = [pick_world(means=means, world=world, data=data, label=label)]
+        worlds = [pick_world(means=means, world=world, data=data, label=label, per_item=per_item)]
     for note in worlds[0].notes:
         output.note(f"note: {note}")
     return worlds

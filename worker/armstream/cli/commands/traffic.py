@@ -25,7 +25,7 @@ _PROGRESS_SECONDS, _ENDLESS_PROGRESS_SECONDS = 5, 60
 def traffic(
     connection: Connection,
     world: Annotated[
-        str | None, Option(metavar="NAME", help="A built-in world, such as a, smooth or price.")
+        str | None, Option(metavar="NAME", help="A built-in world, such as a, price or shelf.")
     ] = None,
     means: Annotated[
         str | None, Option(metavar="LIST", help="Each arm's chance of paying: 0.9,0.8,0.8.")
@@ -36,6 +36,10 @@ def traffic(
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The column of --data that holds the class.")
     ] = None,
+    per_item: Annotated[
+        bool,
+        Option("--per-item", help="--data is a table of past tests: play each as an item."),
+    ] = False,
     policy: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Repeatable: each policy gets an experiment of its own."),
@@ -75,7 +79,8 @@ def traffic(
         Option(
             metavar="DURATION",
             help="Report only rewards above zero, and learn when this window closes. "
-            "Without it, every result is reported and learned at once.",
+            "Without it, every result is reported and learned at once, "
+            "but a ranking or a reward by unit gets 5s.",
         ),
     ] = None,
     holdout: Annotated[
@@ -99,7 +104,9 @@ def traffic(
 
     if endless and rounds:
         raise ArmstreamError("give --rounds or --endless, not both")
-    picked = pick_world(means=means, world=world, data=data, label=label, live=True)
+    picked = pick_world(
+        means=means, world=world, data=data, label=label, live=True, per_item=per_item
+    )
     for line in picked.notes:
         output.note(line)
     rounds = rounds or picked.rounds
