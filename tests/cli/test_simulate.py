@@ -71,6 +71,23 @@ def test_a_table_of_clicks_is_replayed_and_plotted_with_its_bound(simulate, tmp_
     assert "bound for ucb" in plot.read_text()
 
 
+def test_past_tests_are_one_experiment_for_each_policy_that_can_serve_items(simulate, tmp_path):
+    data = tmp_path / "tests.csv"
+    data.write_text("test_id,impressions,clicks\na,100,10\na,100,50\nb,200,20\nb,200,20\n")
+    found = json.loads(simulate("--data", data, "--per-item", "--batch", 20, "--json")[1])
+    assert (found["rounds"], found["even_split"]) == (600, pytest.approx(40))
+    policies = [it["policy"] for it in found["results"]]
+    assert policies[0] == "pooled-thompson"
+    assert not {"thompson", "ucb"} & {*policies}
+    assert found["results"][0]["regret"] < 30
+
+
+def test_a_policy_that_cannot_serve_a_world_is_refused_with_the_reason(simulate):
+    code, out, err = simulate("--world", "shelf", "--policy", "ucb")
+    assert (code, out) == (1, "")
+    assert "ucb chooses one of a fixed list of arms" in err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,5 +1,6 @@
 import os
 import random
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,9 @@ from armstream_schemas.experiment_file import parse_experiment
 
 def any_choices(world, count, seed=0):
     """An even split among what is on offer."""
-    rng = np.random.default_rng(0)
-    if offers := world.contexts(seed, range(count)).arms or (
-        world.positions > 1 and [world.arms] * count
-    ):
+    rng, offers = np.random.default_rng(0), world.contexts(seed, range(count)).arms
+    if offers or world.positions > 1:
+        offers = offers or [world.arms] * count
         picks = random.Random(0)
         rankings = np.array([picks.sample(offer, world.positions) for offer in offers])
         return rankings if world.positions > 1 else rankings[:, 0]
@@ -71,6 +71,8 @@ def test_the_best_price_is_the_best_of_a_fine_grid():
         ({"world": "smoth"}, "there are a, b, smooth"),
         ({"world": "weekly", "live": True}, "only in `armstream simulate`"),
         ({"world": "a", "label": "y"}, "go together"),
+        ({"data": "tests.csv"}, "give --data FILE --per-item"),
+        ({"world": "a", "per_item": True}, "goes with --data FILE alone"),
         ({"data": "absent.csv", "label": "y"}, "absent.csv: No such file"),
     ],
 )
@@ -110,6 +112,30 @@ def test_each_test_of_a_click_table_is_a_world(tmp_path):
     assert "only one arm" in world.notes[0]
     with pytest.raises(ArmstreamError, match=r"line 5: .*clicks from 0 to impressions"):
         read_tests(write(tmp_path, [*rows, "y,1,10,11"]))
+
+
+def test_as_items_past_tests_keep_their_impressions_and_rates_and_then_come_anew(tmp_path):
+    rows = ["test,impressions,clicks", "x,100,5", "x,301,0", "y,10,1", "y,20,4", "y,30,9"]
+    world = pick_world(data=write(tmp_path, rows), per_item=True)
+    assert world.rounds == 461
+    given = world.contexts(0, range(2 * 461))
+    assert Counter(given.items[:461]) == {"story-0": 401, "story-1": 60}
+    assert Counter(given.items[461:]) == {"story-2": 401, "story-3": 60}
+    number = given.items.index("story-3")
+    assert given.arms[number] == ["h1", "h2", "h3"]
+    assert world.play(0, [number] * 3, given.arms[number]).mean.tolist() == [0.1, 0.2, 0.3]
+
+
+def test_the_best_ranking_is_the_best_arms_in_order_and_lower_positions_pay_less():
+    world = WORLDS["shelf"]()
+    [offer] = world.contexts(0, [250]).arms
+    first, second, third = np.array(offer)[np.argsort(-world.chances(0, np.array([250]))[0])[:3]]
+    played = world.play(0, [250, 250], [[first, second, third], [second, first, third]])
+    assert played.mean[0] == played.best_mean[0] > played.mean[1]
+    clicks = world.play(0, range(10_000), any_choices(world, 10_000)).by_position.mean(axis=0)
+    assert clicks / clicks[0] == pytest.approx([1, 0.6, 0.36], abs=0.07)
+    with pytest.raises(KeyError, match="sku-0"):
+        world.play(0, [250], [["sku-0", second, third]])
 
 
 def test_rows_for_one_arm_of_a_test_are_added_up(tmp_path):

@@ -5,7 +5,7 @@ from armstream.simulation.race import Settings, Simulation, even_split
 from armstream.stats import bounds
 from armstream_producers.worlds import WORLDS, Means
 from armstream_producers.worlds.plain import INSTANCE_A
-from testkit.policies import fixed_list_policies
+from armstream_schemas.resolve import policy_names
 
 
 def play(world, policy=None, **settings):
@@ -13,7 +13,7 @@ def play(world, policy=None, **settings):
     return Simulation([world], policy, Settings(**settings)).play()
 
 
-@pytest.mark.parametrize("policy", fixed_list_policies())
+@pytest.mark.parametrize("policy", policy_names())
 def test_every_policy_learns_in_the_simulator(policy):
     world = Means([0.2, 0.8], rounds=2_000)
     result = play(world, policy, batch=20)

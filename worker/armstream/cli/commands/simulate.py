@@ -28,8 +28,8 @@ def simulate(
             metavar="NAME",
             help="a, b, smooth, noisy, linear, price, price-grid; for the variants: delayed, "
             "uneven, drift, weekly, sleeping, mortal, returning; for items, rankings and units: "
-            "headlines, prices, prices-alike, prices-unrelated, products, shelf, shelf-plain, "
-            "coupon.",
+            "headlines, products, shelf, coupon, prices, prices-alike, prices-unrelated, "
+            "shelf-plain.",
         ),
     ] = None,
     data: Annotated[
