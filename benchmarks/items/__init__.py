@@ -1,0 +1,1 @@
+"""A model for each item: its regret, and what a million items cost."""
