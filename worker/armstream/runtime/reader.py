@@ -13,12 +13,20 @@ _SECONDS = 120
 
 def read_state(connection: Connection) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
     """The experiments, and the snapshot of each that has one. Blocks; raises ArmstreamError."""
+    return read_state_and_feeds(connection)[:2]
+
+
+def read_state_and_feeds(
+    connection: Connection,
+) -> tuple[dict[str, Experiment], dict[str, Snapshot], dict[str, tuple[str, ...]]]:
+    """Also the names of the sources of each experiment that has any."""
     with user_errors(connection):
         follower = asyncio.run(_read(connection))
     entries, of = follower.catalog.entries, follower.snapshots.of
     return (
         {name: entry.experiment for name, entry in entries.items()},
         {name: it for name, entry in entries.items() if (it := of(name, entry.terms.lineage))},
+        follower.catalog.feeds,
     )
 
 

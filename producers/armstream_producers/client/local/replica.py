@@ -70,6 +70,10 @@ class Replica:
     def entry(self, name: str) -> Entry | None:
         return self._catalog.entries.get(name)
 
+    def feeds(self, name: str) -> tuple[str, ...]:
+        """The names of the experiment's sources."""
+        return self._catalog.feeds.get(name, ())
+
     def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
         with self.lock:
             entries, snapshots = self._catalog.entries.copy(), self._snapshots.latest.copy()

@@ -42,6 +42,7 @@ class Student:
         if offset < self.offset:
             return False
         self.offset = offset + 1
+        self.ledger.follow_conclusion(self.entry.experiment, self.model)
         if self._pooled:
             self._pooled.advance(now)
         if isinstance(update, History):
