@@ -35,7 +35,7 @@ from armstream_schemas import Experiment
 
 MOST_FIXED_ARMS = 50
 # An item may live for only a few thousand rows, and a candidate must get to learn within them.
-_MOST_IN_A_BLOCK = 250
+MOST_IN_A_BLOCK = 250
 
 _GIVEN_ABOVE = [
     "Probabilities are read as given the positions above. A position's value assumes that its "
@@ -73,7 +73,7 @@ def evaluate(
     # The model predicts for the first position. These sums scale that to each of the others.
     earned, expected = np.ones(positions), np.ones(positions)
 
-    for block in blocks(len(log.rows), _MOST_IN_A_BLOCK):
+    for block in blocks(len(log.rows), MOST_IN_A_BLOCK):
         rounds = Rounds(log.rows[block], positions, known)
         first = model.means(rounds)
         means = [low + (high - low) * np.minimum(first * it, 1) for it in earned / expected]
