@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from armstream.decide.holdout import is_held_out
 from armstream.simulation.race import Settings, Simulation, even_split
-from armstream_producers.worlds import WORLDS, Means, Stories
+from armstream.simulation.run import NAME
+from armstream_producers.worlds import WORLDS, Contexts, Means, Stories, World
 from armstream_producers.worlds.revenue import Coupon
 from armstream_schemas import ArmstreamError
 
@@ -49,11 +51,23 @@ def test_the_holdout_gets_the_baseline(world):
     assert play(world, rounds=1_000, holdout=0.3).regret == pytest.approx(300, abs=50)
 
 
-@pytest.mark.parametrize("world", [Means([1, 1]), Stories([Means([1, 1])], at_once=1)])
-def test_the_holdout_teaches_nothing(world):
-    # Taught, the baseline would look sure and the other arm would hardly be tried.
-    result = play(world, rounds=600, runs=8, holdout=0.98, batch=200)
-    assert result.shares[world.arms[1]] == pytest.approx(0.01, abs=0.005)
+@pytest.mark.parametrize("policy", ["thompson", "pooled-thompson"])
+def test_the_holdout_teaches_nothing(policy):
+    class Misleading(World):
+        """The baseline pays for those who are held out, and for nobody else."""
+
+        def contexts(self, seed, numbers):
+            return Contexts(units=[f"unit-{number}" for number in numbers])
+
+        def chances(self, seed, numbers):
+            units = self.contexts(seed, numbers).units
+            return np.array([[is_held_out(NAME, unit, 0.5), 0.3] for unit in units])
+
+    world, settings = (
+        Misleading("misleading", ["a", "b"]),
+        Settings(rounds=1_000, holdout=0.5, batch=50),
+    )
+    assert Simulation([world], policy, settings).play().shares["b"] > 0.4
 
 
 def test_a_lock_holds_an_arm_for_each_item():

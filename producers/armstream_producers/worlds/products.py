@@ -112,15 +112,14 @@ class Products(_Shelf):
 
     def chances(self, seed: int, numbers: Integers) -> Floats:
         firsts, rows = np.unique(numbers // _NEW_EVERY, return_inverse=True)
-        on_offer = _products(seed, firsts[:, None] + np.arange(_ON_OFFER))
-        price, stars, brand, own = (column[rows] for column in on_offer)
-        budget, device = (column[:, None] for column in _shoppers(seed, numbers))
+        price, stars, brand, own = _products(seed, firsts[:, None] + np.arange(_ON_OFFER))
+        budget, device = _shoppers(seed, numbers)
         tastes = uniform(seed, [-1], len(_DEVICES) * len(_BRANDS)).reshape(len(_DEVICES), -1)
         appeal = (
-            6 * (budget - 0.5) * (price / _DEAREST - 0.5)
-            + 0.25 * (stars - 3)
-            + 1.5 * (tastes[device, brand] - 0.5)
-            + own
+            6 * (budget[:, None] - 0.5) * (price[rows] / _DEAREST - 0.5)
+            + 0.25 * (stars[rows] - 3)
+            + 1.5 * (tastes[device[:, None], brand[rows]] - 0.5)
+            + own[rows]
         )
         return np.asarray(1 / (1 + np.exp(2.2 - appeal)))
 

@@ -99,8 +99,10 @@ def as_batch(entry: Entry, given: worlds.Contexts, count: int) -> Contexts:
     if given.features and entry.experiment.features:
         features = list(map(msgspec.json.encode, given.features))
     ids = [""] * count
-    arms, units = [*(given.arms or blank)], [*(given.units or ids)]
-    contexts = Contexts(entry.name, ids, features, arms, units, blank, [*(given.items or ())])
+    contexts = Contexts(
+        entry.name, ids, features, [*(given.arms or blank)], [*(given.units or ids)], blank
+    )
+    contexts.items = [*(given.items or ())]
     if given.arm_features and entry.experiment.arm_features:
         # Rounds with the same offer mostly share one dict, which is then encoded once.
         distinct = {id(offer): offer for offer in given.arm_features}

@@ -27,9 +27,9 @@ def simulate(
         Option(
             metavar="NAME",
             help="a, b, smooth, noisy, linear, price, price-grid; for the variants: delayed, "
-            "uneven, drift, weekly, sleeping, mortal, returning; for items, rankings and units: "
-            "headlines, products, shelf, coupon, prices, prices-alike, prices-unrelated, "
-            "shelf-plain.",
+            "uneven, drift, weekly, sleeping, mortal, returning; for items: headlines, prices, "
+            "prices-alike, prices-unrelated; for arm features: products; for rankings: shelf, "
+            "shelf-plain; for rewards by unit: coupon.",
         ),
     ] = None,
     data: Annotated[
