@@ -7,6 +7,12 @@ from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, describe, explained, open_admin
+from armstream_producers.retention import (
+    check_nothing_unread,
+    kept_by_time,
+    retention_ms,
+    set_retention,
+)
 from armstream_schemas import ArmstreamError, Connection, Topics, topic_layout
 from armstream_schemas.topic_layout import FoundTopic
 
@@ -35,27 +41,35 @@ def create_topics(
     partitions: int | None = None,
     replication_factor: int | None = None,
     min_isr: int | None = None,
+    retention: str | None = None,
 ) -> list[TopicReport]:
     """Create the missing topics. Raises ArmstreamError, and creates none, if one is unfit.
 
     `partitions` is the number of slots: by default the one already in use, or else 4. New topics
     get three replicas (fewer if fewer brokers are up), and with three or more, a minimum ISR of 2.
+    `retention`, a duration, is set on the topics that are kept by time, whether new or not.
     """
     topics = connection.topics
+    keep_ms = None if retention is None else retention_ms(retention)
     with explained(connection), open_admin(connection) as admin:
         found = _find_and_check(admin, topics)
         slots = _slots(partitions, topic_layout.slot_count(topics, found))
+        if keep_ms:
+            check_nothing_unread(admin, connection, found, keep_ms)
         missing = {role: name for role, name in topics._asdict().items() if name not in found}
         if missing:
             replicas = replication_factor or min(_SAFE_REPLICAS, _live_brokers(admin))
             as_planned = [
-                _create(admin, name, _plan(role, slots, replicas, min_isr))
+                _create(admin, name, _plan(role, slots, replicas, min_isr, keep_ms))
                 for role, name in missing.items()
             ]
             admin.wait_for_topics(missing.values(), timeout_ms=REQUEST_TIMEOUT_MS)
             if not all(as_planned):
                 # The cluster's own value of a setting that it refused may be unfit.
                 _find_and_check(admin, topics)
+        for name in kept_by_time(connection):
+            if keep_ms and name in found:
+                set_retention(admin, name, found[name], keep_ms)
         described = describe(admin, topics)
     return [
         TopicReport(name, len(it), len(it[0]["replica_nodes"]), created=name not in found)
@@ -90,9 +104,14 @@ def _live_brokers(admin: KafkaAdminClient) -> int:
     return len(admin._manager.run(admin._get_cluster_metadata, [])["brokers"])
 
 
-def _plan(role: str, slots: int, replicas: int, min_isr: int | None) -> _NewTopic:
+def _plan(
+    role: str, slots: int, replicas: int, min_isr: int | None, keep_ms: int | None
+) -> _NewTopic:
     optional = topic_layout.configs_for(role)
     needed = {"cleanup.policy": optional.pop("cleanup.policy")}
+    if keep_ms and role in topic_layout.KEPT_BY_TIME:
+        optional |= topic_layout.retention_configs(keep_ms)
+        needed["retention.ms"] = optional.pop("retention.ms")
     if min_isr is None:
         optional |= {"min.insync.replicas": "2"} if replicas >= _SAFE_REPLICAS else {}
     elif min_isr <= replicas:

@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Collection, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -13,14 +13,8 @@ from msgspec.structs import replace
 from armstream_producers.changes import Change, note_uneven_holdouts, plan_change
 from armstream_producers.conclusions import Winner, why_not_a_winner
 from armstream_producers.defaults import guess_given_keys
-from armstream_producers.kafka_clients import (
-    REQUEST_TIMEOUT_MS,
-    explained,
-    open_admin,
-    open_consumer,
-    open_producer,
-    partitions_of,
-)
+from armstream_producers.experiments_topic import publish, read_records
+from armstream_producers.kafka_clients import explained, open_admin
 from armstream_producers.old_workers import new_keys, refuse_with_old_worker
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
 from armstream_schemas.errors import did_you_mean
@@ -31,6 +25,7 @@ from armstream_schemas.stored_experiment import (
     write_stored,
     write_tuning,
 )
+from armstream_schemas.stored_source import source_name
 
 # Lists the keys that the definition gave, since the record itself spells out the defaults too.
 _GIVEN_HEADER = "armstream-given"
@@ -85,7 +80,7 @@ def apply_experiments(
     note_uneven_holdouts(changes, current)
     _check_workers(connection, {it.name: it.experiment for it in changes if it.name in to_publish})
     if to_publish and not dry_run:
-        _publish(connection, list(to_publish.values()))
+        publish(connection, list(to_publish.values()))
     return changes
 
 
@@ -104,7 +99,7 @@ def conclude_experiment(connection: Connection, name: str, winner: Winner | None
     new = replace(old, concluded=conclusion)
     if new != old:
         _check_workers(connection, {name: new})
-        _publish(connection, [_record(name, new, old.given_keys - {"concluded"})])
+        publish(connection, [_record(name, new, old.given_keys - {"concluded"})])
     return new
 
 
@@ -113,7 +108,7 @@ def delete_experiments(connection: Connection, names: Collection[str]) -> None:
     live = {name for name, records in _read(connection).items() if records.live}
     for name in set(names) - live:
         raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, live)}")
-    _publish(connection, [{"key": name.encode(), "value": None} for name in names])
+    publish(connection, [{"key": name.encode(), "value": None} for name in names])
 
 
 def _check_workers(connection: Connection, experiments: Mapping[str, Experiment]) -> None:
@@ -173,19 +168,10 @@ def _latest(name: str, records: list[Any]) -> Experiment | None:
 
 
 def _read(connection: Connection) -> dict[str, _Records]:
-    topic = connection.topics.experiments
-    partitions = partitions_of(connection, topic)[topic]
     stored: dict[str, _Records] = {}
-    with explained(connection), closing(open_consumer(connection)) as consumer:
-        consumer.assign(partitions)
-        ends = consumer.end_offsets(partitions)
-        deadline = time.monotonic() + 4 * REQUEST_TIMEOUT_MS / 1000
-        while any((consumer.position(it, REQUEST_TIMEOUT_MS) or 0) < ends[it] for it in partitions):
-            if time.monotonic() > deadline:
-                raise ArmstreamError(f"timed out reading {topic} from {connection.brokers}")
-            for records in consumer.poll(timeout_ms=100).values():
-                for record in records:
-                    _take(stored, record)
+    for record in read_records(connection):
+        if source_name(record.key) is None:
+            _take(stored, record)
     return stored
 
 
@@ -198,13 +184,3 @@ def _take(stored: dict[str, _Records], record: Any) -> None:
         records.live = []
     else:
         records.live.append(record)
-
-
-def _publish(connection: Connection, records: list[dict[str, Any]]) -> None:
-    with explained(connection):
-        producer = open_producer(connection)
-        try:
-            for sent in [producer.send(connection.topics.experiments, **it) for it in records]:
-                sent.get(timeout=REQUEST_TIMEOUT_MS / 1000)
-        finally:
-            producer.close(timeout=1)

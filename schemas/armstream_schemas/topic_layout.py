@@ -7,12 +7,15 @@ from armstream_schemas.topics import Topics
 
 # Fields of Topics. Each of these has one partition a slot; `slots` sets the number.
 PER_SLOT = ("slots", "relay", "updates", "state", "policies")
+# Those that hold users' data until their retention removes it.
+KEPT_BY_TIME = ("contexts", "rewards", "decisions", "outcomes", "dead_letters", "relay", "updates")
 
 _COMPACTED = ("experiments", "state", "policies")
 _NEVER_COMPACTED = ("relay", "updates")
 _SMALL_RECORDS = ("contexts", "rewards", "slots")
 _MESSAGE_BYTES = 1_000_000
 _KAFKA_MESSAGE_BYTES = 1_048_588
+_KAFKA_SEGMENT_MS = 7 * 86_400_000
 
 # Kafka never compacts the open segment, so these roll often. Then their size, and the time to
 # restore from them, follow what is pending and not the history.
@@ -38,13 +41,18 @@ def partitions_for(role: str, slots: int) -> int:
 
 
 def configs_for(role: str) -> dict[str, str]:
-    """The settings of a new topic. Retention is left to the cluster."""
+    """The settings of a new topic. They leave retention to the cluster."""
     configs = {"cleanup.policy": "compact" if role in _COMPACTED else "delete"}
     if role not in _SMALL_RECORDS:
         configs["max.message.bytes"] = str(_KAFKA_MESSAGE_BYTES)
     if role in ("state", "policies"):
         configs |= _EAGER_COMPACTION
     return configs
+
+
+def retention_configs(ms: int) -> dict[str, str]:
+    """Kafka removes whole segments, so a record may outlive its retention by a segment's time."""
+    return {"retention.ms": str(ms), "segment.ms": str(min(ms // 4, _KAFKA_SEGMENT_MS))}
 
 
 def slot_count(topics: Topics, found: Mapping[str, FoundTopic]) -> int | None:

@@ -1,11 +1,15 @@
+import time
 import uuid
 
 import pytest
+from kafka import OffsetAndMetadata, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from armstream_producers.admin import create_topics
 from armstream_producers.kafka_clients import open_admin
 from armstream_schemas import ArmstreamError, Connection
+from testkit import topics
+from testkit.waiting import wait_for
 
 pytestmark = pytest.mark.kafka
 
@@ -68,3 +72,38 @@ def test_replication_that_the_cluster_cannot_give_is_refused(fresh, options, cau
     with pytest.raises(ArmstreamError, match=cause):
         create_topics(fresh, 1, **options)
     assert not existing(fresh)
+
+
+def retentions(connection):
+    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in connection.topics]
+    with open_admin(connection) as admin:
+        configs = admin.describe_configs(resources)["topic"]
+    return {
+        name.partition(".")[2]: (int(it["retention.ms"]["value"]), int(it["segment.ms"]["value"]))
+        for name, it in configs.items()
+        if "retention.ms" in it
+    }
+
+
+def test_retention_is_set_on_new_and_old_topics_unless_unread_input_would_go(fresh, caplog):
+    day, contexts = 86_400_000, fresh.topics.contexts
+    kept = ["contexts", "rewards", "decisions", "outcomes", "dead-letters", "relay", "updates"]
+    make(fresh, contexts, 1)
+    application = topics.producer(fresh)
+    application.produce(contexts, b"{}", timestamp=int(time.time() * 1000) - 2 * day)
+    assert application.flush(60) == 0
+    for retention, cause in [("1d", "no worker has read"), ("5m", "10m or more"), ("3", "a unit")]:
+        with pytest.raises(ArmstreamError, match=cause):
+            create_topics(fresh, 1, retention=retention)
+    assert existing(fresh) == {contexts}
+
+    create_topics(fresh, 1, retention="4d")
+    wait_for(lambda: retentions(fresh) == dict.fromkeys(kept, (4 * day, day)), "four days")
+    assert "input is lost" not in caplog.text
+
+    with open_admin(fresh) as admin:
+        read = {TopicPartition(contexts, 0): OffsetAndMetadata(1, "", -1)}
+        admin.alter_group_offsets(f"{fresh.prefix}.worker", read)
+    create_topics(fresh, retention="12h")
+    wait_for(lambda: retentions(fresh) == dict.fromkeys(kept, (day // 2, day // 8)), "half a day")
+    assert "input is lost if the workers stop" in caplog.text

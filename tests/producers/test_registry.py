@@ -126,13 +126,13 @@ def test_clients_that_create_an_experiment_at_once_publish_one_epoch(
     if deleted_before:
         apply(connection, AB)
         delete_experiments(connection, ["e"])
-    before, all_have_read, publish = published(connection), Barrier(4), registry._publish
+    before, all_have_read, publish = published(connection), Barrier(4), registry.publish
 
     def publish_together(*arguments):
         all_have_read.wait(PATIENCE)
         publish(*arguments)
 
-    monkeypatch.setattr(registry, "_publish", publish_together)
+    monkeypatch.setattr(registry, "publish", publish_together)
     with ThreadPoolExecutor(4) as pool:
         changes = list(pool.map(apply, [connection] * 4, [AB] * 4))
     values = [value for _, value in published(connection)[len(before) :]]

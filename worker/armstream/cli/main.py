@@ -7,9 +7,12 @@ from typing import Annotated
 import typer
 
 from armstream.cli.commands.apply import apply
+from armstream.cli.commands.conclude import conclude
 from armstream.cli.commands.delete import delete
 from armstream.cli.commands.demo import demo
 from armstream.cli.commands.evaluate import evaluate
+from armstream.cli.commands.export import export
+from armstream.cli.commands.list import list_experiments
 from armstream.cli.commands.serve import serve
 from armstream.cli.commands.simulate import simulate
 from armstream.cli.commands.status import status
@@ -33,14 +36,18 @@ for _command, _summary in (
     (apply, "Publish a file of experiments."),
     (worker, "Run a worker."),
     (serve, "Decide and take rewards over HTTP."),
+    (list_experiments, "List the experiments, a line for each."),
     (status, "Show how each experiment is doing."),
+    (conclude, "Serve the winner to everyone, and keep the results."),
+    (export, "Print the live experiments and sources as a file."),
     (delete, "Remove an experiment and its model."),
     (traffic, "Play a simulated world or a data file against workers."),
     (simulate, "Compare policies in a simulation, with no Kafka."),
     (evaluate, "Estimate from a log what other policies would have earned."),
     (warm_start, "Teach a live experiment from a log."),
 ):
-    app.command(cls=Command, short_help=_summary)(_command)
+    _name = "list" if _command is list_experiments else None
+    app.command(_name, cls=Command, short_help=_summary)(_command)
 
 
 def _show_version(wanted: bool) -> None:

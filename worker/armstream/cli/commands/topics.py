@@ -44,12 +44,23 @@ def topics(
             help="min.insync.replicas of each new topic.",
         ),
     ] = None,
+    retention: Annotated[
+        str | None,
+        Option(
+            metavar="DURATION",
+            envvar="ARMSTREAM_RETENTION",
+            show_default="as it is",
+            help="How long the topics that are kept by time keep a record, as in 7d. "
+            "It is set on those that exist too.",
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Create the missing topics, and check those that exist."""
     from armstream_producers.admin import create_topics
+    from armstream_producers.retention import kept_by_time
 
-    reports = create_topics(connection, partitions, replication_factor, min_isr)
+    reports = create_topics(connection, partitions, replication_factor, min_isr, retention)
     if json:
         output.print_json({"topics": [report._asdict() for report in reports]})
         return
@@ -60,3 +71,5 @@ def topics(
             for it in reports
         ],
     )
+    if retention:
+        output.say(f"Retention is {retention} on {', '.join(kept_by_time(connection))}")

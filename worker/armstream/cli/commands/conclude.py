@@ -1,0 +1,94 @@
+"""`armstream conclude`"""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from armstream.cli.options import Json, with_settings
+from armstream.cli.terminal import output
+from armstream.runtime.clock import now_ms
+from armstream_schemas import ArmstreamError, Connection, Experiment
+from armstream_schemas.errors import did_you_mean
+
+
+@with_settings
+def conclude(
+    connection: Connection,
+    name: Annotated[str, Argument(metavar="NAME", help="The experiment.")],
+    winner: Annotated[
+        str | None,
+        Option(
+            metavar="ARM",
+            show_default="the leading arm, if that is sure",
+            help="The arm to serve, or an action, as in price=14.5,days=3.",
+        ),
+    ] = None,
+    reopen: Annotated[
+        bool, Option("--reopen", help="Undo the conclusion, and go on learning.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Serve the winner to everyone, and keep the results as they stand."""
+    from armstream_producers.conclusions import in_words
+    from armstream_producers.registry import conclude_experiment
+
+    if reopen and winner is not None:
+        raise ArmstreamError("give either --winner or --reopen")
+    chosen, evidence = (None, None) if reopen else _choose(connection, name, winner)
+    experiment = conclude_experiment(connection, name, chosen)
+    if json:
+        output.print_json({"name": name, "concluded": experiment.concluded, "evidence": evidence})
+    elif chosen is None:
+        state = "is still paused" if experiment.paused else "its policy decides"
+        output.say(f"{name}: open, and {state}")
+    else:
+        output.say(f"{name}: concluded; {evidence}")
+        place = " in the first position" if experiment.positions > 1 else ""
+        where = " wherever it is on offer" if experiment.arms else ""
+        output.say(f"  Everyone now gets {in_words(chosen)}{place}{where}, the holdout too.")
+        output.say("  Its results stay as they stood. To undo this, use --reopen.")
+
+
+def _choose(
+    connection: Connection, name: str, given: str | None
+) -> tuple[str | dict[str, float], str]:
+    """The winner, and what speaks for it."""
+    from armstream.analysis.status import in_force
+    from armstream.analysis.winner import leader_of
+    from armstream.runtime.reader import read_state
+    from armstream.stats.results import Results
+
+    experiments, snapshots = read_state(connection)
+    if (experiment := experiments.get(name)) is None:
+        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+    if given is None and experiment.concluded:
+        return experiment.concluded.winner, f"it has been since {experiment.concluded.time}"
+    now = now_ms()
+    try:
+        results = Results(experiment, in_force(experiment, snapshots.get(name)))
+        leader, evidence = leader_of(results, now)
+    except ArmstreamError as error:
+        leader, evidence = None, f"its model cannot be opened ({error})"
+    if given is None:
+        if leader is None:
+            raise ArmstreamError(f"cannot conclude {name}: {evidence}; to choose, give --winner")
+        return leader, evidence
+    start, until = experiment.lifetimes.get(given, (now, now + 1))
+    if not start <= now < until:
+        raise ArmstreamError(f"cannot conclude {name}: {given!r} is outside its from and until")
+    chosen = _read_action(experiment, given) if experiment.actions else given
+    return chosen, evidence if chosen == leader else f"the winner is your choice; {evidence}"
+
+
+def _read_action(experiment: Experiment, text: str) -> dict[str, float]:
+    """With one action, its value alone will do."""
+    first = next(iter(experiment.actions))
+    parts = [part.rpartition("=") for part in text.split(",")]
+    try:
+        action = {name.strip() or first: float(value) for name, _, value in parts}
+    except ValueError:
+        action = {}
+    if len(action) < len(parts):
+        example = ",".join(f"{name}={it.min:g}" for name, it in experiment.actions.items())
+        raise ArmstreamError(f"--winner: give a number for each action, as in {example}")
+    return action
