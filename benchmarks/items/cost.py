@@ -1,18 +1,19 @@
 """What live items cost one worker's engine: CPU, memory, and bytes on `policies`. No broker."""
 
 import gc
+import os
 import resource
 import time
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
-import psutil
 
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.learn.student import Student
 from armstream.formats.records import Batch, Record
 from armstream.formats.snapshots import item_record, part_key, split
+from benchmarks.speed.usage import resident_bytes
 from testkit.engine import INPUTS, Rig
 
 ARMS = ["lowest", "low", "list", "high", "highest"]
@@ -59,7 +60,7 @@ def measure(items, skew):
     return Cost(
         1e6 * seconds / (_STEPS * _ROUNDS_IN_A_STEP),
         published / (_STEPS * _STEP_MS / 1000),
-        psutil.Process().memory_info().rss,
+        resident_bytes(os.getpid()),
         1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
     )
 

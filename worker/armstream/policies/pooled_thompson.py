@@ -121,12 +121,13 @@ class PooledThompson(OfferPolicy):
         if self.experiment.per_item:
             rows, ids = Rows.read(self.items.get(map(item_key, items))), arm_ids(names)
             rows.fade(self._fading(now - rows.heads["time"]))
-            arms, ratios = self._arms(owners, ids, *rows.find(owners, ids)), rows.heads["ratio"]
+            arms = Arms(owners, *rows.find(owners, ids), *self._effects(ids, fading))
+            ratios = rows.heads["ratio"]
         else:
             counts, totals, squares = self.own.get(names) * fading
             explained, as_clicks = variation(owners, counts, totals, len(items))
             ratios = ((np.bincount(owners, squares) - explained) / (as_clicks + TINY)).clip(0, 1)
-            arms = self._arms(owners, owners, counts, totals)
+            arms = Arms(owners, counts, totals, *self._effects(owners, fading))
         known = Prior(self.overall * fading, self._nothing)
         return arms, *known.posterior(arms, known.level(arms, ratios))
 
@@ -164,7 +165,7 @@ class PooledThompson(OfferPolicy):
         heads, cells = rows.heads, rows.cells
         heads["time"], heads["unit"] = self.clock, 0
         if self._shares_arms:
-            arms = self._arms(rows.owners, cells["arm"], cells["count"], cells["total"])
+            arms = Arms(rows.owners, cells["count"], cells["total"], *self._effects(cells["arm"]))
             level = Prior(self.overall, self._nothing).level(arms, heads["ratio"])
             heads["base"], heads["unit"], heads["variance"] = level
             # What an item says of its arms takes the place of what it said before.
@@ -185,12 +186,12 @@ class PooledThompson(OfferPolicy):
         wins[real], losses[real] = beliefs
         return wins, losses, places
 
-    def _arms(self, owners: Indices, ids: Indices, counts: Floats, totals: Floats) -> Arms:
+    def _effects(self, ids: Indices, fading: float = 1) -> tuple[Floats, Floats]:
         effects, doubts = np.zeros(len(ids)), np.full(len(ids), prior.OWN_VARIANCE)
         if self._shares_arms:
-            effects, doubts = prior.effects_of(self.shared.get(ids.tolist()))
+            effects, doubts = prior.effects_of(self.shared.get(ids.tolist()) * fading)
             effects = (1 + effects) / (1 + self._average_effect) - 1
-        return Arms(owners, counts, totals, effects, doubts)
+        return effects, doubts
 
     @cached_property
     def _average_effect(self) -> float:
