@@ -231,6 +231,7 @@ def test_a_plain_experiment_passes_over_columns_with_these_names(path):
         (HEADLINE, {"item": "x" * 300}, "line 2: the item is longer than 256 bytes"),
         (SHELF, {}, "no 'ranking' and no 'position'.*--position-column"),
         (SHELF, {"position": "top"}, "line 2: 'top' in 'position' is not a whole number"),
+        (SHELF, {"position": 1, "ranking": [{"arm": "a", "reward": 1}]}, "has both whole rankings"),
         (SHELF, {"position": 51}, "line 2: '51' in 'position' is not one of the first 50"),
         (SHELF, {"ranking": "[{'arm': 'a'}]"}, "line 2: .* in 'ranking' is not a JSON list"),
         (SHELF, {"ranking": [{"arm": "a"}]}, "missing required field `reward`"),

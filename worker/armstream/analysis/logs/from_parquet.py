@@ -80,7 +80,7 @@ def _rows(path: Path, columns: Columns) -> Iterator[dict[str, Any]]:
         # The first row names the other columns, so that an error message can suggest them.
         others = dict.fromkeys(name for name in names if name not in used)
         for batch in file.iter_batches(_BATCH_ROWS, columns=used, use_threads=False):
-            arrays = {}
+            arrays: dict[str, Any] = {}
             for name, array in zip(batch.schema.names, batch.columns, strict=True):
                 array = array.cast(_plain(array.type), safe=False)
                 if name.lower() == "features" and pa.types.is_struct(array.type):

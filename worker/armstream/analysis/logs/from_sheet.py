@@ -71,8 +71,8 @@ def _offer_fields(sheet: Sheet, columns: Columns) -> dict[str, Sequence[Any]]:
                 None if it.lower() in missing else it or None for it in sheet.cells(name)
             ]
     if rankings := rankings_of(sheet, columns):
-        if columns.position:
-            raise sheet.error("has whole rankings, so it needs no --position-column")
+        if name := columns.find(sheet, "position"):
+            raise sheet.error(f"has both whole rankings and {name!r}; keep one of the two columns")
         parts["ranking"] = rankings
     elif name := columns.find(sheet, "position"):
         parts["position"] = positions_of(sheet, name)

@@ -91,7 +91,7 @@ class Learner:
 
     def _ask(self, rounds: Rounds, left: Mask) -> tuple[Encoded, Offered, int]:
         """What the model needs for the rows that have an arm left, and the time."""
-        some = left.any(axis=1).tolist()
+        some = list(map(any, left.tolist()))
         rows = list(compress(rounds.rows, some))
         times = [int(row.time or 0) for row in rows]
         arms = [list(compress(*both)) for both in zip(rounds.menus, left.tolist(), strict=True)]

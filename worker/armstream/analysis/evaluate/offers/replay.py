@@ -110,7 +110,7 @@ def evaluate(
         dict(log.left_out),
         float(reached @ (np.nansum(rewards, axis=0) / np.maximum(counts, 1))),
         list(base.features),
-        list(_values(terms, counts.tolist(), reached.tolist(), bounds)),
+        list(_values(terms, counts.tolist(), np.asarray(reached, float).tolist(), bounds)),
         list(log.notes),
         list(base.arm_features),
         [] if positions == 1 else _MARGINAL if marginal else _GIVEN_ABOVE,
