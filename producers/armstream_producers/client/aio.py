@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from time import monotonic
 from typing import Any, Self
 
 from armstream.decide.catalog import Entry
@@ -148,6 +149,14 @@ class AsyncClient:
     def entry(self, name: str) -> Entry | None:
         """For the HTTP server: one experiment as it now stands."""
         return self._connected().replica.entry(name)
+
+    def feeds(self, name: str) -> tuple[str, ...]:
+        """For the HTTP server: the names of the experiment's sources."""
+        return self._connected().replica.feeds(name)
+
+    def state_age(self) -> float:
+        """For the HTTP server: seconds since `state` was last known to be current."""
+        return monotonic() - self._connected().replica.current_at
 
     @property
     def dropped(self) -> int:

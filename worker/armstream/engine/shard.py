@@ -25,6 +25,7 @@ from armstream.engine.units.sighting import sight
 from armstream.formats.records import Refused
 from armstream.formats.relay import Relayed
 from armstream.formats.updates import TEACHING, Opened
+from armstream.stats.estimate import is_one_choice
 from armstream.stats.ledger import ledger_names
 from armstream.stats.offers import count_offers
 from armstream_schemas import Decision
@@ -130,10 +131,11 @@ class Shard:
 
 def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
     if entry and entry.takes_offers:
-        # Such a policy counts no pending pulls, and its ledger no offers.
+        # Such a policy counts no pending pulls.
         arms = [it.arm for ranking in decisions.rankings for it in ranking] or decisions.arms
         counted = Counter(ledger_names(arms, entry.experiment))
-        return Opened(time, counted, {}, lower=len(arms) - decisions.count)
+        offers = count_offers(decisions.contexts.arms) if is_one_choice(entry.experiment) else {}
+        return Opened(time, counted, {}, offers, lower=len(arms) - decisions.count)
     pulls = teaching = Counter(decisions.arms)
     if not TEACHING.issuperset(decisions.reasons):
         both = zip(decisions.arms, decisions.reasons, strict=True)
