@@ -11,7 +11,7 @@ from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.learn import learner
 from armstream.formats.snapshots import Part, Snapshots, item_record, read_key
 from armstream.formats.stored import unpack
-from armstream.policies.items.rows import item_key
+from armstream.policies.items.rows import item_keys
 from armstream_producers.client.local.replica import Replica
 from armstream_schemas import ArmstreamError
 from testkit.engine import TOPICS, Rig
@@ -53,7 +53,7 @@ def outcomes(rig, item, name="e"):
     return sum(arm.outcomes for arm in found.arms) if found else 0
 
 
-def item_keys(records):
+def of_items(records):
     return [key for key in records if read_key(key)[1] is not None]
 
 
@@ -62,7 +62,7 @@ def test_publishing_costs_what_changed(rig):
     log, size = rig.logs["policies", 0], len(rig.snapshots.latest["e"].model)
     before = len(log)
     teach(rig, [7, 7, 8])
-    assert len(item_keys(it.key for it in log[before:])) == 2
+    assert len(of_items(it.key for it in log[before:])) == 2
     assert size < 500
     assert (live_items(rig.snapshots.latest["e"]), outcomes(rig, 7)) == (500, 3)
 
@@ -112,7 +112,7 @@ def test_quiet_items_leave_kafka_even_after_a_restart_with_no_traffic(rig):
     rig.restore(0)
     rig.run(86_400_000)
     assert [it for it in range(20) if report(rig, it)] == [3]
-    assert len(item_keys(rig.stored("policies", 0))) == 1
+    assert len(of_items(rig.stored("policies", 0))) == 1
     rig.finish()
     teach(rig, [3])
     assert (live_items(rig.snapshots.latest["e"]), outcomes(rig, 3)) == (1, 1)
@@ -122,7 +122,7 @@ def test_a_flood_of_items_stays_within_max_items_and_a_lower_limit_takes_effect(
     apply(rig, per_item={"max_items": 50})
     for start in range(0, 400, 40):
         teach(rig, ["busy", *range(start, start + 40)])
-        assert len(item_keys(rig.stored("policies", 0))) == min(start + 41, 50)
+        assert len(of_items(rig.stored("policies", 0))) == min(start + 41, 50)
     teach(rig, ["busy"])
     apply(rig, per_item={"max_items": 1})
     rig.run()
@@ -134,10 +134,10 @@ def test_a_reset_and_a_delete_remove_the_items_a_budget_at_a_time(rig):
     rig.budget = Budget(rows=30)
     apply(rig, epoch=2)
     rig.step(0)
-    assert len(item_keys(rig.stored("policies", 0))) == 70
+    assert len(of_items(rig.stored("policies", 0))) == 70
     rig.restore(0)
     teach(rig, [5])
-    assert (len(item_keys(rig.stored("policies", 0))), outcomes(rig, 5)) == (1, 1)
+    assert (len(of_items(rig.stored("policies", 0))), outcomes(rig, 5)) == (1, 1)
     rig.delete()
     rig.run()
     assert (rig.stored("policies", 0), rig.snapshots.items) == ({}, {})
@@ -170,7 +170,7 @@ def test_changed_items_do_not_pile_up_for_one_transaction(rig, monkeypatch):
 )
 def test_a_damaged_row_costs_only_its_item(rig, damage):
     teach(rig, ["hurt", "hurt", "whole"])
-    key = next(it for it in rig.stored("policies", 0) if str(item_key("hurt")).encode() in it)
+    key = next(it for it in rig.stored("policies", 0) if str(item_keys(["hurt"])[0]).encode() in it)
     rig.snapshots.apply(key, damage(rig.stored("policies", 0)[key]))
     rig.restore(0)
     rig.run()

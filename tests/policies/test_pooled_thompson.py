@@ -5,7 +5,7 @@ import pytest
 
 from armstream.model.offer_model import Offered, OfferModel
 from armstream.policies import pooled_thompson
-from armstream.policies.items.rows import Rows, item_key
+from armstream.policies.items.rows import Rows, item_keys
 from armstream_schemas import ArmstreamError, parse_experiment
 
 ARMS = ["a", "b", "c"]
@@ -29,7 +29,7 @@ class Shop:
         return self.model.probabilities(np.zeros((1, 0)), Offered([arms], [item]), self.now)[0]
 
     def row(self, item):
-        return Rows.read(self.model.policy.items.get([item_key(item)]))
+        return Rows.read(self.model.policy.items.get(item_keys([item])))
 
     def knows(self, items):
         return [it for it in items if len(self.row(it).cells)]
@@ -104,7 +104,7 @@ def test_evidence_of_two_or_three_standard_errors_is_believed_and_a_tenth_of_it_
 def test_probabilities_are_those_of_sampling_from_the_sharpened_posterior():
     shop = Shop()
     shop.teach(["it", "other"], {"a": clicks(5, 90), "b": clicks(3, 40), "c": clicks(0, 9)})
-    _, wins, losses = shop.model.policy.beliefs(["it"], [ARMS], shop.now)
+    _, wins, losses = shop.model.policy.beliefs(["it"], [tuple(ARMS)], shop.now)
     draws = np.random.default_rng(0).beta(4 * wins, 4 * losses, (100_000, 3))
     assert shop.chances("it") == pytest.approx(np.bincount(draws.argmax(1)) / 1e5, abs=0.01)
 

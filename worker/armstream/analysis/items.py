@@ -6,7 +6,7 @@ from msgspec import Struct
 from armstream.decide.store import open_snapshot
 from armstream.formats.snapshots import Snapshot
 from armstream.model.offer_model import Offered, OfferModel
-from armstream.policies.items.rows import Rows, item_key
+from armstream.policies.items.rows import Rows, item_keys
 from armstream.policies.pooled_thompson import PooledThompson
 from armstream_schemas import ArmstreamError, Experiment
 
@@ -53,12 +53,12 @@ def look_up(
         raise ArmstreamError(f"the policy {experiment.policy_name} keeps no row for an item")
     # A command's argument may hold bytes that are not UTF-8.
     item = item.encode(errors="replace").decode()
-    rows = Rows.read(policy.items.get([item_key(item)]))
+    rows = Rows.read(policy.items.get(item_keys([item])))
     names = experiment.arm_names or sorted(filter(None, rows.names()))
     if not (len(rows.cells) and names):
         return None
 
-    arms, wins, losses = policy.beliefs([item], [names], now)
+    arms, wins, losses = policy.beliefs([item], [tuple(names)], now)
     # The log of a Beta's odds is nearly normal.
     odds = np.log(wins / losses) + _Z_95 * np.sqrt(1 / wins + 1 / losses) * np.array([[-1], [1]])
     means = arms.totals / np.where(arms.counts > 0, arms.counts, np.nan)

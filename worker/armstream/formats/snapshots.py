@@ -12,7 +12,7 @@ PART_BYTES = 500_000
 # The lineage of a snapshot whose records could not be read. It may belong to any epoch.
 UNKNOWN = ""
 _MOST_DIGITS = 4
-_ITEM_DIGITS = range(18, 20)
+_ITEM_DIGITS = 18
 # Stands for an item's record that cannot be read. It is too short for a row, and from long ago.
 _DAMAGED_ROW = b"\0"
 
@@ -61,13 +61,12 @@ def item_record(name: str, lineage: str, key: int, row: bytes) -> Write:
 
 def read_key(key: bytes) -> tuple[str, str | None, int] | None:
     """The experiment, and then an item's lineage and key, or None and a part's index."""
-    name, _, number = key.decode(errors="replace").rpartition("/")
-    if number.isdecimal() and len(number) <= _MOST_DIGITS:
-        return name, None, int(number)
-    if number.isdecimal() and len(number) in _ITEM_DIGITS and int(number) < 2**63:
+    name, _, number = key.decode("utf-8", "replace").rpartition("/")
+    digits = len(number) if number.isdecimal() else 0
+    if digits == _ITEM_DIGITS:
         name, _, lineage = name.rpartition("/")
         return name, lineage, int(number)
-    return None
+    return (name, None, int(number)) if 0 < digits <= _MOST_DIGITS else None
 
 
 def split(snapshot: Snapshot) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """Thompson sampling for each item, from a prior that all items teach."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ from armstream.policies.checks import need, need_array, need_numbers
 from armstream.policies.items import prior
 from armstream.policies.items.arm_table import ArmTable
 from armstream.policies.items.prior import Arms, Level, Prior
-from armstream.policies.items.rows import Rows, arm_ids, item_key, variation
+from armstream.policies.items.rows import Rows, arm_ids, item_keys, variation
 from armstream.policies.items.table import ItemTable
 from armstream.policies.offers import OfferPolicy, Offers, Shown
 from armstream.policies.thompson import chance_of_best
@@ -88,7 +88,7 @@ class PooledThompson(OfferPolicy):
     @unsent.setter
     def unsent(self, rows: dict[int, bytes]) -> None:
         rows = msgspec.convert(rows, dict[int, bytes])
-        self.items.put(list(rows), list(rows.values()))
+        self.items.put(list(rows), list(rows.values()), new=len(rows))
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -113,18 +113,19 @@ class PooledThompson(OfferPolicy):
         means: Floats = (wins / (wins + losses))[places]
         return means
 
-    def beliefs(self, items: list[str], offers: Any, now: int) -> tuple[Arms, Floats, Floats]:
+    def beliefs(self, items: Sequence[str], offers: Sequence[tuple[str, ...]], now: int) -> tuple[Arms, Floats, Floats]:
         """The evidence on each offered arm in turn, and its Beta posterior before sharpening."""
-        names = list(chain.from_iterable(offers))
         owners = np.repeat(np.arange(len(items)), list(map(len, offers)))
         fading = self._fading(now - self.clock)
         if self.experiment.per_item:
-            rows, ids = Rows.read(self.items.get(map(item_key, items))), arm_ids(names)
+            rows = Rows.read(self.items.get(item_keys(items)))
+            ids_of = {offer: arm_ids(offer).tobytes() for offer in set(offers)}
+            ids = np.frombuffer(b"".join(map(ids_of.__getitem__, offers)), np.intp)
             rows.fade(self._fading(now - rows.heads["time"]))
             arms = Arms(owners, *rows.find(owners, ids), *self._effects(ids, fading))
             ratios = rows.heads["ratio"]
         else:
-            counts, totals, squares = self.own.get(names) * fading
+            counts, totals, squares = self.own.get(list(chain.from_iterable(offers))) * fading
             explained, as_clicks = variation(owners, counts, totals, len(items))
             ratios = ((np.bincount(owners, squares) - explained) / (as_clicks + TINY)).clip(0, 1)
             arms = Arms(owners, counts, totals, *self._effects(owners, fading))
@@ -155,8 +156,8 @@ class PooledThompson(OfferPolicy):
 
     def _learn_items(self, shown: Shown, weights: Floats) -> None:
         places = {item: at for at, item in enumerate(dict.fromkeys(shown.items))}
-        keys, owners = list(map(item_key, places)), np.array([places[it] for it in shown.items])
-        rows = Rows.read(self.items.get(keys))
+        keys, owners = item_keys(places), np.array([places[it] for it in shown.items])
+        rows = Rows.read(before := self.items.get(keys))
         fading = self._fading(self.clock - rows.heads["time"])
         old_ids, old = rows.cells["arm"], _lessons(rows) * fading[rows.owners]
         rows.fade(fading)
@@ -169,16 +170,17 @@ class PooledThompson(OfferPolicy):
             level = Prior(self.overall, self._nothing).level(arms, heads["ratio"])
             heads["base"], heads["unit"], heads["variance"] = level
             # What an item says of its arms takes the place of what it said before.
-            ids = np.concatenate([old_ids, cells["arm"]]).tolist()
-            self.shared.add(ids, np.hstack([-old, _lessons(rows)]), self.clock)
+            ids, at = _distinct(np.concatenate([old_ids, cells["arm"]]))
+            changes = [np.bincount(at, it) for it in np.hstack([-old, _lessons(rows)])]
+            self.shared.add(ids, np.array(changes), self.clock)
             vars(self).pop("_average_effect", None)
-        self.items.put(keys, rows.write())
+        self.items.put(keys, rows.write(), new=before.count(b""))
 
-    def _posteriors(self, offers: Offers, now: int) -> tuple[Floats, Floats, list[int]]:
+    def _posteriors(self, offers: Offers, now: int) -> tuple[Floats, Floats, Indices]:
         """A padded row for each distinct item and offer, and the row of each context."""
         distinct: dict[tuple[str, tuple[str, ...]], int] = {}
         asked = zip(offers.items, map(tuple, offers.arms), strict=True)
-        places = [distinct.setdefault(it, len(distinct)) for it in asked]
+        places = np.array([distinct.setdefault(it, len(distinct)) for it in asked])
         _, *beliefs = self.beliefs([it[0] for it in distinct], [it[1] for it in distinct], now)
         real = np.empty((len(distinct), offers.real.shape[1]), bool)
         real[places] = offers.real
@@ -187,11 +189,11 @@ class PooledThompson(OfferPolicy):
         return wins, losses, places
 
     def _effects(self, ids: Indices, fading: float = 1) -> tuple[Floats, Floats]:
-        effects, doubts = np.zeros(len(ids)), np.full(len(ids), prior.OWN_VARIANCE)
-        if self._shares_arms:
-            effects, doubts = prior.effects_of(self.shared.get(ids.tolist()) * fading)
-            effects = (1 + effects) / (1 + self._average_effect) - 1
-        return effects, doubts
+        if not self._shares_arms:
+            return np.zeros(len(ids)), np.full(len(ids), prior.OWN_VARIANCE)
+        arms, at = _distinct(ids)
+        effects, doubts = prior.effects_of(self.shared.get(arms) * fading)
+        return ((1 + effects) / (1 + self._average_effect) - 1)[at], doubts[at]
 
     @cached_property
     def _average_effect(self) -> float:
@@ -200,6 +202,12 @@ class PooledThompson(OfferPolicy):
 
     def _fading(self, ms: Any) -> Any:
         return 0.5 ** (np.maximum(ms, 0) / self._half_life)
+
+
+def _distinct(ids: Indices) -> tuple[list[int], Indices]:
+    """The few ids that there are, and the place of each among them."""
+    distinct = np.unique(ids)
+    return distinct.tolist(), distinct.searchsorted(ids)
 
 
 def _lessons(rows: Rows) -> Floats:

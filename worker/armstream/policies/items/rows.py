@@ -2,9 +2,10 @@
 
 import logging
 import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from hashlib import blake2b
+from hashlib import blake2s
 from itertools import chain, pairwise
 from typing import Any, Self
 
@@ -33,12 +34,14 @@ CELL = np.dtype([("arm", "<u4"), ("count", "<f8"), ("total", "<f8")])
 _read_names = msgspec.msgpack.Decoder(list[str]).decode
 
 
-def item_key(item: str) -> int:
-    """Always 60 bits, the most that Python keeps in a number of 32 bytes."""
-    return int.from_bytes(blake2b(item.encode(), digest_size=8).digest()) >> 5 | 1 << 59
+def item_keys(items: Iterable[str]) -> list[int]:
+    """Each has 18 digits, and so fits the 60 bits that Python keeps in a number of 32 bytes."""
+    digests = b"".join([blake2s(item.encode()).digest() for item in items])
+    keys: list[int] = (np.frombuffer(digests, "<u8")[::4] % (9 * 10**17) + 10**17).tolist()
+    return keys
 
 
-def arm_ids(names: list[str]) -> Indices:
+def arm_ids(names: Sequence[str]) -> Indices:
     return np.fromiter(map(zlib.crc32, map(str.encode, names)), np.intp, len(names))
 
 
@@ -66,12 +69,17 @@ class Rows:
         sizes = np.fromiter(map(len, rows), np.intp, len(rows))
         damaged = (sizes > 0) & (sizes < ends)
         if not damaged.any():
-            cut = list(zip(rows, ends.tolist(), strict=True))
-            cells = np.frombuffer(b"".join([row[start:end] for row, end in cut]), CELL).copy()
+            tails = [b""] * len(rows)
+            if (sizes > ends).any():
+                cut = list(zip(rows, ends.tolist(), strict=True))
+                bodies, tails = [it[start:end] for it, end in cut], [it[end:] for it, end in cut]
+            else:
+                bodies = [row[start:] for row in rows]
+            cells = np.frombuffer(bytearray().join(bodies), CELL)
             owners = np.repeat(np.arange(len(rows)), heads["arms"])
             damaged = _impossible(heads, cells, owners)
             if not damaged.any():
-                return cls(heads, cells, owners, [row[end:] for row, end in cut])
+                return cls(heads, cells, owners, tails)
         _warn_once()
         return cls.read([b"" if bad else row for row, bad in zip(rows, damaged, strict=True)])
 
@@ -92,7 +100,7 @@ class Rows:
         if not len(self.cells):
             return np.zeros(len(arms)), np.zeros(len(arms))
         keys, wanted = self.owners << 32 | self.cells["arm"], owners << 32 | arms
-        order = keys.argsort()
+        order = keys.argsort(stable=True)
         at = order.take(keys.searchsorted(wanted, sorter=order), mode="clip")
         found = keys[at] == wanted
         return self.cells["count"][at] * found, self.cells["total"][at] * found
@@ -118,9 +126,9 @@ class Rows:
         totals = np.concatenate([self.cells["total"], weights * rewards])
         cells["total"] = np.bincount(places, totals)
         np.maximum.at(latest, places, np.arange(len(keys)))
-        order = np.lexsort((latest, distinct >> 32))
+        order = (distinct >> 32 << 32 | latest).argsort(stable=True)
         names = self.names() + arms if named else []
-        self.cells, self.owners = cells[order], distinct[order] >> 32
+        self.cells, self.owners = cells.take(order), distinct[order] >> 32
         self._set_names([names[i] for i in latest[order].tolist()] if named else [])
 
         explained, as_clicks = self._variation()

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 
 import numpy as np
 
@@ -39,14 +40,17 @@ class ItemTable:
 
     def get(self, keys: Iterable[int]) -> list[bytes]:
         unsent, sent, published = self.unsent, self._sent, self._published
+        if not (unsent or sent):
+            return list(map(published.get, keys, repeat(b"")))
         return [
             unsent[key] if key in unsent else sent[key] if key in sent else published.get(key, b"")
             for key in keys
         ]
 
-    def put(self, keys: list[int], rows: list[bytes]) -> None:
-        self._count += self.get(keys).count(b"")
-        replaced = sum([len(self.unsent.get(key, b"")) for key in keys])
+    def put(self, keys: list[int], rows: list[bytes], new: int) -> None:
+        """`new` is how many of them had no row."""
+        self._count += new
+        replaced = sum(map(len, map(self.unsent.get, keys, repeat(b""))))
         self.unsent_bytes += sum(map(len, rows)) - replaced
         self.unsent.update(zip(keys, rows, strict=True))
 
