@@ -16,22 +16,23 @@ if TYPE_CHECKING:
 _MOST_ROUNDS, _MOST_RUNS, _LARGEST_BATCH = 10**9, 10_000, 100_000
 _RUNS = 10
 _VARIANTS = "Variants"
+# After \b the lines stay as they are, so no name is broken at its hyphen.
+_WORLDS = """\b
+a, b, smooth, noisy, linear, price, price-grid.
+Variants: delayed, uneven, drift, weekly,
+sleeping, mortal, returning.
+Items: headlines, prices, prices-alike,
+prices-unrelated.
+Arm features: products.
+Rankings: shelf, shelf-plain.
+Rewards by unit: coupon."""
 
 
 def simulate(
     means: Annotated[
         str | None, Option(metavar="LIST", help="Each arm's chance of paying 1, as in 0.9,0.8,0.8.")
     ] = None,
-    world: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="a, b, smooth, noisy, linear, price, price-grid; for the variants: delayed, "
-            "uneven, drift, weekly, sleeping, mortal, returning; for items: headlines, prices, "
-            "prices-alike, prices-unrelated; for arm features: products; for rankings: shelf, "
-            "shelf-plain; for rewards by unit: coupon.",
-        ),
-    ] = None,
+    world: Annotated[str | None, Option(metavar="NAME", help=_WORLDS)] = None,
     data: Annotated[
         Path | None,
         Option(
