@@ -1,7 +1,8 @@
 """A model for each item: its regret, and what a million items cost.
 
     python -m benchmarks.items regret --data FOLDER    # the folder that has upworthy.csv
-    python -m benchmarks.items cost
+    python -m benchmarks.items engine                  # with no broker
+    python -m benchmarks.items worker                  # it starts one
 
 The constants were checked on Upworthy's even-numbered tests and on seeds from 100. These tables
 use the odd-numbered tests and seeds from 0. It fails if a target is missed.
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.items import cost, regret
+from benchmarks.items import cost, regret, worker
 from benchmarks.items.regret import churn, high_rates, prices, stories
 
 _FEW, _MANY = 10_000, 1_000_000
@@ -77,17 +78,34 @@ def costs():
             yield f"the cost under {skew} traffic"
 
 
+def workers(runs):
+    print("| Live items | Rounds per CPU second | ÷ plain | Resident, MB | CPU seconds to start |")
+    print("|--:|--:|--:|--:|--:|")
+    found = worker.measure([0, _FEW, _MANY], runs)
+    for items, (speed, size, start) in found.items():
+        ratio = speed / found[0].speed
+        print(f"| {items:,} | {speed:,.0f} | {ratio:.2f} | {size / 1e6:.0f} | {start:.1f} |")
+    size = (found[_MANY].resident_bytes - found[_FEW].resident_bytes) / (_MANY - _FEW)
+    print(f"\n{size:.0f} bytes an item")
+    if size > 300 or found[_MANY].speed < found[0].speed / 3:
+        yield "the cost in a worker"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("measure", choices=["regret", "cost"])
+    parser.add_argument("measure", choices=["regret", "engine", "worker"])
     parser.add_argument("--data", type=Path, help="the folder that has upworthy.csv")
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--only", default="", help="the worlds whose names hold this")
     options = parser.parse_args()
     if options.measure == "regret" and not options.data:
         parser.error("regret needs --data")
-    is_cost = options.measure == "cost"
-    if missed := list(costs() if is_cost else regrets(options.data, options.seeds, options.only)):
+    measures = {
+        "regret": regrets(options.data, options.runs, options.only),
+        "engine": costs(),
+        "worker": workers(options.runs),
+    }
+    if missed := list(measures[options.measure]):
         sys.exit(f"missed: {'; '.join(missed)}")
 
 

@@ -34,8 +34,9 @@ def measure(items, skew):
     gc.set_threshold(100_000, 20, 100)
     rig, rng = Rig(1), np.random.default_rng(0)
     rig.apply(arms=ARMS, per_item=items > 0, reward={"window": "1s"})
-    if items:
-        _fill(rig, items, rng)
+    for record in filled(rig.catalog.entries["e"], items, rig.now):
+        rig.snapshots.apply(*record)
+    rig.restore(0)
     slot, read = rig.slots[0], {(topic, 0): 0 for topic in INPUTS}
     updates, seconds, published = [], 0.0, 0
     for step in range(-_WARM_STEPS, _STEPS):
@@ -76,19 +77,16 @@ def _traffic(step, items, skew, rng):
     return {"contexts": list(map(encode, contexts)), "rewards": list(map(encode, rewards))}
 
 
-def _fill(rig, items, rng):
-    """Publish an outcome for every arm of every item, and start a worker from that."""
-    student = Student(rig.catalog.entries["e"], None)
+def filled(entry, items, now):
+    """The records of `policies` once every arm of so many items has had an outcome."""
+    student, rng, arms = Student(entry, None), np.random.default_rng(0), entry.experiment.arm_names
     for start in range(0, items, _FILLED_AT_ONCE):
         names = [f"sku-{n}" for n in range(start, min(start + _FILLED_AT_ONCE, items))]
-        count = len(names) * len(ARMS)
+        count = len(names) * len(arms)
         x, rewards = np.zeros((count, 0), np.float32), 1.0 * (rng.random(count) < 0.05)
-        of = [name for name in names for _ in ARMS]
-        student.model.taught(ARMS * len(names), x, rewards, [rig.now] * count, items=of)
-        snapshot, rows = student.snapshot(rig.now)
-        for key, row in rows.items():
-            rig.snapshots.apply(*item_record("e", snapshot.lineage, key, row))
-        for index, part in enumerate(split(snapshot)):
-            rig.snapshots.apply(part_key("e", index), part)
-        student.confirm(rig.snapshots.latest["e"])
-    rig.restore(0)
+        of = [name for name in names for _ in arms]
+        student.model.taught(arms * len(names), x, rewards, [now] * count, items=of)
+        snapshot, rows = student.snapshot(now)
+        yield from (item_record(entry.name, snapshot.lineage, *it) for it in rows.items())
+        yield from ((part_key(entry.name, at), part) for at, part in enumerate(split(snapshot)))
+        student.confirm(snapshot)

@@ -29,7 +29,7 @@ class Problem(NamedTuple):
     items: int
     rounds: int
     batch: int
-    settings: dict = {}
+    settings: dict | None = None
 
 
 class Apart:
@@ -66,7 +66,7 @@ class Pooled:
 
 def regret(contestant, problem, seed):
     world, rng, total = problem.world, np.random.default_rng(seed), 0.0
-    experiment = parse_experiment("items", world.experiment() | problem.settings)
+    experiment = parse_experiment("items", world.experiment() | (problem.settings or {}))
     player, (low, high) = contestant(problem, experiment), experiment.reward.bounds
     for start in range(0, problem.rounds, problem.batch):
         numbers = np.arange(start, min(start + problem.batch, problem.rounds))

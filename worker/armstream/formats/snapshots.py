@@ -103,17 +103,17 @@ class Snapshots:
         else:
             self.apply_item(name, lineage, number, value)
 
-    def apply_item(self, name: str, lineage: str, key: int, value: bytes | None) -> tuple[int, int]:
-        """Returns the bytes of the item's row, and of the one that it had."""
-        rows = self.items.setdefault((name, lineage), {})
-        replaced = len(rows.get(key, b""))
-        if value is not None:
-            rows[key] = _read_row(value)
-        else:
+    def apply_item(self, name: str, lineage: str, key: int, value: bytes | None) -> None:
+        rows = self.items.get((name, lineage)) or self.items.setdefault((name, lineage), {})
+        if value is None:
             rows.pop(key, None)
-        if not rows:
-            del self.items[name, lineage]
-        return len(rows.get(key, b"")), replaced
+            if not rows:
+                del self.items[name, lineage]
+            return
+        try:
+            rows[key] = unpack(value, Part).data or _DAMAGED_ROW
+        except ArmstreamError:
+            rows[key] = _DAMAGED_ROW
 
     def apply_part(self, name: str, index: int, value: bytes | None) -> None:
         if value is None:
@@ -142,10 +142,3 @@ class Snapshots:
             snapshot = unpack(data, Snapshot)
             snapshot.items = self.items.get((name, snapshot.lineage), {})
             self.latest[name] = snapshot
-
-
-def _read_row(value: bytes) -> bytes:
-    try:
-        return unpack(value, Part).data or _DAMAGED_ROW
-    except ArmstreamError:
-        return _DAMAGED_ROW

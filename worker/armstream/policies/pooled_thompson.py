@@ -113,7 +113,9 @@ class PooledThompson(OfferPolicy):
         means: Floats = (wins / (wins + losses))[places]
         return means
 
-    def beliefs(self, items: Sequence[str], offers: Sequence[tuple[str, ...]], now: int) -> tuple[Arms, Floats, Floats]:
+    def beliefs(
+        self, items: Sequence[str], offers: Sequence[tuple[str, ...]], now: int
+    ) -> tuple[Arms, Floats, Floats]:
         """The evidence on each offered arm in turn, and its Beta posterior before sharpening."""
         owners = np.repeat(np.arange(len(items)), list(map(len, offers)))
         fading = self._fading(now - self.clock)

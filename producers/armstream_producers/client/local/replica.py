@@ -125,13 +125,18 @@ class Replica:
             self._items[name] = lineage, 0
         if (size := self._items[name][1]) is None:
             return
-        new, old = self._snapshots.apply_item(name, lineage, key, value)
-        growth = new - old + _ITEM_BYTES * (bool(new) - bool(old))
+        before = self._size_of_item(name, lineage, key)
+        self._snapshots.apply_item(name, lineage, key, value)
+        growth = self._size_of_item(name, lineage, key) - before
         self._items[name] = lineage, size + growth
         self._room -= growth
         if self._room < 0:
             self._drop_items(name)
             self._items[name] = lineage, None
+
+    def _size_of_item(self, name: str, lineage: str, key: int) -> int:
+        row = self._snapshots.items.get((name, lineage), {}).get(key)
+        return len(row) + _ITEM_BYTES if row else 0
 
     def _drop_items(self, name: str) -> None:
         lineage, size = self._items.pop(name, ("", 0))
