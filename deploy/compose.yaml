@@ -4,8 +4,9 @@ name: armstream
 
 x-armstream: &armstream
   build: {context: .., dockerfile: deploy/Dockerfile}
-  environment:
-    ARMSTREAM_BROKERS: kafka:19092
+  env_file:
+    - compose/armstream.env
+    - {path: compose/local.env, required: false}
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

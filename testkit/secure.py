@@ -12,6 +12,7 @@ from confluent_kafka.admin import (
 from armstream_schemas import Connection
 from testkit import topics
 from testkit.kafka import Cluster
+from testkit.tokens import SCOPE
 
 USERS = ("worker", "application", "operator", "stranger")
 KEY_PASSWORD = "secret-of-the-key"
@@ -54,6 +55,19 @@ class SecureCluster(Cluster):
         acl = AclBinding(kind, name, pattern, f"User:{user}", "*", operation, "allow")
         client.create_acls([acl])[acl].result()
 
+    def token_settings(self, server, user):
+        """Connection settings for OAUTHBEARER, with a TokenServer that knows `password_of`."""
+        return self.settings("TLS", user) | {
+            "brokers": self.address("SASL"),
+            "security_protocol": "SASL_SSL",
+            "sasl_mechanism": "OAUTHBEARER",
+            "sasl_oauth_token_url": server.url,
+            "sasl_oauth_client_id": user,
+            "sasl_oauth_client_secret_file": self.secrets / f"{user}.password",
+            "sasl_oauth_scope": SCOPE,
+            "sasl_oauth_extensions": "logicalCluster=lkc-1,identityPoolId=pool-2",
+        }
+
     def settings(self, way, user):
         """Connection settings for "TLS", "mutual TLS", a SASL mechanism, or "SCRAM, no TLS"."""
         trust = {"ssl_ca_file": self.secrets / "ca.pem"}
@@ -88,6 +102,8 @@ def _properties(secrets):
     users = " ".join(f'user_{u}="{password_of(u)}"' for u in USERS).replace("é", "\\u00e9")
     logins = {"plain": _LOGIN.format("plain.Plain", users)}
     logins |= {mechanism.lower(): _LOGIN.format("scram.Scram", "") for mechanism in _SCRAM}
+    tokens = f'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="{SCOPE}"'
+    logins["oauthbearer"] = _LOGIN.format("oauthbearer.OAuthBearer", tokens)
     return {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
@@ -97,7 +113,9 @@ def _properties(secrets):
         "ssl.truststore.location": secrets / "ca.pem",
         "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
         "listener.name.mtls.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM]),
+        "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM, "OAUTHBEARER"]),
+        # With any limit here, a session also ends when its token does.
+        "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
         **{
             f"listener.name.{listener}.{mechanism}.sasl.jaas.config": login
             for listener in ("sasl", "sasltext")

@@ -32,7 +32,8 @@ def test_every_dependency_is_pinned():
         return {re.match(r"[\w.-]*", it)[0].lower().replace("_", "-") for it in requirements}
 
     pins = [it for it in (ROOT / "constraints.txt").read_text().splitlines() if "==" in it]
-    wanted = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["test"]
+    extras = PROJECT["optional-dependencies"]
+    wanted = PROJECT["dependencies"] + extras["msk"] + extras["test"]
     assert names(wanted) - names(pins) == set()
 
 

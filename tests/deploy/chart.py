@@ -6,6 +6,7 @@ from pathlib import Path
 from tests.deploy.programs import CHART, documents, run
 
 FULLEST = Path(__file__).with_name("fullest.yaml")
+MANAGED = Path(__file__).with_name("managed.yaml")
 ALERTS = {rule["alert"] for rule in documents(CHART / "rules/alerts.yaml")[0]["groups"][0]["rules"]}
 
 

@@ -27,6 +27,7 @@ setup:
   createTopics: true
   replicationFactor: 1
   minIsr: 1
+  retention: 7d
   reset: [offer]
   deadlineSeconds: 100
   resources: {limits: {memory: 256Mi}}

@@ -1,4 +1,5 @@
 import json
+from collections import defaultdict
 from importlib.metadata import version
 
 import pytest
@@ -6,9 +7,10 @@ from pydantic.alias_generators import to_snake
 
 from armstream.runtime.settings import WorkerSettings
 from armstream.server.settings import ServerSettings
+from armstream_schemas import load_experiments, load_sources
 from deploy.dashboards import files
 from testkit.jars import ROOT
-from tests.deploy.chart import FULLEST, of_kind, pod_of, render, templates
+from tests.deploy.chart import FULLEST, MANAGED, launch, of_kind, pod_of, render, templates
 from tests.deploy.programs import CHART, documents, run
 
 NEEDS = ("helm",)
@@ -47,9 +49,31 @@ def test_the_fullest_values_use_every_option():
             else:
                 yield from unused(part, values[key], f"{path}{key}.")
 
-    left = set(unused(schema, documents(FULLEST)[0], ""))
-    repeats = ("probes.", "setup.credentials.ssl", "server.credentials.ssl")
+    one, other = (set(unused(schema, documents(it)[0], "")) for it in (FULLEST, MANAGED))
+    # Where one file lacks a whole section, the other must have each of its keys.
+    left = {max(a, b) for a in one for b in other if f"{max(a, b)}.".startswith(f"{min(a, b)}.")}
+    repeats = ("probes.", "setup.credentials.s", "server.credentials.s")
     assert {path for path in left if not path.startswith(repeats)} == {"global"}
+
+
+def test_tokens_the_registry_and_sources_reach_the_pods_that_need_them(tmp_path):
+    manifests = render(MANAGED)
+    secrets = defaultdict(lambda: {key: f"its {key}" for key in keys})
+    keys = ["id", "secret", "username", "password", "ca.crt", "tls.crt", "tls.key", "tls.password"]
+    worker, job = pod_of(manifests, "worker"), pod_of(manifests, "setup")
+    _, env = launch(manifests, worker, *worker["containers"], secrets, tmp_path / "worker")
+    settings = WorkerSettings(**{key[len("ARMSTREAM_") :].lower(): env[key] for key in env})
+    assert settings.client_options()["sasl_oauth_token_provider"].extensions["identityPoolId"]
+    assert settings.sasl_oauth_client_secret_file.read_text() == "its secret"
+    assert settings.schema_registry_username == "its username"
+    assert settings.schema_registry_key_password_file.read_text() == "its tls.password"
+
+    (*_, file), env = launch(manifests, job, *job["containers"], secrets, tmp_path / "job")
+    assert [key for key in env if "REGISTRY" in key] == []
+    assert load_experiments(file)["stories"].any_arms
+    assert load_sources(file)["orders"].where == "status == 'paid'"
+    outside = of_kind(manifests, "NetworkPolicy")[0]["spec"]["egress"][-1]
+    assert ([it["port"] for it in outside["ports"]], len(outside["to"])) == ([443, 8081], 1)
 
 
 def test_every_variable_is_an_option_of_the_worker(fullest):
@@ -155,6 +179,9 @@ def test_the_job_does_only_what_is_asked():
         ("autoscaling: {enabled: true, maxReplicas: 13}", "only 12 workers can be busy"),
         ("autoscaling: {enabled: true, minReplicas: 13}", "above the most workers"),
         ("prometheusRule: {enabled: true, disabledAlerts: [Lag]}", "no alert called Lag"),
+        ("kafka: {saslMechanism: OAUTHBEARER}", "kafka.oauth.tokenUrl need each other"),
+        ("schemaRegistry: {url: 'https://me:hunter2@registry'}", "url"),
+        ("{kafka: {saslMechanism: AWS_MSK_IAM}, autoscaling: {enabled: true}}", "login of its own"),
         ("server: {enabled: true}", "needs server.keys"),
         ("server: {enabled: true, keys: {api: hunter2}}", "api"),
         ("setup: {reset: [ofer]}", "ofer is not one of the experiments"),

@@ -3,18 +3,21 @@
 import asyncio
 import json
 import re
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from armstream.runtime.kafka.startup import check_topics, user_errors
+from armstream.runtime.reader import read_state
 from armstream_producers import Client, RefusedError, registry
 from armstream_schemas import ArmstreamError, Connection
 from testkit import topics
 from testkit.jars import ROOT
 from testkit.kafka import free_port
-from testkit.secure import SecureCluster
+from testkit.secure import SecureCluster, password_of
+from testkit.tokens import TOKEN_START, TokenServer
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker, run_command
 
@@ -80,6 +83,67 @@ def test_the_worker_and_the_client_work_and_log_no_secret(secure, way, caplog):
     assert "uthorization" not in worker.log()
 
 
+def test_tokens_expire_and_their_server_fails_and_nothing_is_lost_or_doubled(secure, caplog):
+    caplog.set_level("DEBUG")
+    watcher, ids = secure.connection(partitions=2), []
+    grant(secure, watcher.prefix, documented_acls())
+
+    def as_user(user):
+        return Connection(**secure.token_settings(server, user), prefix=watcher.prefix)
+
+    def play(until, *round_trips):
+        def turn():
+            for round_trip in round_trips:
+                decision = client.decide("offer", timeout=PATIENCE, round_trip=round_trip)
+                client.reward(decision, 1)
+                ids.append(decision.id)
+            time.sleep(0.1)
+            return until()
+
+        wait_for(turn, "tokens to expire")
+
+    with TokenServer(password_of, seconds=5) as server:
+        registry.apply_experiments(as_user("operator"), {"offer": EXPERIMENT})
+        with (
+            Worker(as_user("worker")) as worker,
+            Client(as_user("application"), local=True) as client,
+        ):
+            worker.ready(slots=2)
+            # They come every half life, so five more outlast two lives.
+            enough = server.issued.count("worker") + 5
+            play(lambda: server.issued.count("worker") >= enough, True, False)
+            assert worker.metric("armstream_restores_total") == 2
+
+            server.answer = 503, {}
+            play(lambda: "slot dropped its memory" in worker.log(), False)
+            server.answer, server.seconds = None, 3600
+            play(lambda: True, True)
+            wait_for(lambda: worker.metric("armstream_arm_reward_sum") == len(ids), "the learner")
+            assert read_state(as_user("operator"))[0].keys() == {"offer"}
+            assert worker.stop() == 0
+    for topic in (watcher.topics.decisions, watcher.topics.outcomes):
+        assert sorted(it["id"] for it in topics.read(watcher, topic, len(ids))) == sorted(ids)
+    for log in (worker.log(), caplog.text):
+        assert re.search("cannot renew the token.*HTTP 503", log)
+        assert not re.search(f"secret-of|{TOKEN_START}", log)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"sasl_oauth_scope": "another"}, "refused the token"),
+        ({"sasl_oauth_client_id": "stranger"}, "^cannot get a token for 'stranger'.*HTTP 401"),
+    ],
+)
+def test_a_token_that_is_refused_or_not_given_is_named_as_the_cause(secure, changes, cause):
+    with TokenServer(password_of) as server:
+        wrong = Connection(**secure.token_settings(server, "worker") | changes)
+        with pytest.raises(ArmstreamError, match=cause):
+            Client(wrong)
+        with pytest.raises(ArmstreamError, match=cause), user_errors(wrong):
+            asyncio.run(check_topics(wrong))
+
+
 @pytest.mark.parametrize("way", ["mutual TLS", "SCRAM-SHA-256"])
 def test_every_command_works(secure, way, tmp_path):
     prefix = f"t{uuid.uuid4().hex[:10]}"
@@ -105,6 +169,10 @@ def test_every_command_works(secure, way, tmp_path):
         succeed(operator, "warm-start", "offer", log)
         both = login(secure, way, "stranger", prefix)
         succeed(both, "traffic", "--means", "0.9,0.1", "--rounds", 50)
+        if way == "mutual TLS":
+            succeed(operator, "conclude", "offer", "--winner", "a")
+            assert "concluded" in succeed(operator, "export")
+            succeed(operator, "topics", "--retention", "2d")
         succeed(operator, "delete", "offer")
 
 

@@ -16,9 +16,20 @@ kafka:
   # Other names for contexts, rewards, decisions, outcomes and deadLetters.
   topics: {}
   securityProtocol: PLAINTEXT  # or SSL, SASL_PLAINTEXT, SASL_SSL
-  saslMechanism: PLAIN  # or SCRAM-SHA-256, SCRAM-SHA-512
-  # Any of saslUsername, saslPassword, sslCa, sslCert, sslKey and sslKeyPassword, each as
-  # {name: SECRET, key: KEY}. The Secrets must exist before the chart is installed.
+  saslMechanism: PLAIN  # or SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, AWS_MSK_IAM
+  # For OAUTHBEARER: tokenUrl, and perhaps scope and extensions (name=value, with commas).
+  oauth: {}
+  # For AWS_MSK_IAM, if the brokers' names do not show it. The role is serviceAccountName's.
+  awsRegion: ""
+  # Any of saslUsername, saslPassword, saslOauthClientId, saslOauthClientSecret, sslCa, sslCert,
+  # sslKey and sslKeyPassword, each as {name: SECRET, key: KEY}. The Secrets must exist before the
+  # chart is installed.
+  credentials: {}
+
+# For sources in Avro or Protobuf. Only the workers call it.
+schemaRegistry:
+  url: ""
+  # Any of username, password, ca, cert, key and keyPassword, each as {name: SECRET, key: KEY}.
   credentials: {}
 
 # A Job that runs before each install and upgrade.
@@ -28,6 +39,7 @@ setup:
   createTopics: true
   replicationFactor: 0  # 0: three, or as many as there are brokers
   minIsr: 0  # 0: two, with three replicas or more
+  retention: ""  # of the topics that are kept by time, as in 7d; empty: as it is
   # Experiments that forget what they have learned, as a new policy, features or range demand.
   # They are reset by every upgrade that lists them, so give this with --set, for one upgrade.
   reset: []
@@ -38,6 +50,7 @@ setup:
 
 # As in an experiment file; the same Job applies them. Quote names such as "no" and "14.90".
 experiments: {}
+sources: {}
 
 http:
   host: 0.0.0.0
@@ -120,14 +133,15 @@ dashboards:
   labels: {grafana_dashboard: "1"}
   annotations: {}
 
-# Lets in only scrapes and calls to the servers, and lets out only DNS and Kafka.
-# An empty list of peers means any peer.
+# Lets in only scrapes and calls to the servers, and lets out only DNS, Kafka, the token server
+# and the schema registry. An empty list of peers means any peer.
 networkPolicy:
   enabled: false
   metricsFrom: []
   serverFrom: []  # if you list any, only they and those listed in metricsFrom reach the servers
   kafkaTo: []
   kafkaPorts: []  # empty: the ports in kafka.brokers
+  httpTo: []  # the token server or AWS, and the schema registry
 
 # Needs KEDA. It replaces `replicas`.
 autoscaling:

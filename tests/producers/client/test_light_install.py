@@ -18,7 +18,8 @@ LIGHT, FULL = (
     tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
     for folder in ("client", ".")
 )
-HEAVY = {"aiokafka", "confluent-kafka", "faust-streaming", "matplotlib", "rich", "typer"}
+HEAVY = {"aiohttp", "aiokafka", "boto3", "confluent-kafka", "fastavro", "faust-streaming"}
+HEAVY |= {"jinja2", "matplotlib", "protobuf", "pyarrow", "rich", "typer"}
 
 APPLICATION = """
 from armstream_producers import Client
@@ -30,6 +31,10 @@ with Client(local=True) as client:
     client.apply("e", {"arms": ["a", "b"], "features": {"x": ["y", "z"]}, "reward": reward})
     for round_trip in (False, True):
         client.reward(client.decide("e", {"x": "y"}, timeout=120, round_trip=round_trip), 1)
+    client.apply("items", {"arms": "any", "per_item": True})
+    client.apply("shelf", {"arms": "any", "positions": 2})
+    assert client.decide("items", item="story", arms=["a"], timeout=0).arm == "a"
+    assert len(client.decide("shelf", arms=["a", "b", "c"], timeout=0).ranking) == 2
 """
 
 
@@ -48,6 +53,7 @@ def test_it_matches_the_full_package_and_brings_nothing_heavy():
     for key in ("version", "requires-python", "entry-points"):
         assert LIGHT[key] == FULL[key]
     assert "scripts" not in LIGHT
+    assert LIGHT["optional-dependencies"] == {"msk": FULL["optional-dependencies"]["msk"]}
     assert HEAVY.isdisjoint(it.name.lower() for it in required(LIGHT["dependencies"]))
 
 

@@ -11,6 +11,7 @@ from armstream.cli.commands.conclude import conclude
 from armstream.cli.commands.delete import delete
 from armstream.cli.commands.demo import demo
 from armstream.cli.commands.evaluate import evaluate
+from armstream.cli.commands.explain import explain
 from armstream.cli.commands.export import export
 from armstream.cli.commands.list import list_experiments
 from armstream.cli.commands.serve import serve
@@ -38,6 +39,7 @@ for _command, _summary in (
     (serve, "Decide and take rewards over HTTP."),
     (list_experiments, "List the experiments, a line for each."),
     (status, "Show how each experiment is doing."),
+    (explain, "Show why an id or a unit got its arm."),
     (conclude, "Serve the winner to everyone, and keep the results."),
     (export, "Print the live experiments and sources as a file."),
     (delete, "Remove an experiment and its model."),

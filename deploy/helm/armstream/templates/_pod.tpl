@@ -63,27 +63,43 @@ topologySpreadConstraints:
 {{- range $topic, $name := $kafka.topics }}
 - {name: ARMSTREAM_{{ snakecase $topic | upper }}_TOPIC, value: {{ quote $name }}}
 {{- end }}
-{{- with $kafka.credentials.saslUsername }}
-- {name: ARMSTREAM_SASL_USERNAME, valueFrom: {secretKeyRef: {{ toJson . }}}}
+{{- if ne (eq $kafka.saslMechanism "OAUTHBEARER") (not (empty $kafka.oauth.tokenUrl)) }}
+{{- fail "kafka.saslMechanism OAUTHBEARER and kafka.oauth.tokenUrl need each other" }}
 {{- end }}
-{{- range $file, $_ := omit $kafka.credentials "saslUsername" }}
-- {name: ARMSTREAM_{{ snakecase $file | upper }}_FILE, value: /etc/armstream/credentials/{{ $file }}}
+{{- range $option, $value := $kafka.oauth }}
+- {name: ARMSTREAM_SASL_OAUTH_{{ snakecase $option | upper }}, value: {{ quote $value }}}
+{{- end }}
+{{- with $kafka.awsRegion }}
+- {name: ARMSTREAM_SASL_AWS_REGION, value: {{ quote . }}}
+{{- end }}
+{{- $files := include "armstream.files" . | fromJson }}
+{{- range $name, $secret := $kafka.credentials }}
+{{- if hasKey $files $name }}
+- {name: ARMSTREAM_{{ snakecase $name | upper }}_FILE, value: /etc/armstream/credentials/{{ $name }}}
+{{- else }}
+- {name: ARMSTREAM_{{ snakecase $name | upper }}, valueFrom: {secretKeyRef: {{ toJson $secret }}}}
+{{- end }}
 {{- end }}
 {{- range .Values.extraEnv }}
 - {{ toJson . }}
 {{- end }}
 {{- end }}
 
+{{/* The credentials that are mounted as files, as JSON. Users' names are variables. */}}
+{{- define "armstream.files" -}}
+{{ omit .Values.kafka.credentials "saslUsername" "saslOauthClientId" "schemaRegistryUsername" | toJson }}
+{{- end }}
+
 {{- define "armstream.mounts" -}}
 - {name: scratch, mountPath: /tmp}
-{{- if omit .Values.kafka.credentials "saslUsername" }}
+{{- if include "armstream.files" . | fromJson }}
 - {name: credentials, mountPath: /etc/armstream/credentials, readOnly: true}
 {{- end }}
 {{- end }}
 
 {{- define "armstream.volumes" -}}
 - {name: scratch, emptyDir: {sizeLimit: 16Mi}}
-{{- with omit .Values.kafka.credentials "saslUsername" }}
+{{- with include "armstream.files" . | fromJson }}
 - name: credentials
   projected:
     defaultMode: 288  # 0440

@@ -7,6 +7,9 @@
 {{- end }}
 {{- /* KEDA's words for the mechanisms and the credentials. */}}
 {{- $mechanisms := dict "PLAIN" "plaintext" "SCRAM-SHA-256" "scram_sha256" "SCRAM-SHA-512" "scram_sha512" }}
+{{- if not (hasKey $mechanisms $kafka.saslMechanism) }}
+{{- fail (printf "autoscaling cannot go with %s: KEDA needs a login of its own, so write the ScaledObject yourself" $kafka.saslMechanism) }}
+{{- end }}
 {{- $parameters := dict "saslUsername" "username" "saslPassword" "password" "sslCa" "ca" "sslCert" "cert" "sslKey" "key" "sslKeyPassword" "keyPassword" }}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

@@ -1,3 +1,8 @@
+{{- /* The schema registry's credentials join Kafka's, for the workers alone. */}}
+{{- $login := dict "Values" (deepCopy .Values) }}
+{{- range $name, $secret := .Values.schemaRegistry.credentials }}
+  {{- $_ := set $login.Values.kafka.credentials (printf "schemaRegistry%s" (title $name)) $secret }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "armstream.metadata" (dict "root" .) | nindent 2 }}
@@ -32,10 +37,13 @@ spec:
             {{- /* toJson, because Helm prints the number 2000000 as 2e+06. */}}
             - {name: ARMSTREAM_{{ snakecase $option | upper }}, value: {{ toJson $value | trimAll "\"" | quote }}}
             {{- end }}
-            {{- include "armstream.env" . | nindent 12 }}
+            {{- with .Values.schemaRegistry.url }}
+            - {name: ARMSTREAM_SCHEMA_REGISTRY, value: {{ quote . }}}
+            {{- end }}
+            {{- include "armstream.env" $login | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ int .Values.http.port }}}
           {{- include "armstream.probes" (dict "root" . "port" "http") | nindent 10 }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
-          volumeMounts: {{- include "armstream.mounts" . | nindent 12 }}
-      volumes: {{- include "armstream.volumes" . | nindent 8 }}
+          volumeMounts: {{- include "armstream.mounts" $login | nindent 12 }}
+      volumes: {{- include "armstream.volumes" $login | nindent 8 }}

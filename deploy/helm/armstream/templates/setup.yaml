@@ -7,6 +7,9 @@
   {{- with int .Values.setup.minIsr }}
     {{- $topics = append $topics (printf "--min-isr=%d" .) }}
   {{- end }}
+  {{- with .Values.setup.retention }}
+    {{- $topics = append $topics (printf "--retention=%s" .) }}
+  {{- end }}
   {{- $steps = append $steps $topics }}
 {{- end }}
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
@@ -19,7 +22,12 @@
   {{- $apply = append $apply (printf "--reset=%s" .) }}
 {{- end }}
 
-{{- if .Values.experiments }}
+{{- $file := dict "experiments" .Values.experiments }}
+{{- with .Values.sources }}
+  {{- $_ := set $file "sources" . }}
+{{- end }}
+{{- $applies := or .Values.experiments .Values.sources }}
+{{- if $applies }}
 {{- $steps = append $steps $apply }}
 ---
 apiVersion: v1
@@ -27,7 +35,7 @@ kind: ConfigMap
 metadata:
   {{- include "armstream.metadata" (dict "root" . "suffix" "setup" "annotations" (merge (dict "helm.sh/hook-weight" "-1") $hook)) | nindent 2 }}
 data:
-  experiments.yaml: {{ dict "experiments" .Values.experiments | toJson | toJson }}
+  experiments.yaml: {{ toJson $file | toJson }}
 {{- end }}
 
 {{- if $steps }}
@@ -60,7 +68,7 @@ spec:
           resources: {{- toYaml $.Values.setup.resources | nindent 12 }}
           volumeMounts:
             {{- include "armstream.mounts" $job | nindent 12 }}
-            {{- if $.Values.experiments }}
+            {{- if $applies }}
             - {name: experiments, mountPath: /etc/armstream/setup, readOnly: true}
             {{- end }}
         {{- end }}
@@ -68,7 +76,7 @@ spec:
       {{- end }}
       volumes:
         {{- include "armstream.volumes" $job | nindent 8 }}
-        {{- if .Values.experiments }}
+        {{- if $applies }}
         - {name: experiments, configMap: {name: {{ include "armstream.name" . }}-setup}}
         {{- end }}
 {{- end }}
