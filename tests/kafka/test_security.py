@@ -25,6 +25,7 @@ pytestmark = pytest.mark.kafka
 
 EXPERIMENT = {"arms": ["a", "b"], "reward": {"window": "1h", "learn": "on_reward", "default": None}}
 WAYS = ["TLS", "mutual TLS", "PLAIN", "SCRAM-SHA-512", "SCRAM, no TLS"]
+NO_TOKEN = "(Unable connect|Connection failed).*cannot get a token"
 _ROW = r"^\| (worker|application|operator) \| (\w+) \| ([\w-]+) \| (.*) \|$"
 
 
@@ -108,14 +109,14 @@ def test_tokens_expire_and_their_server_fails_and_nothing_is_lost_or_doubled(sec
             Worker(as_user("worker")) as worker,
             Client(as_user("application"), local=True) as client,
         ):
-            worker.ready(slots=2)
+            restores = worker.ready(slots=2).metric("armstream_restores_total")
             # They come every half life, so five more outlast two lives.
             enough = server.issued.count("worker") + 5
             play(lambda: server.issued.count("worker") >= enough, True, False)
-            assert worker.metric("armstream_restores_total") == 2
+            assert worker.metric("armstream_restores_total") == restores > 0
 
             server.answer = 503, {}
-            play(lambda: "slot dropped its memory" in worker.log(), False)
+            play(lambda: all(re.search(NO_TOKEN, it) for it in (worker.log(), caplog.text)), False)
             server.answer, server.seconds = None, 3600
             play(lambda: True, True)
             wait_for(lambda: worker.metric("armstream_arm_reward_sum") == len(ids), "the learner")
