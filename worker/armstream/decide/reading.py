@@ -23,7 +23,8 @@ NULL = Raw(b"null")
 BRACE, SQUARE, NEWLINE = b"{[\n"
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_BRACKET = re.compile(rb"[\[\]{}]")
+# Arguments of `bytes.translate` that keep quotes, and turn each bracket into a step of 1 or -1.
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff"), bytes(set(range(256)) - set(b'[{]}"'))
 _NOT_A_NUMBER = re.compile(rb"\b(?:NaN|Infinity)\b")
 _REGISTRY_PREFIX = 5
 
@@ -169,8 +170,10 @@ def as_id(field: str, value: object) -> str:
 
 
 def _check_nesting(value: bytes) -> None:
-    brackets = _BRACKET.findall(_STRING.sub(b"", value))
-    if any(
-        depth > limits.NESTING for depth in accumulate(1 if b in b"[{" else -1 for b in brackets)
-    ):
+    if b"\\" in value:
+        value = value.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Every second piece is inside a string. Most strings have no bracket, so they go first.
+    pieces = value.translate(*_STEPS).replace(b'""', b"").split(b'"')
+    steps = memoryview(b"".join(pieces[::2])).cast("b")
+    if max(accumulate(steps), default=0) > limits.NESTING:
         raise Refused("too_large", f"nested more than {limits.NESTING} levels deep")
