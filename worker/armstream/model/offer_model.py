@@ -1,8 +1,8 @@
 """The model of an experiment with items, rankings, or arms that bring names or features."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,6 +16,11 @@ from armstream.policies.arrays import Encoded, Floats, Indices
 from armstream.policies.offers import OfferPolicy, Offers, Shown
 from armstream_schemas import Experiment, Placement
 from armstream_schemas.resolve import policy_class, takes_offers
+
+T = TypeVar("T")
+
+# No offer is padded to more than so many times its length.
+_PADDING = 8
 
 
 class Offered(NamedTuple):
@@ -62,24 +67,23 @@ class OfferModel:
         self, x: Encoded, offered: Offered, now: int, rng: sampler.Randomness
     ) -> list[list[Placement]]:
         """Fill each row's positions from the top, each from the arms that are left."""
-        rankings: list[list[Placement]] = []
         points = rng.random((len(x), self._experiment.positions))
-        for rows, offers in self._blocks(x, offered):
-            rankings += self._draw(offers, now, points[rows])
-        return rankings
+        return self._each_offer(x, offered, lambda it, rows: self._draw(it, now, points[rows]))
 
     def probabilities(self, x: Encoded, offered: Offered, now: int) -> list[list[float]]:
         """What `decide` draws the first position from, for each offered arm."""
-        floor, chances = self._experiment.min_exploration, list[list[float]]()
-        for _, offers in self._blocks(x, offered):
+        floor = self._experiment.min_exploration
+
+        def chances(offers: Offers, _: object) -> list[list[float]]:
             shares = self.policy.divider(offers, now)(offers.real)
-            chances += _unpadded(sampler.with_floor(shares, offers.real, floor), offers)
-        return chances
+            return _unpadded(sampler.with_floor(shares, offers.real, floor), offers)
+
+        return self._each_offer(x, offered, chances)
 
     def predict(self, x: Encoded, offered: Offered, now: int) -> list[list[float]]:
         """The mean reward of each offered arm, in the first position."""
-        blocks = self._blocks(x, offered)
-        return [row for _, it in blocks for row in _unpadded(self.policy.predict(it, now), it)]
+        predict = self.policy.predict
+        return self._each_offer(x, offered, lambda it, _: _unpadded(predict(it, now), it))
 
     def with_shown(self, x: Encoded, shown: Offered, positions: int) -> tuple[Encoded, int]:
         """What a decision keeps for learning: `x`, then the features of each position's arm."""
@@ -113,7 +117,9 @@ class OfferModel:
             [arms[row] for row in rows],
             x[rows, split:],
             [items[row] for row in rows] if self._experiment.per_item else [""] * len(rows),
-            np.asarray(positions, np.intp)[rows] if positions else np.zeros(len(rows), np.intp),
+            np.asarray(positions, np.intp)[rows]
+            if len(positions)
+            else np.zeros(len(rows), np.intp),
             rewards[rows],
             np.asarray(times, np.intp)[rows],
         )
@@ -123,46 +129,72 @@ class OfferModel:
         self._experiment = experiment
         declared = experiment.declared_arm_features
         self._declared = {arm: msgspec.json.encode(it) for arm, it in declared.items()}
+        # Encoded once. The last row is for an arm that has none.
+        self._declared_x, _ = self._arm_encoder.encode([*self._declared.values(), None], 0)
+        self._declared_rows = {arm: row for row, arm in enumerate(declared)}
 
     def _draw(self, offers: Offers, now: int, points: Floats) -> list[list[Placement]]:
         divide, floor = self.policy.divider(offers, now), self._experiment.min_exploration
         left, rows = offers.real.copy(), np.arange(len(points))
-        rankings: list[list[Placement]] = [[] for _ in offers.arms]
-        for position in range(min(points.shape[1], left.shape[1])):
-            # A row that has run out of arms draws again, and that draw is not used.
-            left[:, 0] |= ~left.any(axis=1)
+        shortest, positions = min(map(len, offers.arms)), min(points.shape[1], left.shape[1])
+        columns = np.empty((len(rows), positions), np.intp)
+        probabilities = np.empty((len(rows), positions))
+        for position in range(positions):
+            if position >= shortest:
+                # A row that has run out of arms draws again, and that draw is not used.
+                left[:, 0] |= ~left.any(axis=1)
             chances = sampler.with_floor(divide(left), left, floor)
-            drawn = sampler.draw_rows(chances, points[:, position])
-            left[rows, drawn] = False
-            picks = drawn.tolist(), np.minimum(chances[rows, drawn], 1).tolist()
-            for ranking, arms, column, chance in zip(rankings, offers.arms, *picks, strict=True):
-                if position < len(arms):
-                    ranking.append(Placement(arms[column], chance))
-        return rankings
+            columns[:, position] = drawn = sampler.draw_rows(chances, points[:, position])
+            probabilities[:, position], left[rows, drawn] = chances[rows, drawn], False
+        each = zip(
+            offers.arms, columns.tolist(), np.minimum(probabilities, 1).tolist(), strict=True
+        )
+        return [
+            list(map(Placement, map(arms.__getitem__, its[: len(arms)]), chances))
+            for arms, its, chances in each
+        ]
 
-    def _blocks(self, x: Encoded, offered: Offered) -> Iterator[tuple[slice, Offers]]:
-        """A few rows at a time, which bounds the memory of a batch."""
-        cells = max(map(len, offered.arms), default=1) * (1 + self._arm_encoder.width)
-        size = BLOCK_CELLS // cells or 1
-        for start in range(0, len(x), size):
-            rows = slice(start, start + size)
-            part = Offered(offered.arms[rows], offered.items[rows], offered.features[rows])
-            arm_x, real, _ = self._encode_arms(part, max(map(len, part.arms)))
-            items = part.items if self._experiment.per_item else [""] * len(real)
-            yield rows, Offers(x[rows], part.arms, real, arm_x, [it or "" for it in items])
+    def _each_offer(
+        self, x: Encoded, offered: Offered, work: Callable[[Offers, Indices | slice], list[T]]
+    ) -> list[T]:
+        """What `work` makes of each row. It gets a block of rows at a time, and their places."""
+        policy, sizes = self.policy, list(map(len, offered.arms))
+        arm_cells = policy.arm_cells + self._arm_encoder.width
+        blocks = _blocks(sizes, policy.row_cells, arm_cells)
+        if len(blocks) == 1:
+            return work(self._offers(x, offered), slice(None))
+        results: dict[int, T] = {}
+        for rows in blocks:
+            part = Offered._make([it[row] for row in rows] if it else () for it in offered)
+            places = np.array(rows, np.intp)
+            results.update(zip(rows, work(self._offers(x[places], part), places), strict=True))
+        return [results[row] for row in range(len(sizes))]
+
+    def _offers(self, x: Encoded, offered: Offered) -> Offers:
+        arm_x, real, _ = self._encode_arms(offered, max(map(len, offered.arms)))
+        items = offered.items if self._experiment.per_item else [""] * len(real)
+        return Offers(x, offered.arms, real, arm_x, [it or "" for it in items])
 
     def _encode_arms(self, offered: Offered, columns: int) -> tuple[Encoded, arrays.Mask, int]:
         sizes = np.fromiter(map(len, offered.arms), np.intp, len(offered.arms))
         real = np.arange(columns) < sizes[:, None]
-        arm_x = np.full((*real.shape, self._arm_encoder.width), np.nan, np.float32)
+        shape = (*real.shape, self._arm_encoder.width)
         if not self._arm_encoder.width:
-            return arm_x, real, 0
-        declared = self._declared
-        features = chain.from_iterable(
-            map((given or declared).get, arms, map(declared.get, arms))
-            for arms, given in zip(offered.arms, offered.features or repeat(None), strict=False)
-        )
-        arm_x[real], unreadable = self._arm_encoder.encode(list(features), 0)
+            return np.empty(shape, np.float32), real, 0
+        if any(offered.features):
+            declared, rows = self._declared, zip(offered.arms, offered.features, strict=True)
+            given = chain.from_iterable(
+                map((its or declared).get, arms, *[map(declared.get, arms)] if declared else ())
+                for arms, its in rows
+            )
+            encoded, unreadable = self._arm_encoder.encode(list(given), 0)
+        else:
+            places = map(self._declared_rows.get, chain.from_iterable(offered.arms), repeat(-1))
+            encoded, unreadable = self._declared_x.take(list(places), axis=0), 0
+        if len(encoded) == real.size:
+            return encoded.reshape(shape), real, unreadable
+        arm_x = np.full(shape, np.nan, np.float32)
+        arm_x[real] = encoded
         return arm_x, real, unreadable
 
 
@@ -172,6 +204,31 @@ AnyModel = Model | OfferModel
 def open_model(experiment: Experiment, state: bytes | None = None) -> AnyModel:
     """The kind of model that a resolved experiment's policy needs. Raises ArmstreamError."""
     return (OfferModel if takes_offers(experiment) else Model)(experiment, state)
+
+
+def _blocks(sizes: list[int], row_cells: int, arm_cells: int) -> list[list[int]]:
+    """Groups of rows that need a bounded memory, once padded to the group's longest offer.
+
+    Offers of like length go together, so a long one does not make all the short ones slow.
+
+    >>> _blocks([3, 2_000, 4, 3], row_cells=1, arm_cells=50)
+    [[1], [2, 0, 3]]
+    """
+    longest = max(sizes, default=0)
+    if 0 < len(sizes) * (row_cells + longest * arm_cells) <= BLOCK_CELLS and (
+        longest <= _PADDING * min(sizes)
+    ):
+        return [list(range(len(sizes)))]
+    blocks: list[list[int]] = []
+    room = 0
+    for row in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        if room <= 0 or _PADDING * sizes[row] < longest:
+            longest = sizes[row]
+            room = BLOCK_CELLS // (row_cells + longest * arm_cells)
+            blocks.append([])
+        blocks[-1].append(row)
+        room -= 1
+    return blocks
 
 
 def _unpadded(values: Floats, offers: Offers) -> list[list[float]]:

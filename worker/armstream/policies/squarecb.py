@@ -1,39 +1,63 @@
 """One regression over the features of contexts and arms, with inverse-gap weighting."""
 
+import math
 from collections.abc import Callable
 from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
-from msgspec.structs import replace
 
-from armstream.policies.arrays import Floats, Mask
+from armstream.policies.arrays import Floats, Mask, row_sums
 from armstream.policies.checks import HUGE, need_numbers
-from armstream.policies.crosses.fits import fit_bytes
+from armstream.policies.crosses import sizes
 from armstream.policies.crosses.names import Names
-from armstream.policies.crosses.regression import JOINT_TERMS, Regression, joint_columns
+from armstream.policies.crosses.regression import Regression
 from armstream.policies.crosses.side import Side
 from armstream.policies.offers import OfferPolicy, Offers, Shown
 from armstream_schemas import Experiment
 from armstream_schemas.times import duration_ms
 
-NAMES = 20_000
-# For the crosses of wide arm features, and as much again for the names.
-PART_BYTES = 16_000_000
 # Outcomes wait for one solution, until there are so many or the model is used.
 _WAITING = 2_048
 # Sums fade in so many steps to a half-life.
 _FADES = 64
-P = dict(opt=1.0, power=2, pair=0, grow=0.0)
+# The best is marked down by so many standard errors: an untried leader does not take everything.
+_DOUBT = 0.3
 
 
 class SquareCB(OfferPolicy):
-    """Estimate each arm's reward; its chance falls with its gap to the best estimate."""
+    """Estimate each arm's reward by ridge regression; its chance falls with its gap to the best.
+
+    The regression crosses each feature of the context with each of the arm, so a new arm is judged
+    by its features. Each name adds a residual, and each position a factor. After Foster and
+    Rakhlin, 2020, "Beyond UCB: Optimal and Efficient Contextual Bandits with Regression Oracles".
+    Here a gap is measured in the arm's own standard errors and taken to the fourth power: arms
+    that may be the best share the traffic, however stale the model, and the others get little.
+
+    - `exploration`: an arm this many standard errors behind has half the chance of the best.
+    - `penalty`: the ridge on features, in outcomes. It grows by itself where rewards are rare.
+    - `cross_names`: whether a name's residual depends on the context. By default it does if there
+      are no arm features, or if the context has at most 11 columns.
+    - `max_names`: past it, the least active are forgotten. By default 20,000, or what fits 16 MB.
+    - `forget_after`: so is an undeclared name that has had no outcome for this long.
+
+    >>> from armstream.model.offer_model import Offered, OfferModel
+    >>> from armstream_schemas import parse_experiment
+    >>> features = {"arm_features": {"price": {"min": 0, "max": 1}}}
+    >>> model = OfferModel(parse_experiment("shelf", {"arms": "any", **features}))
+    >>> prices, luck = np.random.default_rng(0).random((2, 500), np.float32)
+    >>> names = [f"sku-{number}" for number in range(500)]
+    >>> model.taught(names, prices[:, None], 1.0 * (luck > prices), [0] * 500)
+    >>> new = {"cheap": b'{"price": 0.1}', "dear": b'{"price": 0.9}'}
+    >>> x, offered = model.encode([None], 0)[0], Offered([list(new)], (), [new])
+    >>> np.round(model.probabilities(x, offered, now=0), 3)
+    array([[0.995, 0.005]])
+    """
 
     class Options(OfferPolicy.Options):
-        exploration: Annotated[float, Meta(ge=1e-3, le=1e3)] = 0.1
-        penalty: Annotated[float, Meta(ge=0.1, le=1e6)] = 10.0
+        exploration: Annotated[float, Meta(ge=1e-3, le=1e3)] = 0.3
+        penalty: Annotated[float, Meta(ge=0.1, le=1e6)] = 6.0
         cross_names: bool | None = None
         max_names: Annotated[int, Meta(ge=1)] | None = None
         forget_after: str = "30d"
@@ -45,7 +69,7 @@ class SquareCB(OfferPolicy):
         self._waiting_rows = 0
         super().__init__(experiment)
         contexts, arms = Side(experiment.features), Side(experiment.arm_features)
-        options = self.options = _filled_in(self.options, contexts, arms)
+        options = self.options = sizes.filled_in(self.options, contexts, arms)
         terms = contexts.width if options.cross_names else 1
         names = Names(terms, options.max_names, duration_ms(options.forget_after))
         self.regression = Regression(contexts, arms, names, options.penalty)
@@ -60,13 +84,14 @@ class SquareCB(OfferPolicy):
                 "policy out, or drop per_item and describe the item in features"
             )
         contexts, arms = Side(experiment.features), Side(experiment.arm_features)
-        options = _filled_in(super().resolve(experiment), contexts, arms)
+        options = sizes.filled_in(super().resolve(experiment), contexts, arms)
         try:
-            duration_ms(options.forget_after)
+            if duration_ms(options.forget_after) <= 0:
+                raise ValueError("must be above zero")
         except ValueError as error:
             raise ValueError(f"forget_after: {error}") from None
-        _check_crosses(contexts, arms)
-        _check_names(options, contexts, len(experiment.arm_names))
+        sizes.check_crosses(contexts, arms)
+        sizes.check_names(options, contexts, len(experiment.arm_names))
         return options
 
     def configure(self, experiment: Experiment) -> None:
@@ -87,16 +112,13 @@ class SquareCB(OfferPolicy):
     def divider(self, offers: Offers, now: int) -> Callable[[Mask], Floats]:
         self._catch_up()
         means, errors = self.regression.estimate(offers)
-        scores, steepness = means + P["opt"] * errors, 1 / (self.options.exploration * errors)
+        sure, steepness = means - _DOUBT * errors, 1 / (self.options.exploration * errors)
 
         def divide(left: Mask) -> Floats:
-            masked = np.where(left, scores, -np.inf)
-            gaps = (masked.max(axis=1, keepdims=True) - masked) * steepness
-            if P["pair"]:
-                best = errors[np.arange(len(left)), masked.argmax(1)][:, None]
-                gaps *= errors / np.hypot(errors, best)
-            weights = 1 / (1 + gaps ** P["power"])
-            shares: Floats = weights / weights.sum(axis=1, keepdims=True)
+            best = np.maximum.reduce(sure, 1, keepdims=True, where=left, initial=-np.inf)
+            gaps = np.maximum(best - means, 0) * steepness
+            weights = left / (1 + np.square(np.square(gaps)))
+            shares: Floats = weights / row_sums(weights)
             return shares
 
         return divide
@@ -120,7 +142,7 @@ class SquareCB(OfferPolicy):
         ]
         count, declared = self._waiting_rows, frozenset(self.experiment.arm_names)
         self._waiting, self._waiting_rows = [], 0
-        size = -(-count // (count // _WAITING or 1))
+        size = math.ceil(count / (count // _WAITING or 1))
         for start in range(0, count, size):
             shown = Shown._make(column[start : start + size] for column in columns)
             shown = shown._replace(rewards=shown.rewards - self._zero)
@@ -140,39 +162,3 @@ class SquareCB(OfferPolicy):
             self.faded_at = newest
         weights: Floats = 0.5 ** (np.maximum(self.faded_at - shown.times, 0) / half_life)
         return weights
-
-
-def _filled_in(options: Any, contexts: Side, arms: Side) -> Any:
-    crossed = options.cross_names
-    if crossed is None:
-        crossed = arms.width == 1 or NAMES * fit_bytes(contexts.width) <= PART_BYTES
-    room = PART_BYTES // fit_bytes(contexts.width if crossed else 1)
-    return replace(options, cross_names=crossed, max_names=options.max_names or min(NAMES, room))
-
-
-def _check_crosses(contexts: Side, arms: Side) -> None:
-    cure = "declare fewer categories or buckets, above all under features"
-    if contexts.width > JOINT_TERMS:
-        raise ValueError(
-            f"features make {contexts.width:,} columns (one for each number, category or bucket), "
-            f"and squarecb takes {JOINT_TERMS}: {cure}"
-        )
-    size = (arms.width - joint_columns(contexts, arms)) * fit_bytes(contexts.width)
-    if size > PART_BYTES:
-        raise ValueError(
-            f"crossing the {contexts.width:,} columns of features with the {arms.width:,} of "
-            f"arm_features would take {size / 1e6:,.0f} MB, and the limit is "
-            f"{PART_BYTES / 1e6:.0f} MB: {cure}"
-        )
-
-
-def _check_names(options: Any, contexts: Side, declared: int) -> None:
-    room = PART_BYTES // fit_bytes(contexts.width if options.cross_names else 1)
-    if (wanted := max(options.max_names, declared)) > room:
-        cure = "declare fewer categories or buckets under features, or set cross_names: false"
-        raise ValueError(
-            f"{PART_BYTES / 1e6:.0f} MB hold {room:,} names, not {wanted:,}: "
-            + (cure if options.cross_names else "lower max_names")
-        )
-    if declared > options.max_names:
-        raise ValueError(f"max_names: must be at least the {declared:,} declared arms")

@@ -39,13 +39,34 @@ class Fits(Stateful):
         squares = self.products[:, diagonal]
         need_array(squares, "sums of squares", squares.shape, low=0)
 
+    @property
+    def counts(self) -> Floats:
+        """The weight of each fit's outcomes, where the first term is the constant."""
+        return self.products[:, 0]
+
     def predict(self, fits: Indices, terms: Floats) -> Floats:
         """What fit `fits[i]` makes of `terms[i]`."""
-        means: Floats = np.vecdot(self.weights.take(fits, axis=0), terms)
+        means: Floats = np.einsum("...j,...j", self.weights.take(fits, axis=0), terms)
         return means
 
-    def add(self, fits: Indices, terms: Floats, targets: Floats, weights: Floats) -> None:
-        """Row i teaches fit `fits[i]`."""
+    def learn(
+        self, fits: Indices, terms: Floats, errors: Floats, weights: Floats, penalty: Floats
+    ) -> Floats:
+        """Row i teaches fit `fits[i]` to make up for `errors[i]`. Returns the errors that stay."""
+        targets = errors + self.predict(fits, terms)
+        self._add(fits, terms, targets, weights)
+        self._solve(np.unique(fits), penalty)
+        return targets - self.predict(fits, terms)
+
+    def fade(self, factor: float) -> None:
+        self.products *= factor
+        self.moments *= factor
+
+    def rearrange(self, order: Indices) -> None:
+        for name in self.stored:
+            setattr(self, name, rearranged(getattr(self, name), order))
+
+    def _add(self, fits: Indices, terms: Floats, targets: Floats, weights: Floats) -> None:
         roots = np.sqrt(weights)
         terms, targets = terms * roots[:, None], targets * roots
         if self.terms > _NARROW:
@@ -60,17 +81,8 @@ class Fits(Stateful):
         self.products[distinct] += np.add.reduceat(terms[:, left] * terms[:, right], starts)
         self.moments[distinct] += np.add.reduceat(terms * targets[order, None], starts)
 
-    def solve(self, fits: Indices, penalty: Floats) -> None:
-        fits, each = np.unique(fits), np.arange(self.terms)
-        matrices = mirrored(self.products[fits], self.terms)
+    def _solve(self, fits: Indices, penalty: Floats) -> None:
+        matrices, each = mirrored(self.products[fits], self.terms), np.arange(self.terms)
         matrices[:, each, each] *= 1 + _JITTER
         matrices += penalty
         self.weights[fits] = np.linalg.solve(matrices, self.moments[fits, :, None])[..., 0]
-
-    def fade(self, factor: float) -> None:
-        self.products *= factor
-        self.moments *= factor
-
-    def rearrange(self, order: Indices) -> None:
-        for name in self.stored:
-            setattr(self, name, rearranged(getattr(self, name), order))

@@ -37,7 +37,7 @@ class Scale(Stateful):
     @property
     def typical(self) -> float:
         """The size of a reward that is not zero: 1 for a click."""
-        return float((self.sums[2] + TINY) / (self.sums[1] + TINY))
+        return float(self.sums[2] / self.sums[1]) if self.sums[1] > TINY else 1.0
 
     @property
     def noise(self) -> float:
@@ -54,7 +54,8 @@ class Scale(Stateful):
         self, positions: Indices, rewards: Floats, predicted: Floats, weights: Floats
     ) -> Floats:
         """Learn from rewards and what was predicted for the first position. Returns the effects."""
-        if not self.outcomes:
+        positions = np.minimum(positions, limits.POSITIONS - 1)
+        if self.outcomes < TINY:
             predicted = np.full(len(rewards), rewards.mean())
         for sums, values in zip(self.by_position, (rewards, predicted), strict=True):
             sums += np.bincount(positions, weights * np.maximum(values, 0), limits.POSITIONS)

@@ -33,7 +33,7 @@ class Side(Stateful):
         self.ordered = len(numbers) + 2 * len(cycles)
         # Where the columns of the constant end, then those of each number and each category.
         self.ends = np.cumsum([1] * (1 + self.ordered) + [sizes[it] for it in categories])
-        self.width = int(self.ends[-1])
+        self.width, self.features = int(self.ends[-1]), len(self.ends) - 1
         self._starts = self.ends[self.ordered : -1].astype(np.float32)
         self._lasts = self.ends[self.ordered + 1 :].astype(np.float32) - 1
         # For each column: how often it was given, its sum, and its sum of squares.
@@ -48,7 +48,8 @@ class Side(Stateful):
 
     def numbers(self, encoded: Encoded) -> Floats:
         numbers = self._given_numbers(encoded)
-        return np.where(np.isnan(numbers), self.means[1 : 1 + self.ordered], numbers)
+        np.copyto(numbers, self.means[1 : 1 + self.ordered], where=np.isnan(numbers))
+        return numbers
 
     def categories(self, encoded: Encoded) -> Indices:
         """The column that each category sets to 1."""
@@ -77,18 +78,26 @@ class Side(Stateful):
         self.sums[1:, first:] += counts[first:]
         self._summarize()
 
+    def fade(self, factor: float) -> None:
+        self.sums *= factor
+
+    def variances(self) -> Floats:
+        """Of each column. They start at that of a number spread evenly over its range."""
+        counts, _, squares = self.sums
+        variances: Floats = (np.maximum(squares - counts * self.means**2, 0) + 1 / 3) / (counts + 1)
+        return variances
+
     def penalties(self) -> Floats:
         """For each column, such that all the features together may matter as much as the constant.
 
         A number counts by its spread so far, so a range that was declared too wide does no harm.
         """
-        counts, _, squares = self.sums[:, 1 : 1 + self.ordered]
-        means = self.means[1 : 1 + self.ordered]
-        variances = (np.maximum(squares - counts * means**2, 0) + 1 / 3) / (counts + 1)
-        penalties = np.full(self.width, len(self.ends) - 1.0)
+        penalties = np.full(self.width, float(self.features))
         penalties[0] = 1
-        # A number that hardly varies is more often dull than finely scaled.
-        penalties[1 : 1 + self.ordered] *= variances + 0.1 * variances.sum() / (self.ordered or 1)
+        if self.ordered:
+            variances = self.variances()[1 : 1 + self.ordered]
+            # A number that hardly varies is more often dull than finely scaled.
+            penalties[1 : 1 + self.ordered] *= variances + 0.1 * variances.mean()
         return penalties
 
     def centred(self, penalties: Floats) -> Floats:
@@ -98,7 +107,7 @@ class Side(Stateful):
         return matrix
 
     def _given_numbers(self, encoded: Encoded) -> Floats:
-        numbers: Floats = encoded.take(self._numbers, axis=-1).astype(float) * 2 - 1
+        numbers: Floats = (encoded.take(self._numbers, axis=-1) * 2 - 1).astype(float)
         if not len(self._cycles):
             return numbers
         angles = encoded.take(self._cycles, axis=-1) * (2 * np.pi)

@@ -1,0 +1,55 @@
+"""How large the regression may be. Every snapshot carries all of it."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from armstream.policies.crosses.fits import fit_bytes
+from armstream.policies.crosses.regression import JOINT_TERMS, joint_columns
+from armstream.policies.crosses.side import Side
+
+NAMES = 20_000
+# For the arm features that are fitted apart, and as much again for the names.
+PART_BYTES = 16_000_000
+
+
+def filled_in(options: Any, contexts: Side, arms: Side) -> Any:
+    """The options of `squarecb`, with the defaults that depend on the features."""
+    crossed = options.cross_names
+    if crossed is None:
+        crossed = not arms.features or NAMES * fit_bytes(contexts.width) <= PART_BYTES
+    room = _room(contexts, crossed)
+    return replace(options, cross_names=crossed, max_names=options.max_names or min(NAMES, room))
+
+
+def check_crosses(contexts: Side, arms: Side) -> None:
+    cure = "declare fewer categories or buckets, above all under features"
+    if contexts.width > JOINT_TERMS:
+        raise ValueError(
+            f"features make {contexts.width:,} columns (one for each number, category or bucket), "
+            f"and squarecb takes {JOINT_TERMS}: {cure}"
+        )
+    size = (arms.width - joint_columns(contexts, arms)) * fit_bytes(contexts.width)
+    if size > PART_BYTES:
+        raise ValueError(
+            f"crossing the {contexts.width:,} columns of features with the {arms.width:,} of "
+            f"arm_features would take {size / 1e6:,.0f} MB, and the limit is "
+            f"{PART_BYTES / 1e6:.0f} MB: {cure}"
+        )
+
+
+def check_names(options: Any, contexts: Side, declared: int) -> None:
+    room = _room(contexts, options.cross_names)
+    if (wanted := max(options.max_names, declared)) > room:
+        cure = "declare fewer categories or buckets under features, or set cross_names: false"
+        raise ValueError(
+            f"{PART_BYTES / 1e6:.0f} MB hold {room:,} names, not {wanted:,}: "
+            + (cure if options.cross_names else "lower max_names")
+        )
+    if declared > options.max_names:
+        raise ValueError(f"max_names: must be at least the {declared:,} declared arms")
+
+
+def _room(contexts: Side, crossed: bool) -> int:
+    """How many names fit. Each also has its text, and a few numbers of bookkeeping."""
+    return PART_BYTES // (fit_bytes(contexts.width if crossed else 1) + 64)
