@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armstream.analysis.verdict import SURE
 from armstream.model.model import Model
 from armstream.stats import estimate
 from armstream.stats.predictions import in_date
 from armstream.stats.results import Results
 from armstream_schemas import Experiment
 
-SURE = 0.95
 _LEAST_OUTCOMES = 30
+# With features, a winner is the model's favourite in this share of contexts.
+_MOST_CONTEXTS = 0.95
 # Actions count as near each other within this share of each one's range.
 _NEAR = 0.1
 
@@ -46,14 +48,16 @@ def leader_of(results: Results, now: int) -> Leader:
         return Leader(None, f"it is too early to tell, after {outcomes} outcomes")
     if experiment.actions and isinstance(results.model, Model):
         return _leading_action(results, results.model)
-    if not (chances := chances_of_arms(results, now)):
+    if not (chances := _chances_of_arms(results, now)):
         return Leader(None, "no arm is between its from and until")
     arm = max(chances, key=chances.__getitem__)
+    if (own := round(results.ledger.arm(arm).count)) < _LEAST_OUTCOMES:
+        return Leader(None, f"it is too early to tell: {arm!r} leads, but has only {own} outcomes")
     evidence = f"{arm!r} is best with a chance of {chance_in_words(chances[arm])}"
     evidence += f", after {outcomes:,} outcomes"
     if experiment.features:
         shares = estimate.shares_where_best(results) if results.ledger.sample.seen else {}
-        if (share := shares.get(arm, 0)) < SURE:
+        if (share := shares.get(arm, 0)) < _MOST_CONTEXTS:
             return Leader(
                 None,
                 f"there is no one winner so far, as the best arm depends on the context: {arm!r} "
@@ -62,7 +66,7 @@ def leader_of(results: Results, now: int) -> Leader:
     return _if_sure(arm, chances[arm], evidence)
 
 
-def chances_of_arms(results: Results, now: int) -> dict[str, float]:
+def _chances_of_arms(results: Results, now: int) -> dict[str, float]:
     """For each declared arm that is in date, the chance that its mean reward is the highest."""
     if not (arms := in_date(results.experiment, now)):
         return {}
