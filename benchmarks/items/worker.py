@@ -58,6 +58,7 @@ def _measure(bench, items):
 
     with driving(bench, partial(Stocked, items)) as driver:
         worker, plain = driver.contestant, driver.wave
+        worker.worker.ready(slots=SLOTS)
         start_seconds = worker.cpu_seconds()
         if items:
             driver.wave = lambda size: EvenlyOverItems(*plain(size))
