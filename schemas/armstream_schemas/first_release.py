@@ -42,9 +42,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "ucb": {},
 }
 # Options that its policies have gained since, and the values that make them behave as they did.
-# They change how a model decides, never what it stores, so they travel in a header that 0.1.0
+# A stored model means the same under any of their values, so they travel in a header that 0.1.0
 # ignores, and are no part of the lineage.
-TUNING: dict[str, dict[str, Any]] = {}
+TUNING: dict[str, dict[str, Any]] = {"kernel-ucb": {"thrift": 0.0}, "thompson": {"sharpening": 0.0}}
 OPTION_NAMES = ("k", "exploration", "split", "leaves", "lipschitz", "noise", "max_leaves")
 
 

@@ -17,7 +17,7 @@ from armstream.policies.actions import ActionSpace
 from armstream.policies.arrays import Encoded, Floats, Indices, Stateful
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
 from armstream_schemas import ArmstreamError, Experiment
-from armstream_schemas.resolve import policy_class
+from armstream_schemas.resolve import policy_class, tuning_of
 
 FORMAT = 1
 
@@ -52,8 +52,12 @@ class Model:
 
     def configure(self, experiment: Experiment) -> None:
         """Follow a change that keeps the model's basis. Statistics follow each arm's name."""
+        retuned = tuning_of(experiment) != tuning_of(self._experiment)
         self._experiment, self._eligibility = experiment, Eligibility(experiment)
-        self._follow_experiment()
+        if retuned:
+            self.load(self.dump())  # A policy reads its options as it is made.
+        else:
+            self._follow_experiment()
 
     def encode(self, features: Sequence[Any], times: Sequence[int] | int) -> tuple[Encoded, int]:
         """A row for each JSON object, and how many values were unreadable. Never raises."""

@@ -13,12 +13,21 @@ from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds
 from armstream_schemas import Experiment
 
+# Where evidence is scarcest, the bonus loses this share of its standard errors, and gains this
+# many times the weight that one more reward would have in the estimate.
+_SAVED, _LUCKY = 0.8, 0.3
+
 
 class KernelUCB(ContextualPolicy):
     """LinUCB over lines, curves and random waves, with a prior and a noise that are measured.
 
     It plays the highest estimate plus `exploration` standard errors. The waves are random Fourier
     features (Rahimi and Recht, 2007).
+
+    With rare clicks or many arms, so wide a bound would spend the whole run on what it cannot
+    settle. There `thrift` explores curves less, and trades standard errors for a term that falls
+    as 1/n, as in Bernstein's bound: an arm is tried until a few lucky rewards could no longer put
+    it ahead. The full bound returns as evidence adds up.
 
     >>> import numpy as np
     >>> from armstream.model.model import Model
@@ -34,6 +43,7 @@ class KernelUCB(ContextualPolicy):
 
     class Options(ContextualPolicy.Options):
         exploration: Annotated[float, Meta(ge=0, le=1e3)] = 1.8
+        thrift: Annotated[float, Meta(ge=0, le=1)] = 1.0
 
     stored = ("regressions", "noise")
 
@@ -41,18 +51,21 @@ class KernelUCB(ContextualPolicy):
         super().__init__(experiment)
         self._expansion = expansion_for(self.columns.ordered, tuple(self.columns.sizes))
         self.regressions, self.noise = Regressions(Prior(self._expansion)), Noise()
+        self._bonus: tuple[float, float] | None = None
 
     def learn(self, outcomes: Outcomes) -> None:
         errors, spreads = self.regressions.learn(outcomes, self._design(outcomes.x))
         self.noise.add(errors, spreads, outcomes.weights)
-        self.regressions.refit_prior(self.noise.size**2)
+        self.regressions.refit_prior(self.noise.size**2, self._scarcity())
+        self._bonus = None
 
     def predict(self, x: Encoded, arms: int) -> Floats:
         return self.regressions.means(self._design(x), arms)
 
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
         means, bonuses = self.regressions.estimate(self._design(x), eligible.shape[1])
-        bonuses *= self.options.exploration * self.noise.size
+        per_spread, per_square = self._bonus = self._bonus or self._size_bonus()
+        bonuses *= per_spread + per_square * bonuses if per_square else per_spread
         return highest_bounds(means, bonuses, eligible, evidence)
 
     def check_restored(self, arms: int) -> None:
@@ -60,13 +73,27 @@ class KernelUCB(ContextualPolicy):
 
     def rearrange(self, order: Indices) -> None:
         self.regressions.rearrange(order)
+        self._bonus = None
 
     def fade(self, factor: float) -> None:
         self.regressions.fade(factor)
         self.noise.fade(factor)
+        self._bonus = None
 
     def arm_bytes(self) -> int:
         return 12 * (self.regressions.size + 1) ** 2
+
+    def _scarcity(self) -> float:
+        arms, thrift = len(self.regressions.sums), float(self.options.thrift)
+        return thrift * self.regressions.prior.scarcity(arms, self.noise.size**2)
+
+    def _size_bonus(self) -> tuple[float, float]:
+        """What an estimate's spread adds to its bound, and what the square of that spread adds."""
+        exploration, scarcity = self.options.exploration, self._scarcity()
+        return (
+            exploration * (1 - _SAVED * scarcity) * self.noise.size,
+            exploration * _LUCKY * scarcity * self.regressions.prior.reward_size,
+        )
 
     def _design(self, x: Encoded) -> Encoded:
         return self._expansion(self.columns.expand(x))

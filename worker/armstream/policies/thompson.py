@@ -1,6 +1,9 @@
 """Thompson sampling."""
 
+from typing import Annotated
+
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from armstream.policies.arrays import TINY, Floats, row_maxima, row_sums
@@ -17,16 +20,28 @@ class Thompson(Policy):
     Each arm's mean has a Beta posterior, from a weak prior at the mean of all arms. The chances
     are integrated, not sampled, so they carry no noise and equal arms get equal shares.
 
+    All arms but one cost regret and only one can be the best, so with many arms plain Thompson
+    sampling explores too much. `sharpening` moves traffic to the likelier arms, the more so the
+    more arms there are, and with two not at all. An arm keeps a fixed part of its chance however
+    long the run, so one that began unluckily still comes back. Narrower posteriors would starve it.
+
     >>> outcomes, clicks = np.array([100.0, 100.0]), np.array([10.0, 15.0])
     >>> chance_of_best(*posterior(Evidence(outcomes, clicks, clicks, np.zeros(2)))).round(2)
     array([0.15, 0.85])
     """
 
+    class Options(Policy.Options):
+        sharpening: Annotated[float, Meta(ge=0, le=100)] = 2.0
+
     counts_pulls = False
 
     @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
-        return chance_of_best(*posterior(evidence))
+        shares = chance_of_best(*posterior(evidence))
+        if (lean := self.options.sharpening * (shares.shape[-1] - 2)) > 0:
+            shares *= shares + 1 / lean
+            shares /= row_sums(shares)
+        return shares
 
 
 def posterior(evidence: Evidence) -> tuple[Floats, Floats]:

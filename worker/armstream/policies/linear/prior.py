@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from armstream.policies.arrays import Floats, Indices, Stateful
+from armstream.policies.arrays import TINY, Floats, Indices, Stateful
 from armstream.policies.checks import need_array, need_numbers
 from armstream.policies.linear.terms import CATEGORY, CONSTANT, LINE, Expansion
 
@@ -18,6 +18,8 @@ _KIND_GUESS, _KIND_WEIGHT, _GROUP_WEIGHT = 0.1, 1, 10
 # A variance fitted to few outcomes may fall to zero, and then nothing would be explored to prove it
 # wrong. So some is added, which halves once each arm has this many informative outcomes.
 _DOUBT_LINES, _DOUBT_CURVES, _DOUBT_OUTCOMES = 2, 0.15, 10
+# Evidence is half as scarce once each arm has this many informative outcomes.
+_PLENTY = 500
 # Keeps the regressions solvable where rewards have no noise and columns depend on each other.
 _LEAST_PENALTY = 1e-9
 
@@ -55,9 +57,24 @@ class Prior(Stateful):
         self.moments += (count := weights.sum(), weights @ rewards, weights @ rewards**2)
         self.unfitted += float(count)
 
-    def refit(self, sums: Floats, noise: float) -> bool:
+    @property
+    def reward_size(self) -> float:
+        """What a reward is worth when one comes: 1 for clicks."""
+        _, total, squares = self.moments.tolist()
+        return float((squares + TINY) / (total + TINY))
+
+    def scarcity(self, arms: int, noise: float) -> float:
+        """Near 1 while outcomes are few for each arm and each says little, as rare clicks do.
+
+        It falls towards 0 as they add up, and is 0 if the noise is no more than the signal.
+        """
+        worth = self._signal() / noise
+        informative = worth * self.moments.item(0) / max(arms, 1)
+        return max(1 - worth**2, 0) / (1 + informative / _PLENTY)
+
+    def refit(self, sums: Floats, noise: float, scarcity: float) -> bool:
         """Fit to the sums of `Regressions`, if they have grown enough. `noise` is a variance."""
-        count, total, squares = self.moments
+        count, total, _ = self.moments
         growth = self.unfitted / max(count - self.unfitted, 1)
         if self.unfitted < _FIRST_FIT or growth < _GROWTH:
             return False
@@ -66,15 +83,14 @@ class Prior(Stateful):
             return False
         self.unfitted = 0.0
         self.typical = sums[:, 0, :-1].sum(axis=0) / kept
-        # Mean rewards vary no more than rewards do, and rare ones by about their own size.
-        mean = (total + 1) / (count + 2)
-        signal = min(mean**2, (squares - total**2 / count + 0.5) / (count + 2))
+        mean, signal = (total + 1) / (count + 2), self._signal()
         spread = (np.einsum("aii->i", sums)[:-1] - kept * self.typical**2 + 10 / 3) / (kept + 10)
         # A number that keeps to a small part of its range needs a steeper line to matter.
         steeper = np.where(self._expansion.kinds == LINE, (3 * np.maximum(spread, 0.01)) ** -0.5, 1)
         full = signal * self._expansion.units * steeper
         straight = np.isin(self._expansion.kinds, (LINE, CATEGORY))
-        doubt = np.where(straight, _DOUBT_LINES, _DOUBT_CURVES)
+        # Scarce outcomes could not settle a doubt about curves, however many went to exploring it.
+        doubt = np.where(straight, _DOUBT_LINES, _DOUBT_CURVES * (1 - scarcity) ** 2)
         doubt /= 1 + kept / len(sums) * signal / noise / _DOUBT_OUTCOMES
         for _ in range(min(int(math.log1p(growth) / math.log1p(_GROWTH)), _MOST_STEPS) or 1):
             own, shared = (self._share(size / full, used) for size, used in self._fit(sums, mean))
@@ -82,6 +98,12 @@ class Prior(Stateful):
             shares[:, 0] = 1
             self.penalties = np.maximum(noise / (full * shares), _LEAST_PENALTY * kept)
         return True
+
+    def _signal(self) -> float:
+        """Mean rewards vary no more than rewards do, and rare ones by about their own size."""
+        count, total, squares = self.moments.tolist()
+        mean = (total + 1) / (count + 2)
+        return float(min(mean**2, (squares - total**2 / (count or 1) + 0.5) / (count + 2)))
 
     def _fit(self, sums: Floats, mean: float) -> list[tuple[Floats, Floats]]:
         """Find the shared coefficients. For own and for shared ones, return each term's squared

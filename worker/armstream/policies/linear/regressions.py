@@ -90,8 +90,8 @@ class Regressions(Stateful):
         self.prior.add(rewards, weights)
         return errors, np.sqrt(variances)
 
-    def refit_prior(self, noise: float) -> None:
-        if self.prior.refit(self.sums, noise):
+    def refit_prior(self, noise: float, scarcity: float) -> None:
+        if self.prior.refit(self.sums, noise, scarcity):
             self._leverage[:] = _LEVERAGE
 
     def means(self, z: Encoded, arms: int) -> Floats:
