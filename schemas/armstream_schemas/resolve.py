@@ -45,6 +45,13 @@ def resolve(experiment: Experiment) -> Experiment:
         tuning = first_release.TUNING.get(name, {})
         spelt_out = first.keys() | tuning.keys() | experiment.policy_options.keys()
         options = {key: value for key, value in options.items() if key in spelt_out}
+    else:
+        # A user's policy may inherit such an option. Unused, it stays out of the record.
+        unused = [it for tuning in first_release.TUNING.values() for it in tuning.items()]
+        given = experiment.policy_options
+        options = {
+            key: it for key, it in options.items() if key in given or (key, it) not in unused
+        }
     reward = experiment.reward
     return replace(
         experiment,

@@ -83,3 +83,22 @@ def test_learning_early_uses_open_windows_and_counts_each_reward_once(policy):
     at_close.close(arms, x, rewards)
     assert early.model.predict(x[:1])[0] == pytest.approx([0.1, 0.6])
     assert early.probabilities() == pytest.approx(at_close.probabilities())
+
+
+def thompson_shares(sharpening, outcomes, clicks):
+    experiment = Player({"name": "thompson", "sharpening": sharpening}).experiment
+    outcomes, clicks = np.array(outcomes, float), np.array(clicks, float)
+    evidence = Evidence(outcomes, clicks, clicks, 0 * outcomes)
+    return policy_class("thompson")(experiment).shares(evidence, 1)
+
+
+def test_sharpening_leaves_two_arms_alone():
+    assert (thompson_shares(2, [99, 99], [9, 14]) == thompson_shares(0, [99, 99], [9, 14])).all()
+
+
+@pytest.mark.parametrize("leaders_outcomes", [1e3, 1e6, 1e9])
+def test_sharpening_leaves_an_unlucky_arm_a_fixed_part_of_its_chance(leaders_outcomes):
+    evidence = [leaders_outcomes, 100, 100, 100, 100], [leaders_outcomes / 10, 6, 4, 2, 0]
+    kept = thompson_shares(2, *evidence) / thompson_shares(0, *evidence)
+    assert kept[0] > 1
+    assert ((kept[1:] > 1 / 7) & (kept[1:] < 0.5)).all()

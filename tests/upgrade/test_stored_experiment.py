@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from armstream_schemas import ArmstreamError, Experiment, load_experiments, parse_experiment
-from armstream_schemas.stored_experiment import lineage_of, read_stored, write_stored
+from armstream_schemas.stored_experiment import lineage_of, read_stored, write_stored, write_tuning
 from tests.upgrade.mid_flight import EXPERIMENTS, GOLDEN, load
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "experiments.yaml"
@@ -75,7 +75,7 @@ def test_a_later_key_or_option_is_written_only_where_it_is_used(set_options):
 
 def test_every_example_is_read_back_as_it_was_written():
     for name, experiment in load_experiments(EXAMPLES).items():
-        assert read_stored(name, write_stored(experiment)) == experiment
+        assert read_stored(name, write_stored(experiment), write_tuning(experiment)) == experiment
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What a policy is. The model around it keeps names, the exploration floor, new arms and time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
@@ -57,6 +57,8 @@ class BasePolicy(Stateful, ABC):
     """Options, shared by every kind of policy."""
 
     takes_offers: ClassVar[bool] = False
+    # Defaults that a subclass does not inherit, so that an upgrade does not change a user's policy.
+    own_defaults: ClassVar[Mapping[str, Any]] = {}
 
     class Options(msgspec.Struct, forbid_unknown_fields=True):
         pass
@@ -70,7 +72,7 @@ class BasePolicy(Stateful, ABC):
         for key in given.keys() - known:
             hint = did_you_mean(key, known) or f"; it has {', '.join(known) or 'none'}"
             raise ValueError(f"{experiment.policy_name} has no option {key!r}{hint}")
-        return msgspec.convert(given, cls.Options, strict=False)
+        return msgspec.convert(vars(cls).get("own_defaults", {}) | given, cls.Options, strict=False)
 
     @classmethod
     def resolve(cls, experiment: Experiment) -> Any:

@@ -1,6 +1,6 @@
 """Kernel UCB."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -43,8 +43,9 @@ class KernelUCB(ContextualPolicy):
 
     class Options(ContextualPolicy.Options):
         exploration: Annotated[float, Meta(ge=0, le=1e3)] = 1.8
-        thrift: Annotated[float, Meta(ge=0, le=1)] = 1.0
+        thrift: Annotated[float, Meta(ge=0, le=1)] = 0.0
 
+    own_defaults: ClassVar = {"thrift": 1.0}
     stored = ("regressions", "noise")
 
     def __init__(self, experiment: Experiment) -> None:
@@ -84,7 +85,9 @@ class KernelUCB(ContextualPolicy):
         return 12 * (self.regressions.size + 1) ** 2
 
     def _scarcity(self) -> float:
-        arms, thrift = len(self.regressions.sums), float(self.options.thrift)
+        # A subclass may have options of its own in place of these.
+        thrift: float = getattr(self.options, "thrift", 0.0)
+        arms = len(self.regressions.sums)
         return thrift * self.regressions.prior.scarcity(arms, self.noise.size**2)
 
     def _size_bonus(self) -> tuple[float, float]:

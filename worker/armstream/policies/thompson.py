@@ -1,6 +1,6 @@
 """Thompson sampling."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -31,14 +31,16 @@ class Thompson(Policy):
     """
 
     class Options(Policy.Options):
-        sharpening: Annotated[float, Meta(ge=0, le=100)] = 2.0
+        sharpening: Annotated[float, Meta(ge=0, le=100)] = 0.0
 
+    own_defaults: ClassVar = {"sharpening": 2.0}
     counts_pulls = False
 
     @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
         shares = chance_of_best(*posterior(evidence))
-        if (lean := self.options.sharpening * (shares.shape[-1] - 2)) > 0:
+        # A subclass may have options of its own in place of these.
+        if (lean := getattr(self.options, "sharpening", 0) * (shares.shape[-1] - 2)) > 0:
             shares *= shares + 1 / lean
             shares /= row_sums(shares)
         return shares

@@ -39,7 +39,7 @@ class _Answer(NamedTuple):
 class Fetcher:
     """Keeps at most one request open to each broker. One that outlasts a call serves the next."""
 
-    def __init__(self, cluster: Cluster, check_crcs: bool, experiments: str = "") -> None:
+    def __init__(self, cluster: Cluster, check_crcs: bool, experiments: str) -> None:
         """`experiments` names the one topic whose records have a header that matters."""
         self._cluster = cluster
         self._check_crcs = check_crcs
