@@ -20,8 +20,13 @@ from armstream.runtime.progress import Progress
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
 from armstream.runtime.settings import WorkerSettings
+from armstream.runtime.sources.watch import Access
+from armstream.runtime.sources.watches import Watches
 from armstream.runtime.transport import Fetched, LostInput, Run
+from armstream.sources.registry import Registry
 from armstream_schemas import parse_experiment
+from armstream_schemas.source_file import parse_source
+from armstream_schemas.stored_source import StoredSource, source_key
 from testkit.waiting import PATIENCE
 
 TOPICS = WorkerSettings().topics
@@ -33,7 +38,9 @@ class MemoryKafka:
 
     def __init__(self):
         self.records = defaultdict(list)
-        self.topic_ids = {topic: uuid.uuid4().hex for topic in TOPICS}
+        self.topic_ids = defaultdict(lambda: uuid.uuid4().hex)
+        # By topic: the records at its end that are in an open transaction.
+        self.uncommitted = Counter()
         self.epochs = Counter()
         self.group_offsets = {}
         self.transactions = []
@@ -58,6 +65,16 @@ class MemoryKafka:
         experiment = parse_experiment(name, {"arms": ["a", "b"], "epoch": 1, **definition})
         self.append(TOPICS.experiments, name.encode(), msgspec.json.encode(experiment))
 
+    def apply_source(self, name, *, epoch=1, **definition):
+        """It reads its topic from the start. With no definition, the source is deleted."""
+        value = None
+        if definition:
+            source = parse_source(name, definition)
+            value = msgspec.json.encode(
+                StoredSource(source, epoch, [], self.topic_ids[source.topic])
+            )
+        self.append(TOPICS.experiments, source_key(name), value)
+
     def send(self, topic, ids, timestamp=None, **fields):
         for id in map(str, ids):
             event = json.dumps({"id": id, "experiment": "e", **fields})
@@ -77,7 +94,7 @@ class MemoryKafka:
         self.group_offsets |= offsets
 
     @asynccontextmanager
-    async def connect(self):
+    async def connect(self, *_):
         yield MemoryTransport(self)
 
 
@@ -96,7 +113,13 @@ class MemoryTransport:
         return self._kafka.topic_ids[topic]
 
     async def offsets(self, partitions, end):
-        return {at: 0 if end == "start" else len(self._kafka.records[at[0]]) for at in partitions}
+        records, hidden = (
+            self._kafka.records,
+            self._kafka.uncommitted if end == "high" else Counter(),
+        )
+        return {
+            at: 0 if end == "start" else len(records[at[0]]) + hidden[at[0]] for at in partitions
+        }
 
     async def fetch(self, wanted, seconds, *, linger):
         await asyncio.sleep(0)
@@ -134,8 +157,11 @@ class MemoryWorker:
         transport, caps = MemoryTransport(kafka), (settings.max_pending, settings.max_waiting)
         follower, progress = Follower(TOPICS, transport), Progress(settings, transport, kafka, 1)
         shared = Shared(1, *caps, follower.catalog, follower.snapshots, np.random.default_rng(0))
+        # With one slot, a source's group has nothing to tell.
+        access = Access(kafka.connect, lambda *_: MemoryKafka(), Registry(settings))
+        sources = Watches(follower.catalog, access, progress)
         self.services = Services(
-            settings, kafka.connect, self, follower, progress, shared, Counters()
+            settings, kafka.connect, self, follower, progress, shared, Counters(), sources
         )
         self.runner = Runner(0, self.services)
         self.times_asked = 0
@@ -144,7 +170,7 @@ class MemoryWorker:
     async def __aenter__(self):
         self._kafka.owner = self
         await self.services.progress.start()
-        jobs = self.services.follower, self.services.progress, self.runner
+        jobs = self.services.follower, self.services.progress, self.services.sources, self.runner
         self._tasks = [asyncio.create_task(job.run()) for job in jobs]
         return self
 

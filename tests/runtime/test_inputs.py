@@ -6,6 +6,7 @@ from armstream.engine.budget import Budget
 from armstream.engine.slot import Slot
 from armstream.runtime.clock import now_ms
 from armstream.runtime.inputs import Inputs, input_topics
+from armstream.runtime.sources.inputs import SourceInputs
 from armstream_schemas import ArmstreamError
 from testkit.memory import FETCH_ROWS, TOPICS, MemoryTransport, MemoryWorker
 
@@ -14,7 +15,9 @@ YEAR_2100 = 4_102_444_800_000
 
 async def batches(kafka, count, budget, experiments=1, **settings):
     services, transport = MemoryWorker(kafka, **settings).services, MemoryTransport(kafka)
-    inputs = Inputs(services.settings, Slot(0, TOPICS, services.shared, {}), transport)
+    slot = Slot(0, TOPICS, services.shared, {})
+    sources = SourceInputs(services.settings, slot, 1, services.sources)
+    inputs = Inputs(services.settings, slot, transport, sources)
     await inputs.assign(transport.partitions(*input_topics(TOPICS)))
     taken = []
     for _ in range(count):

@@ -58,6 +58,10 @@ class Batch(Struct):
     updates: list[Record] = []
     sourced: list[Sourced] = []
 
+    @property
+    def context_count(self) -> int:
+        return len(self.contexts) + sum(len(it.contexts) for it in self.sourced)
+
     def __len__(self) -> int:
         own = len(self.contexts) + len(self.rewards) + len(self.relay) + len(self.updates)
         return own + sum(map(len, self.sourced))

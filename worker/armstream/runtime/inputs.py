@@ -8,10 +8,11 @@ from armstream.formats.records import Batch, Offsets
 from armstream.runtime.feed import Allowance, Feed
 from armstream.runtime.lost_input import go_past_loss
 from armstream.runtime.observe import logs
+from armstream.runtime.progress import input_topics
 from armstream.runtime.reward_hold import RewardHold
 from armstream.runtime.settings import WorkerSettings
+from armstream.runtime.sources.inputs import SourceInputs
 from armstream.runtime.transport import LostInput, Partition, Transport
-from armstream_schemas import Topics
 
 _BACKLOG = 1_000
 _BACKLOG_SECONDS = 1.0
@@ -20,18 +21,16 @@ _BACKLOG_ROWS, _ROWS_AN_EXPERIMENT = 10_000, 50
 _BYTES_A_ROW = 100
 
 
-def input_topics(topics: Topics) -> tuple[str, str, str, str]:
-    """In the order of Batch's fields."""
-    return topics.contexts, topics.rewards, topics.relay, topics.updates
-
-
 class Inputs:
     """Gathers records in `batch`, until the runner takes it.
 
-    Each topic may fill the budget by itself, so that none can crowd out another.
+    Each topic may fill the budget by itself, so that none can crowd out another. The sources
+    count as one topic.
     """
 
-    def __init__(self, settings: WorkerSettings, slot: Slot, transport: Transport) -> None:
+    def __init__(
+        self, settings: WorkerSettings, slot: Slot, transport: Transport, sources: SourceInputs
+    ) -> None:
         self.feed = Feed(transport)
         self.feed.topic_ids = dict(slot.topic_ids)
         self.batch = Batch()
@@ -41,13 +40,16 @@ class Inputs:
         self._topics = settings.topics
         self._slot = slot
         self._transport = transport
+        self._sources = sources
         self._budget = Budget()
+        self._left_for_sources = Allowance()
         self._left: dict[str, Allowance] = {}
         self._hold = RewardHold()
         self._steps = 0
 
     async def assign(self, partitions: list[Partition]) -> None:
         """Read those partitions that are this slot's, from the stored offset or from the start."""
+        self._sources.update()
         positions, stored = self.feed.positions, self._slot.offsets
         positions |= {at: stored[at] for at in partitions if at in stored and at not in positions}
         if new := [at for at in partitions if at not in positions]:
@@ -58,6 +60,7 @@ class Inputs:
         """Wait `seconds` at most for records. On a backlog, go on to make a large batch."""
         if not self._left:
             self._budget, self._left = budget, self._allowances(budget)
+            self._left_for_sources = Allowance(*budget)
         await self._gather_once(seconds)
         # A step has a fixed cost for each experiment in it, so many share a larger batch.
         enough = max(_BACKLOG_ROWS, _ROWS_AN_EXPERIMENT * experiments)
@@ -73,17 +76,25 @@ class Inputs:
         given = self._allowances(self._budget)
         sizes = [given[topic].size - left.size for topic, left in self._left.items()]
         rows = max(len(batch.contexts), len(batch.rewards), max(sizes[2:]) // _BYTES_A_ROW)
-        self._left = {}
+        rows = max(rows, sum(map(len, batch.sourced)))
+        size = max(*sizes, self._budget.size - self._left_for_sources.size)
+        self._left, self._left_for_sources = {}, Allowance()
         self._steps += 1
         self._hold.stepped(filter(self.feed.has_unread, self.feed.partitions(self._topics.rewards)))
-        return batch, dict(self.feed.positions), Budget(rows, max(sizes))
+        return batch, self.positions(), Budget(rows, size)
+
+    def positions(self) -> Offsets:
+        """The offsets at which the batch ends."""
+        return self.feed.positions | self._sources.positions
 
     def is_full(self) -> bool:
-        return any(allowance.is_spent for allowance in self._left.values())
+        return any(it.is_spent for it in (*self._left.values(), self._left_for_sources))
 
     def is_behind(self) -> bool:
         """Whether a backlog is waiting, which the slot is free to read."""
         feed, unwanted = self.feed, self._unwanted()
+        if self._sources.has_ready(self.batch):
+            return True
         wanted = (at for at in feed.positions if at[0] not in unwanted)
         return any(feed.has_unread(at) or feed.behind(at) > _BACKLOG for at in wanted)
 
@@ -100,12 +111,15 @@ class Inputs:
     async def _gather_once(self, seconds: float) -> None:
         self._note_pause()
         try:
-            await self.feed.fill(seconds, self._unwanted())
+            async with self._sources.until_ready():
+                wait = 0 if self._sources.has_ready(self.batch) else seconds
+                await self.feed.fill(wait, self._unwanted())
         except LostInput as error:
             await go_past_loss(error.partition, self.feed, self._transport, self._settings)
         self._store_topic_ids()
         self._take_contexts()
         self._take_rewards()
+        self._sources.take(self.batch, self._left_for_sources)
         topics, batch = self._topics, self.batch
         for topic, records in (topics.relay, batch.relay), (topics.updates, batch.updates):
             for at in self.feed.partitions(topic):
@@ -141,7 +155,7 @@ class Inputs:
         return partitions[first:] + partitions[:first]
 
     def _room(self) -> int:
-        return self._slot.shard.room - len(self.batch.contexts)
+        return self._slot.shard.room - self.batch.context_count
 
     def _note_pause(self) -> None:
         was_paused, self.paused = self.paused, self._room() <= 0

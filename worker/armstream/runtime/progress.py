@@ -4,17 +4,22 @@ import asyncio
 import time
 from typing import Protocol
 
-from armstream.engine.join.watermark import Watermarks
+from armstream.engine.join.watermark import SourceTime, Watermarks
 from armstream.engine.slot import Slot
 from armstream.formats.records import Offsets
 from armstream.runtime.clock import now_ms
-from armstream.runtime.inputs import input_topics
 from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
 from armstream.runtime.observe import logs
 from armstream.runtime.settings import WorkerSettings
 from armstream.runtime.transport import Partition, Transport
+from armstream_schemas import Topics
 
 _TICK_SECONDS = 0.4
+
+
+def input_topics(topics: Topics) -> tuple[str, str, str, str]:
+    """In the order of Batch's fields."""
+    return topics.contexts, topics.rewards, topics.relay, topics.updates
 
 
 class SharedOffsets(Protocol):
@@ -31,6 +36,7 @@ class Progress:
     ) -> None:
         self.watermarks = Watermarks(settings.topics)
         self.ends: Offsets = {}
+        self.source_times: dict[str, SourceTime] = {}
         self.started = now_ms()
         self.last_contact = self.last_outage = time.monotonic()
         self._topics = settings.topics
@@ -48,6 +54,11 @@ class Progress:
 
     def forget(self, slot: int) -> None:
         self._committed.pop(slot, None)
+
+    def committed(self, label: str) -> dict[int, int]:
+        """This worker's offsets in a source, by partition."""
+        every = (it for offsets, _ in self._committed.values() for it in offsets.items())
+        return {number: offset for (name, number), offset in every if name == label}
 
     def partitions_of(self, slot: int) -> list[Partition]:
         return self._by_slot[slot]
@@ -80,7 +91,7 @@ class Progress:
             await asyncio.sleep(_TICK_SECONDS)
 
     async def _tick(self) -> None:
-        now = now_ms()
+        now, sources = now_ms(), dict(self.source_times)
         shared = await self._group.read(self._partitions)
         own, topic_ids = self._own_offsets(), self._topic_ids
         await self._find_partitions()
@@ -91,7 +102,7 @@ class Progress:
         self.ends = await self._transport.offsets(self._partitions, "high")
         # An offset past the end is in records that are gone, and says nothing of the new ones.
         read = {at: it for at, it in (shared | own).items() if it <= self.ends.get(at, 0)}
-        self.watermarks.observe(now, self.ends, read)
+        self.watermarks.observe(now, self.ends, read, sources)
         # Comparing with the group also mends offsets that expired, or were deleted or reset.
         if changed := {at: offset for at, offset in own.items() if shared.get(at) != offset}:
             await self._group.write(changed)

@@ -17,6 +17,7 @@ from armstream.runtime.outputs import by_partition, work_of
 from armstream.runtime.pace import Pace
 from armstream.runtime.restore import read_back
 from armstream.runtime.services import Services
+from armstream.runtime.sources.inputs import SourceInputs
 from armstream.runtime.transport import LostInput, Transport
 
 # Work that nobody is waiting for is gathered this long, so that it shares a transaction.
@@ -82,12 +83,14 @@ class Runner:
         pending, seconds = slot.shard.windows.pending, round(self.restore_seconds, 3)
         logs.info("slot restored", slot=self.number, pending=pending, seconds=seconds)
         services.progress.note(slot)
-        self.slot, self.inputs = slot, Inputs(self._settings, slot, transport)
+        sources = SourceInputs(self._settings, slot, services.shared.slots, services.sources)
+        self.slot, self.inputs = slot, Inputs(self._settings, slot, transport, sources)
         try:
             await self._work(slot, self.inputs, transport)
         except OverBudget as error:
             self._note_failure(error)
         finally:
+            sources.close()
             self.slot = self.inputs = None
 
     async def _work(self, slot: Slot, inputs: Inputs, transport: Transport) -> None:
@@ -101,9 +104,9 @@ class Runner:
             wait = 0 if unfinished else _QUIET_SECONDS if is_quiet else _LAZY_SECONDS
             await inputs.gather(wait, self._pace.budget, len(catalog.entries))
             batch, watermark, now = inputs.batch, progress.watermarks.current, time.monotonic()
-            is_urgent = unfinished or batch.contexts or batch.relay or inputs.is_full()
+            is_urgent = unfinished or batch.context_count or batch.relay or inputs.is_full()
             if not (is_urgent or len(batch) >= _FULL_BATCH):
-                read = inputs.feed.positions
+                read = inputs.positions()
                 if not (batch or inputs.holds_rewards or slot.has_work(read, now_ms(), watermark)):
                     self.last_progress = max(self.last_progress, inputs.complete_at())
                     continue

@@ -10,6 +10,7 @@ from armstream.runtime.follower import Follower
 from armstream.runtime.observe.counters import Counters
 from armstream.runtime.progress import Progress
 from armstream.runtime.settings import WorkerSettings
+from armstream.runtime.sources.watches import Watches
 from armstream.runtime.transport import Transport
 
 T = TypeVar("T")
@@ -35,3 +36,4 @@ class Services:
     progress: Progress
     shared: Shared
     counters: Counters
+    sources: Watches

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from armstream_schemas import Connection
+from armstream.sources.settings import SourceSettings
 
 
-class WorkerSettings(Connection):
+class WorkerSettings(SourceSettings):
     http_host: str = Field(default="127.0.0.1", description="Where /metrics and the probes listen.")
     http_port: int = Field(
         default=9464, ge=0, le=65535, description="Their port; 0 picks a free one."

@@ -14,7 +14,6 @@ from armstream.engine.shared import Shared
 from armstream.engine.slot import check_slot_count
 from armstream.runtime.app import Member
 from armstream.runtime.follower import Follower
-from armstream.runtime.inputs import input_topics
 from armstream.runtime.kafka.groups import ProgressGroup
 from armstream.runtime.kafka.startup import check_topics, user_errors
 from armstream.runtime.kafka.transport import open_transport
@@ -24,10 +23,13 @@ from armstream.runtime.observe.health import Health
 from armstream.runtime.observe.http import serve
 from armstream.runtime.observe.metrics import Metrics
 from armstream.runtime.observe.unreadable import log_unreadable
-from armstream.runtime.progress import Progress
+from armstream.runtime.progress import Progress, input_topics
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
 from armstream.runtime.settings import WorkerSettings
+from armstream.runtime.sources.watch import Access
+from armstream.runtime.sources.watches import Watches
+from armstream.sources.registry import Registry
 
 _STOP_SECONDS = 10
 
@@ -73,8 +75,14 @@ class _Worker:
             member = self._member = Member(settings, transport.cluster, self._assign)
             used = [topic for topic in topics if topic not in (topics.slots, topics.experiments)]
             connect = partial(open_transport, settings, used, settings.transaction_timeout_ms)
+            access = Access(
+                connect=lambda topic: open_transport(settings, [topic]),
+                group=partial(ProgressGroup, transport.cluster, settings.prefix, slots),
+                registry=Registry(settings),
+            )
+            sources = Watches(follower.catalog, access, progress)
             self._services = Services(
-                settings, connect, member, follower, progress, shared, Counters()
+                settings, connect, member, follower, progress, shared, Counters(), sources
             )
             metrics = Metrics(self._services, self._runners)
             stack.enter_context(
@@ -82,7 +90,13 @@ class _Worker:
             )
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self._ending.set)
-            jobs = follower.run(), progress.run(), self._health.beat(), member.serve()
+            jobs = (
+                follower.run(),
+                progress.run(),
+                sources.run(),
+                self._health.beat(),
+                member.serve(),
+            )
             self._tasks = [self._watch(job) for job in (*jobs, log_unreadable(shared.models))]
             await self._ending.wait()
             await self._stop()

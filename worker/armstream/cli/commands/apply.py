@@ -1,14 +1,18 @@
 """`armstream apply`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from typer import Argument, Option
 
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
-from armstream_schemas import Connection, load_experiments
+from armstream.sources.settings import SourceSettings
+from armstream_schemas import load_experiments, load_sources
+
+if TYPE_CHECKING:
+    from armstream_producers.changes import Change, Difference
 
 _DONE = {"create": "created", "update": "updated", "reset": "reset"}
 _RESTARTS = {
@@ -20,10 +24,14 @@ _RESTARTS = {
 
 @with_settings
 def apply(
-    connection: Connection,
-    file: Annotated[Path, Argument(metavar="FILE", help="A YAML file of experiments.")],
+    settings: SourceSettings,
+    file: Annotated[Path, Argument(metavar="FILE", help="A YAML file of experiments and sources.")],
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show what would change, and publish nothing.")
+        bool,
+        Option(
+            "--dry-run",
+            help="Publish nothing: show what would change, and what records would become.",
+        ),
     ] = False,
     reset: Annotated[
         list[str] | None,
@@ -31,27 +39,48 @@ def apply(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Check a file of experiments, show what changes, and publish it. Never deletes."""
+    """Check a file of experiments and sources, show what changes, and publish. Never deletes."""
+    from armstream.cli.commands import apply_sources
     from armstream_producers.registry import apply_experiments
+    from armstream_producers.sources import plan_sources, publish_sources
 
-    definitions = load_experiments(file)
-    changes = apply_experiments(connection, definitions, reset=reset or [], dry_run=dry_run)
+    definitions, sources = load_experiments(file), load_sources(file)
+    # The sources are checked first and published last, so that a mistake publishes nothing.
+    planned = plan_sources(settings, sources, coming=definitions)
+    changes = apply_experiments(settings, definitions, reset=reset or [], dry_run=dry_run)
+    if not dry_run:
+        publish_sources(settings, planned)
+    reports = [apply_sources.report(settings, it, dry_run) for it in planned]
     if json:
-        output.print_json({"dry_run": dry_run, "changes": changes})
+        output.print_json({"dry_run": dry_run, "changes": changes, "sources": reports})
         return
     for change in changes:
-        if change.action == "unchanged":
-            output.say(f"{change.name}: unchanged")
-            continue
+        _say_change(change, dry_run)
+    for plan, report in zip(planned, reports, strict=True):
+        output.say(apply_sources.heading(plan, dry_run))
+        _say_differences(plan.differences)
+        apply_sources.say_preview(report)
+
+
+def _say_change(change: "Change", dry_run: bool) -> None:
+    if change.action == "unchanged":
+        output.say(f"{change.name}: unchanged")
+    else:
         done = f"would be {_DONE[change.action]}" if dry_run else _DONE[change.action]
         experiment = change.experiment
         output.say(
             f"{change.name}: {done} ({experiment.policy_name}, window {experiment.reward.window})"
         )
-        for difference in change.differences:
-            output.say(f"  {difference.key}: {_describe(difference.before, difference.after)}")
+        _say_differences(change.differences)
         for what in change.restarts:
             output.say(f"  This {_RESTARTS[what]}.")
+    for note in change.notes:
+        output.say(f"  {note}")
+
+
+def _say_differences(differences: list["Difference"]) -> None:
+    for difference in differences:
+        output.say(f"  {difference.key}: {_describe(difference.before, difference.after)}")
 
 
 def _describe(before: Any, after: Any) -> str:

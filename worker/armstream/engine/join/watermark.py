@@ -14,6 +14,9 @@ from armstream_schemas import Topics
 _MOST_MARKS = 1_000
 _LONGEST_HOLD_MS = 20_000
 
+# The time of a source's SourceMarks, and how often one of its records may be relayed.
+SourceTime = tuple[int, int]
+
 
 class Watermark(NamedTuple):
     """For each kind of input, all that was in Kafka by this time has reached its shard."""
@@ -54,15 +57,10 @@ class _Route:
             self.times[hop] = max(self.times[hop], passed or 0)
 
 
-class Watermarks:
-    """A reward may be relayed once, and under `lock` a context twice. A sighting is one more."""
-
-    def __init__(self, topics: Topics) -> None:
-        self.current = Watermark()
+class _Marks:
+    def __init__(self) -> None:
         self._observed = self._held_until = 0
         self._was_interrupted = False
-        self._rewards = _Route(topics.rewards, *[topics.relay] * 2)
-        self._contexts = _Route(topics.contexts, *[topics.relay] * 3)
 
     def interrupt(self) -> None:
         """Kafka does not answer. Applications cannot deliver their rewards meanwhile.
@@ -71,19 +69,59 @@ class Watermarks:
         """
         self._was_interrupted = self._observed > 0
 
-    def observe(self, now: int, ends: Offsets, read: Offsets) -> None:
-        """Take in the shards' committed offsets (`read`) and the high watermarks (`ends`).
-
-        `ends` must have been asked for after both `now` and `read` were noted.
-        """
+    def _stands_still(self, now: int) -> bool:
         if self._was_interrupted:
             hold = min(now - self._observed, _LONGEST_HOLD_MS)
             self._held_until = max(self._held_until, now + hold)
         self._observed, self._was_interrupted = now, False
-        if now < self._held_until:
+        return now < self._held_until
+
+
+class SourceMarks(_Marks):
+    """Up to what `time` the slots have read a source's topic. Some of it is then in `relay`."""
+
+    def __init__(self, topic: str) -> None:
+        super().__init__()
+        self._route = _Route(topic)
+
+    @property
+    def time(self) -> int:
+        return self._route.times[0]
+
+    def observe(self, now: int, ends: Offsets, read: Offsets) -> None:
+        if not self._stands_still(now):
+            self._route.observe(now, ends, read)
+
+
+class Watermarks(_Marks):
+    """A reward may be relayed once, and under `lock` a context twice. A sighting is one more."""
+
+    def __init__(self, topics: Topics) -> None:
+        super().__init__()
+        self.current = Watermark()
+        self._relay = topics.relay
+        self._rewards = _Route(topics.rewards, *[topics.relay] * 2)
+        self._contexts = _Route(topics.contexts, *[topics.relay] * 3)
+        self._sources: dict[str, _Route] = {}
+
+    def observe(
+        self, now: int, ends: Offsets, read: Offsets, sources: Mapping[str, SourceTime] = {}
+    ) -> None:
+        """Take in the shards' committed offsets (`read`) and the high watermarks (`ends`).
+
+        `ends` must have been asked for after `now`, `read` and `sources` were noted.
+        """
+        if self._stands_still(now):
             return
         self._rewards.observe(now, ends, read)
         self._contexts.observe(now, ends, read)
         *_, rewards, notices = self._rewards.times
         *_, contexts, sightings = self._contexts.times
-        self.current = Watermark(rewards, contexts, min(notices, sightings))
+        self._sources = {
+            name: self._sources.get(name) or _Route(self._relay, self._relay) for name in sources
+        }
+        relayed = {}
+        for name, (time, hops) in sources.items():
+            self._sources[name].observe(time, ends, read)
+            relayed[name] = self._sources[name].times[hops - 1]
+        self.current = Watermark(rewards, contexts, min(notices, sightings), relayed)

@@ -1,4 +1,7 @@
-"""The two consumer groups: `<prefix>.slots` owns slots, and `<prefix>.worker` shows progress."""
+"""The consumer groups: `<prefix>.slots` owns slots, and `<prefix>.worker` shows progress.
+
+Two sources may read one topic, so each shows its progress in a group of its own.
+"""
 
 from typing import Any
 
@@ -17,16 +20,18 @@ from armstream.runtime.kafka.cluster import (
 )
 from armstream.runtime.transport import Partition
 
-_TAG = "armstream slots="
 _GROUP_COORDINATOR = 0
 
 
 class ProgressGroup:
     """A group with no members. Its offsets are copies: the real ones are in `state`."""
 
-    def __init__(self, cluster: Cluster, prefix: str, slots: int) -> None:
+    def __init__(
+        self, cluster: Cluster, prefix: str, slots: int, source: str = "", epoch: int = 0
+    ) -> None:
         self._client = cluster.client
-        self._name = f"{prefix}.worker"
+        self._name = f"{prefix}.source.{source}" if source else f"{prefix}.worker"
+        self._tag = f"armstream epoch={epoch} slots=" if source else "armstream slots="
         self._slots = slots
         self._coordinator: int | None = None
 
@@ -36,13 +41,14 @@ class ProgressGroup:
         found: Offsets = {}
         for topic, answers in await self._send(request):
             for number, offset, note, _ in answers:
-                if note and note.startswith(_TAG):
-                    check_slot_count(int(note.removeprefix(_TAG)), self._slots)
+                if note and note.startswith(self._tag):
+                    check_slot_count(int(note.removeprefix(self._tag)), self._slots)
                     found[topic, number] = offset
         return found
 
     async def write(self, offsets: Offsets) -> None:
-        noted = by_topic({at: (offset, f"{_TAG}{self._slots}") for at, offset in offsets.items()})
+        note = f"{self._tag}{self._slots}"
+        noted = by_topic({at: (offset, note) for at, offset in offsets.items()})
         await self._send(OffsetCommitRequest(self._name, -1, "", -1, noted))
 
     async def _send(self, request: Any) -> Any:

@@ -61,6 +61,19 @@ LIFT_UPPER = _declare(
 MODEL_AGE = _declare(
     "model_age_seconds", "gauge", "experiment", "Time since the learner's last snapshot."
 )
+REWARDS_JOINED = _declare(
+    "rewards_joined", "gauge", "experiment", "Rewards that joined a decision, open or closed."
+)
+SOURCE_RECORDS = _declare(
+    "source_records", "gauge", "experiment source fate",
+    "A source's records that were `read`, and what became of them.",
+)  # fmt: skip
+
+# Of all slots together. Every worker exports them.
+SOURCE_LAG = _declare("source_lag", "gauge", "source", "Offsets not yet processed.")
+SOURCE_AGE = _declare(
+    "source_age_seconds", "gauge", "source", "How far its watermark is behind the clock."
+)
 
 # This process's own work.
 DECISIONS = _declare(
@@ -78,6 +91,9 @@ UNREADABLE_FEATURES = _declare(
 )  # fmt: skip
 MODEL_UNREADABLE = _declare(
     "model_unreadable", "gauge", "experiment", "1 while this worker cannot open the model."
+)
+SOURCE_STUCK = _declare(
+    "source_stuck", "gauge", "source", "1 while this worker cannot read the source."
 )
 RESTORES = _declare("restores_total", "counter", "", "Restores of a slot that were completed.")
 SLOTS = _declare("slots", "gauge", "state", "Slots owned: restoring, or working.")

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from armstream.engine.outbox import Counted
+from armstream.formats.updates import Fate
 from armstream.runtime.clock import now_ms
 from armstream.runtime.observe import metric_list as m
 from armstream.runtime.observe.exposition import Lines, Sample, histogram_lines, lines_of, page
@@ -45,6 +47,7 @@ class Metrics:
             (m.SLOTS, ("working",), working),
             (m.SLOTS, ("restoring",), len(runners) - working),
             *self._counts(),
+            *self._sources(),
             *((m.MODEL_UNREADABLE, (it,), 1) for it in self._services.shared.models.unreadable),
             *(sample for runner in runners for sample in self._slot(runner)),
             *((m.MODEL_AGE, (it.experiment,), (now - it.time) / 1000) for it in reports),
@@ -65,6 +68,13 @@ class Metrics:
             metric = _COUNTERS[what]
             if metric.labels[0] != "experiment" or labels[0] in entries:
                 yield metric, labels, count
+
+    def _sources(self) -> Iterator[Sample]:
+        times = self._services.progress.watermarks.current.sources
+        for name, watch in self._services.sources.current.items():
+            yield m.SOURCE_STUCK, (name,), bool(watch.problems)
+            yield m.SOURCE_LAG, (name,), watch.lag
+            yield m.SOURCE_AGE, (name,), (now_ms() - (times.get(name) or watch.began)) / 1000
 
     def _slot(self, runner: Runner) -> Iterator[Sample]:
         slot, inputs, progress = runner.slot, runner.inputs, self._services.progress
@@ -125,6 +135,11 @@ def _experiment(it: Report) -> Iterator[Sample]:
         (m.LIFT_UPPER, it.lift_upper),
     ):
         yield metric, (name,), value
+    yield m.REWARDS_JOINED, (name,), sum(fates.get("credited", 0) for fates in it.fates.values())
+    # The source "" is armstream's own topics.
+    for source in filter(None, it.fates):
+        for fate in get_args(Fate):
+            yield m.SOURCE_RECORDS, (name, source, fate), it.fates[source].get(fate, 0)
     for arm in it.arms:
         yield m.ARM_PULLS, (name, arm.name), arm.pulls
         yield m.ARM_OUTCOMES, (name, arm.name), arm.outcomes

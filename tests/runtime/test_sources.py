@@ -1,0 +1,149 @@
+"""Sources in the runner, on the in-memory transport."""
+
+import json
+
+import pytest
+
+from armstream.runtime import progress
+from armstream.runtime.sources import watch
+from testkit.memory import TOPICS, MemoryWorker
+from testkit.schema_registry import SchemaRegistry
+
+BY_ID = {"experiments": ["e"], "id": "id", "reward": "paid"}
+CARTS = {"topic": "shop", "contexts": {"experiment": "e", "id": "id"}}
+STUCK = 'armstream_source_stuck{source="orders"}'
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(progress, "_TICK_SECONDS", 0.01)
+    monkeypatch.setattr(watch, "TICK_SECONDS", 0.01)
+    monkeypatch.setattr(watch, "RETRY_SECONDS", 0.02)
+
+
+def shop(kafka, ids, **fields):
+    for id in ids:
+        kafka.append("shop", b"key", json.dumps({"id": id, **fields}).encode())
+
+
+def ids(kafka, topic):
+    return sorted(int(it["id"]) for it in kafka.events(topic))
+
+
+def fate(worker, fate, name="e"):
+    labels = f'experiment="{name}",source="orders",fate="{fate}"'
+    return worker.metric(f"armstream_source_records{{{labels}}}")
+
+
+async def test_two_sources_read_one_topic_exactly_once_through_failed_commits(kafka):
+    kafka.apply_source("carts", **CARTS)
+    kafka.apply_source("orders", topic="shop", rewards=BY_ID)
+    shop(kafka, range(2_000), paid=1)
+    commit, tries = kafka.commit, iter(range(10**6))
+
+    def fail_sometimes(records):
+        """One fails before it is written, and one after."""
+        if (number := next(tries)) != 2:
+            commit(records)
+        if number in (2, 4):
+            raise ConnectionError
+        return 0
+
+    kafka.commit = fail_sometimes
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: fate(worker, "credited") == 2_000)
+        assert (fate(worker, "read"), fate(worker, "duplicate")) == (2_000, 0)
+        assert worker.services.counters.restores == 3
+    assert ids(kafka, TOPICS.decisions) == ids(kafka, TOPICS.outcomes) == list(range(2_000))
+
+
+async def test_an_edited_source_keeps_its_place_and_a_new_epoch_starts_anew(kafka):
+    kafka.apply_source("carts", **CARTS)
+    shop(kafka, [1], other=10)
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: ids(kafka, TOPICS.decisions) == [1])
+        edited = {"topic": "shop", "contexts": {"experiment": "e", "id": "other"}}
+        kafka.apply_source("carts", **edited)
+        watches = worker.services.sources
+        await worker.until(lambda: watches.current["carts"].stored.source.contexts.id == "other")
+        shop(kafka, [2], other=20)
+        await worker.until(lambda: ids(kafka, TOPICS.decisions) == [1, 20])
+        kafka.apply_source("carts")
+        kafka.apply_source("carts", epoch=2, **edited)
+        await worker.until(lambda: ids(kafka, TOPICS.decisions) == [1, 10, 20, 20])
+        assert [at for at in worker.runner.slot.offsets if "carts" in at[0]] == [
+            ("source/2/carts", 0)
+        ]
+
+
+async def test_a_registry_that_is_down_holds_only_its_sources_experiment(kafka, caplog):
+    for name in ("fed", "free"):
+        kafka.apply(name, reward={"window": "50ms"})
+        kafka.send(TOPICS.contexts, [7], experiment=name)
+    rewards = {"experiments": ["fed"], "id": "@", "reward": 1}
+    kafka.apply_source("orders", topic="shop", format="avro", rewards=rewards)
+    kafka.append("shop", None, b"\0\0\0\0\1\x0e")
+    with SchemaRegistry() as registry:
+        registry.add("s", {"schema": '"int"'})
+        registry.down()
+        async with MemoryWorker(kafka, schema_registry=registry.url) as worker:
+            await worker.until(lambda: worker.metric(STUCK) and kafka.events(TOPICS.outcomes))
+            assert [it["experiment"] for it in kafka.events(TOPICS.outcomes)] == ["free"]
+            assert worker.metric('armstream_source_lag{source="orders"}') == 1
+            registry.up()
+            await worker.until(
+                lambda: kafka.events(TOPICS.outcomes)[1:] and not worker.metric(STUCK)
+            )
+    assert kafka.events(TOPICS.outcomes)[1]["status"] == "rewarded"
+    assert kafka.events(TOPICS.dead_letters) == []
+    assert any(
+        "cannot reach the schema registry" in it.fields.get("cause", "") for it in caplog.records
+    )
+
+
+@pytest.mark.parametrize("cause", ["made again: apply", "--skip-lost-input", "stays open"])
+async def test_a_damaged_topic_stops_its_source_and_not_the_worker(kafka, monkeypatch, cause):
+    kafka.apply_source("orders", **CARTS)
+    shop(kafka, [1, 2])
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: ids(kafka, TOPICS.decisions) == [1, 2])
+        if "made again" in cause:
+            kafka.remake("shop")
+        elif "skip" in cause:
+            kafka.records["shop"].pop()
+        else:
+            monkeypatch.setattr(watch, "_HANGING_SECONDS", 0)
+            kafka.uncommitted["shop"] = 1
+        problems = worker.services.sources.current["orders"].problems
+        await worker.until(lambda: any(cause in it for it in problems.values()))
+        kafka.send(TOPICS.contexts, [3])
+        await worker.until(lambda: ids(kafka, TOPICS.decisions) == [1, 2, 3])
+
+
+async def test_a_step_stays_bounded_when_a_record_goes_to_many_experiments(kafka):
+    names = [f"e{number}" for number in range(100)]
+    for name in names:
+        kafka.apply(name)
+    kafka.apply_source("orders", topic="shop", rewards=BY_ID | {"experiments": names})
+    shop(kafka, range(40), paid="secret")
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: len(kafka.records[TOPICS.dead_letters]) == 4_000)
+    sizes = [len(it.get((TOPICS.dead_letters, 0), ())) for it in kafka.transactions]
+    # The first step's budget is 781 rows.
+    assert 0 < next(filter(None, sizes)) <= 800
+    letter = kafka.events(TOPICS.dead_letters)[0]
+    assert (letter["source"], letter["topic"], letter["payload_base64"]) == ("orders", "shop", "")
+
+
+async def test_at_a_cap_a_source_waits_in_kafka_and_nothing_is_overloaded(kafka):
+    kafka.apply(reward={"window": "40ms", "grace": "20ms", "by_unit": "last"})
+    kafka.apply_source("carts", **CARTS)
+    kafka.apply_source(
+        "orders", topic="shop", rewards={"experiments": ["e"], "unit": "id", "reward": 1}
+    )
+    shop(kafka, range(30))
+    async with MemoryWorker(kafka, max_pending=5, max_waiting=4) as worker:
+        await worker.until(lambda: len(kafka.records[TOPICS.outcomes]) == 30)
+        await worker.until(lambda: fate(worker, "without_decision") == 30)
+    assert max(len(it.get((TOPICS.decisions, 0), ())) for it in kafka.transactions) == 5
+    assert kafka.events(TOPICS.dead_letters) == []

@@ -1,0 +1,107 @@
+from base64 import b64encode
+
+import jmespath
+import pytest
+
+from armstream.sources.expressions import compile_expression
+
+NINE = 1_796_112_000_000
+BY_UNIT = {"unit": "who", "reward": "amount"}
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        *(NINE // 1000, NINE / 1000, NINE, NINE * 1000, NINE * 10**6, str(NINE)),
+        *("2026-12-01T08:00:00Z", "2026-12-01 08:00", "2026-12-01T08:00:00.000000001z"),
+        "2026-12-01T09:00+01:00[Europe/Paris]",
+    ],
+)
+def test_a_time_may_have_any_usual_spelling(mapped, time):
+    events = mapped([{"who": 7, "at": time}], rewards={"unit": "who", "reward": "1", "time": "at"})
+    assert events == [{"unit": "7", "reward": 1, "time": NINE}]
+
+
+def test_records_are_filtered_and_rewards_scaled(mapped):
+    records = [{"who": "a", "amount": amount} for amount in (5950, "250", 100)]
+    prefixed = b'\0\0\0\0\1{"who": "b", "amount": 200, "unmapped": NaN}'
+    events = mapped(
+        [*records, None, prefixed],
+        where="to_number(amount) > `100`",
+        rewards=BY_UNIT | {"scale": -0.01},
+    )
+    assert [it and it["reward"] for it in events] == [-59.5, -2.5, None, None, -2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "problem"),
+    [
+        ({"who": None}, "rewards.unit (who) is missing"),
+        ({"who": {"name": "secret"}}, "rewards.unit (who) is an object"),
+        ({"who": "secret" * 50}, "rewards.unit (who) is longer than 256 bytes"),
+        ({"who": "secret\ud800"}, "rewards.unit (who) met a value"),
+        ({"amount": "secret"}, "rewards.reward (amount) is text that is not a number"),
+        ({"amount": float("nan")}, "rewards.reward (amount) is not a finite number"),
+        ({"amount": 10**400}, "rewards.reward (amount) is not a finite number"),
+        ({"at": "secret"}, "rewards.time (at) is text that is neither"),
+        ({"at": 5}, "rewards.time (at) is not a Unix time"),
+        ({"size": "secret"}, "where (abs(size) > `0`) met a value that it cannot use"),
+    ],
+)
+def test_a_dead_letter_names_the_source_and_the_field_and_no_value(mapped, fields, problem):
+    record = {"who": "a", "amount": 1, "at": NINE, "size": 1} | fields
+    [detail] = mapped([record], where="abs(size) > `0`", rewards=BY_UNIT | {"time": "at"})
+    assert detail.startswith(f"source 'orders': {problem}")
+    assert "secret" not in detail
+
+
+def test_hostile_json_is_refused(mapped):
+    values = [b"[" * 500_000, b" " * 2_000_000, b"\xffsecret", b"\0", b"7", b"1" * 10_000]
+    values.append({"schema": {"type": "struct", "fields": 5}, "payload": 1})
+    details = mapped(values, rewards=BY_UNIT)
+    assert ["nested" in details[0], "larger" in details[1]] == [True, True]
+    assert all(it.startswith("source 'orders': ") and "secret" not in it for it in details)
+
+
+def test_contexts_have_items_arms_and_features(mapped):
+    contexts = {"experiment": "e", "id": "view", "unit": "user", "item": "story.id"}
+    contexts |= {"arms": "skus[].{name: id, features: {price: price}}", "features": {"a.b": "n"}}
+    record = {"view": 1, "story": {"id": 17}, "skus": [{"id": 5, "price": 3.5}], "n": 0}
+    assert mapped([record, record | {"skus": [{}]}], contexts=contexts) == [
+        {
+            "id": "1",
+            "unit": None,
+            "item": "17",
+            "arms": [{"name": "5", "features": {"price": 3.5}}],
+            "features": {"a.b": 0},
+        },
+        f"source 'orders': contexts.arms ({contexts['arms']}) "
+        "has an arm whose name is missing, or null",
+    ]
+
+
+def test_debeziums_envelope_needs_only_a_path(mapped):
+    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    fields = [
+        {"field": "id", "type": "struct", "name": "io.debezium.data.VariableScaleDecimal"},
+        {"field": "total", "type": "bytes", **decimal},
+    ]
+    rows = [{"field": it, "type": "struct", "fields": fields} for it in ("before", "after")]
+    row = {
+        "id": {"scale": 0, "value": b64encode((2**62 + 1).to_bytes(8)).decode()},
+        "total": "Fz4=",
+    }
+    payloads = {"op": "c", "before": None, "after": row}, {"op": "d", "before": row, "after": None}
+    records = [{"schema": {"type": "struct", "fields": rows}, "payload": it} for it in payloads]
+    rewards = {"unit": "payload.after.id", "reward": "payload.after.total"}
+    assert mapped(records, where="payload.op == 'c'", rewards=rewards) == [
+        {"unit": str(2**62 + 1), "reward": 59.5},
+        None,
+    ]
+
+
+@pytest.mark.parametrize("text", ["a", "a.b", '"a".b.c', "a == 'x'", "a.b == 'x'", "a == `1`"])
+def test_the_short_cuts_agree_with_jmespath(text):
+    for inner in (None, "x", True, 1, [], [{"b": "x"}], {"b": "x"}, {"b": {"c": 0}}):
+        for data in (inner, {"a": inner}):
+            assert compile_expression(text)(data) == jmespath.search(text, data)

@@ -1,0 +1,135 @@
+"""Follow one source for the whole worker: its partitions, its progress, and why it is stuck."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+from armstream.engine.join.watermark import SourceMarks
+from armstream.formats.records import Offsets
+from armstream.runtime.clock import now_ms
+from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
+from armstream.runtime.observe import logs
+from armstream.runtime.progress import Progress, SharedOffsets
+from armstream.runtime.transport import Partition, Transport
+from armstream.sources.mapping import Mapper
+from armstream.sources.registry import Registry
+from armstream_schemas import ArmstreamError
+from armstream_schemas.stored_source import StoredSource
+
+TICK_SECONDS = 0.4
+RETRY_SECONDS = 1.0
+_HANGING_SECONDS = 60
+
+# A slot stores a source's offsets under a name that begins so. No topic's name has a slash.
+LABEL = "source/"
+
+
+@dataclass
+class Access:
+    """What is needed to read any source."""
+
+    # Each call gives a new connection, for that topic alone.
+    connect: Callable[[str], AbstractAsyncContextManager[Transport]]
+    # For a source's name and epoch.
+    group: Callable[[str, int], SharedOffsets]
+    registry: Registry
+
+
+class Watch:
+    """It lasts as long as the source's definition stays the same."""
+
+    def __init__(self, name: str, stored: StoredSource, access: Access, progress: Progress) -> None:
+        self.name, self.stored, self.access = name, stored, access
+        self.topic = stored.source.topic
+        self.label = f"{LABEL}{stored.epoch}/{name}"
+        self.partitions: list[Partition] = []
+        self.lag = 0
+        self.began = now_ms()
+        # What keeps each slot from reading. None is for what keeps them all.
+        self.problems: dict[int | None, str] = {}
+        self._progress = progress
+        self._group = access.group(name, stored.epoch)
+        self._marks = SourceMarks(self.topic)
+        self._open_since: dict[tuple[Partition, int], float] = {}
+
+    @cached_property
+    def mapper(self) -> Mapper:
+        return Mapper(self.name, self.stored.source, self.access.registry)
+
+    async def run(self) -> None:
+        while not is_cancelled():
+            try:
+                async with self.access.connect(self.topic) as transport:
+                    while not is_cancelled():
+                        await self._tick(transport)
+                        await asyncio.sleep(TICK_SECONDS)
+            except Exception as error:
+                self._marks.interrupt()
+                self.note(None, error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    def note(self, slot: int | None, error: Exception) -> None:
+        self.problems[slot] = cause = _in_words(error)
+        logs.warning(f"cannot read the source {self.name}", source=self.name, cause=cause)
+
+    def check_topic(self, transport: Transport) -> None:
+        """Raises unless the topic is the one that the source was applied to."""
+        try:
+            self.partitions = transport.partitions(self.topic)
+        except OUTAGE:
+            raise ArmstreamError(f"{self.topic} does not exist, or may not be described") from None
+        ids = {self.stored.topic_id, transport.topic_id(self.topic)} - {None}
+        if len(ids) > 1:
+            raise ArmstreamError(f"{self.topic} was deleted and made again: apply the source again")
+
+    async def _tick(self, transport: Transport) -> None:
+        await transport.refresh()
+        self.check_topic(transport)
+        now, partitions = now_ms(), self.partitions
+        shared = await self._group.read(partitions)
+        own = {(self.topic, at): it for at, it in self._progress.committed(self.label).items()}
+        ends = await transport.offsets(partitions, "high")
+        # An offset past the end is in records that are gone, and says nothing of the new ones.
+        read = {at: it for at, it in (shared | own).items() if it <= ends.get(at, 0)}
+        self._marks.observe(now, ends, read)
+        hops = 1 if self.stored.source.rewards else 2
+        self._progress.source_times[self.name] = self._marks.time, hops
+        self.lag = sum(end - read.get(at, 0) for at, end in ends.items())
+        if changed := {at: offset for at, offset in own.items() if shared.get(at) != offset}:
+            await self._group.write(changed)
+        behind = {at: end for at, end in ends.items() if read.get(at, 0) < end}
+        if hanging := await self._hanging(transport, behind):
+            self.note(None, hanging)
+        else:
+            self.problems.pop(None, None)
+
+    async def _hanging(self, transport: Transport, ends: Offsets) -> ArmstreamError | None:
+        """Nobody can read past a transaction that its producer has left open."""
+        now, stable = time.monotonic(), await transport.offsets(ends, "stable")
+        firsts = [(at, offset) for at, offset in stable.items() if offset < ends[at]]
+        self._open_since = {it: self._open_since.get(it, now) for it in firsts}
+        for ((topic, number), offset), since in self._open_since.items():
+            if now - since > _HANGING_SECONDS:
+                place = f"{topic} partition {number}, offset {offset}"
+                return ArmstreamError(f"a transaction stays open at {place}")
+        return None
+
+
+def is_cancelled() -> bool:
+    """A library may swallow a cancellation that meets one of its own timeouts."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
+def _in_words(error: Exception) -> str:
+    """The message of an unforeseen error is left out, as it could quote a record."""
+    try:
+        raise_if_denied(error)
+    except ArmstreamError as denial:
+        return str(denial)
+    if isinstance(error, ArmstreamError):
+        return str(error)
+    return repr(error) if isinstance(error, OUTAGE) else type(error).__name__
