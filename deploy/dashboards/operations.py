@@ -14,12 +14,18 @@ def _rate(metric: str, by: str) -> str:
     return f"sum by ({by}) (rate(armstream_{metric}{{{JOB}}}[$__rate_interval]))"
 
 
+def _growth(metric: str, by: str) -> str:
+    """The rate of a ledger's total, which is a gauge that moves from worker to worker."""
+    return f"clamp_min(deriv(({_gauge(metric, by)})[$__rate_interval:5s]), 0)"
+
+
 def _percentiles(metric: str) -> dict[str, str]:
     buckets = _rate(f"{metric}_bucket", "le")
     return {f"p{at}": f"histogram_quantile({at / 100}, {buckets})" for at in (50, 90, 99)}
 
 
 _MODEL_AGE = f"min by (experiment) (armstream_model_age_seconds{{{JOB}}})"
+_FATES = _growth("source_records", "experiment, source, fate")
 _ANSWER_TIMES = _rate("server_request_seconds_bucket", "route, le")
 
 _ROWS = {
@@ -88,6 +94,31 @@ _ROWS = {
             " experiment is idle.",
             "s",
             {"{{experiment}}": f"topk(20, {_MODEL_AGE})"},
+        ),
+    ],
+    "Sources": [
+        graph(
+            "Rewards as they join",
+            "Rewards a second that joined a decision, long before its window closes, for the 20"
+            " busiest experiments.",
+            "ops",
+            {"{{experiment}}": f"topk(20, {_growth('rewards_joined', 'experiment')})"},
+        ),
+        graph(
+            "What became of each source's records",
+            "Records a second, counted once for each experiment that the source feeds.",
+            "ops",
+            {"{{source}} {{fate}}": f"sum by (source, fate) ({_FATES})"},
+        ),
+        graph(
+            "Source lag",
+            "Offsets not yet read, and 1 while a worker cannot read the source. Its experiments'"
+            " windows wait for it.",
+            "short",
+            {
+                "{{source}}": _gauge("source_lag", "source"),
+                "{{source}} is stuck": _gauge("source_stuck", "source"),
+            },
         ),
     ],
     "Input to look at": [
@@ -161,7 +192,9 @@ _ROWS = {
 
 
 def operations() -> Dashboard:
-    dashboard = board("Operations", "Throughput, latency, backlog, joins, restores and HTTP.")
+    dashboard = board(
+        "Operations", "Throughput, latency, backlog, joins, sources, restores and HTTP."
+    )
     for title, panels in _ROWS.items():
         dashboard.with_row(Row(title))
         for panel in panels:

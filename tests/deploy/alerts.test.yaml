@@ -210,3 +210,21 @@ tests:
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: warning}
             exp_annotations: {summary: a decides from models that may be out of date.}
+
+  - name: a source that one worker cannot read, and one far behind; not a short outage
+    interval: 1m
+    input_series:
+      - {series: 'armstream_source_stuck{job="j", instance="a", source="orders"}', values: 1x10}
+      - {series: 'armstream_source_stuck{job="j", instance="b", source="orders"}', values: 0x10}
+      - {series: 'armstream_source_age_seconds{job="j", instance="a", source="orders"}', values: 1+60x10}
+      - {series: 'armstream_source_age_seconds{job="j", instance="a", source="slow"}', values: 400x10}
+      - {series: 'armstream_source_stuck{job="j", instance="a", source="carts"}', values: 0x3 1x3 0x2}
+      - {series: 'armstream_source_age_seconds{job="j", instance="a", source="carts"}', values: 290x10}
+    alert_rule_test:
+      - alertname: ArmstreamSourceStuck
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: j, source: orders, severity: critical}
+            exp_annotations: {summary: "The source orders is not being read, so its experiments wait."}
+          - exp_labels: {job: j, source: slow, severity: critical}
+            exp_annotations: {summary: "The source slow is not being read, so its experiments wait."}

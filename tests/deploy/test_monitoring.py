@@ -11,8 +11,9 @@ from string import Template
 import pytest
 
 from armstream_producers import Client
+from armstream_producers.sources import apply_sources
 from deploy.dashboards import FOLDER
-from testkit import topics
+from testkit import orders, topics
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker
 from tests.deploy import compose
@@ -51,6 +52,7 @@ def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
     with compose.stack(tmp_path) as stack:
         _send_untidy_input_until_counted(stack)
         _damage_a_model(stack.connection)
+        _add_a_source(stack.connection)
         every_line_of_every_panel_has_data(stack)
         arm_shares_add_up_to_one(stack)
         an_experiment_with_quotes_in_its_name_can_be_chosen(stack)
@@ -87,6 +89,13 @@ def _damage_a_model(connection):
     with Client(connection, listen=False) as client:
         client.apply("damaged", {"arms": ["a", "b"]})
         client.send("damaged")
+
+
+def _add_a_source(connection):
+    topic = orders.make_topic(connection, "carts", 1)
+    source = {"topic": topic, "contexts": {"experiment": UNTIDY, "id": "cart"}}
+    apply_sources(connection, {"carts": source})
+    topics.send(connection, topic, [{"cart": "cart-1"}])
 
 
 def _wait_for_data(prometheus, queries):

@@ -28,6 +28,15 @@ groups:
         annotations:
           summary: "{{ $labels.job }} is closing windows over 2 minutes late, or not at all."
 
+      - alert: ArmstreamSourceStuck
+        expr: |
+          max by (job, source) (armstream_source_stuck) == 1
+          or max by (job, source) (armstream_source_age_seconds) > 300
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source {{ $labels.source }} is not being read, so its experiments wait."
+
       - alert: ArmstreamContextsPaused
         expr: max by (job) (max_over_time(armstream_contexts_paused[2m])) > 0
         for: 5m

@@ -69,12 +69,6 @@ SOURCE_RECORDS = _declare(
     "A source's records that were `read`, and what became of them.",
 )  # fmt: skip
 
-# Of all slots together. Every worker exports them.
-SOURCE_LAG = _declare("source_lag", "gauge", "source", "Offsets not yet processed.")
-SOURCE_AGE = _declare(
-    "source_age_seconds", "gauge", "source", "How far its watermark is behind the clock."
-)
-
 # This process's own work.
 DECISIONS = _declare(
     "decisions_total", "counter", "experiment", "Decisions committed, not counting repeats."
@@ -95,6 +89,8 @@ MODEL_UNREADABLE = _declare(
 SOURCE_STUCK = _declare(
     "source_stuck", "gauge", "source", "1 while this worker cannot read the source."
 )
+SOURCE_LAG = _declare("source_lag", "gauge", "source", "Unread offsets of all slots; use `max`.")
+SOURCE_AGE = _declare("source_age_seconds", "gauge", "source", "Its watermark's age; use `max`.")
 RESTORES = _declare("restores_total", "counter", "", "Restores of a slot that were completed.")
 SLOTS = _declare("slots", "gauge", "state", "Slots owned: restoring, or working.")
 PENDING = _declare("pending_decisions", "gauge", "slot", "Decisions whose window is open.")
