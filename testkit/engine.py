@@ -9,10 +9,10 @@ import numpy as np
 from armstream.decide.catalog import Catalog
 from armstream.engine.budget import Budget
 from armstream.engine.ingest.intake import Intake
-from armstream.engine.join.watermark import Watermarks
+from armstream.engine.join.watermark import SourceMarks, Watermarks
 from armstream.engine.shared import Shared
 from armstream.engine.slot import Slot
-from armstream.formats.records import Batch, Record
+from armstream.formats.records import Batch, Record, Refused, Sourced
 from armstream.formats.snapshots import Snapshots
 from armstream.formats.stored import unpack
 from armstream.stats.ledger import Ledger
@@ -78,7 +78,7 @@ class Rig:
         self.slots[slot] = Slot(slot, TOPICS, shared, self.stored("state", slot))
         self._committed[slot] = self.slots[slot].offsets
         own = [
-            (topic, p) for topic in INPUTS for p in range(slot, self.partitions[topic], self.count)
+            (topic, p) for topic, n in self.partitions.items() for p in range(slot, n, self.count)
         ]
         self._read[slot] = dict.fromkeys(own, 0) | self._committed[slot]
 
@@ -87,12 +87,12 @@ class Rig:
         latest = {record.key: record.value for record in self.logs[topic, slot]}
         return {key: value for key, value in latest.items() if value is not None}
 
-    def step(self, slot, *, most=None, topics=INPUTS, abort=False):
+    def step(self, slot, *, most=None, topics=None, abort=False):
         """Run one batch of up to `most` records a partition. Returns the batch."""
         batch, read = Batch(), self._read[slot]
-        for at in [at for at in read if at[0] in topics]:
+        for at in [at for at in read if topics is None or at[0] in topics]:
             records = self.logs[at][read[at] :][:most]
-            getattr(batch, at[0]).extend(records)
+            self._take(batch, at[0], records)
             read[at] += len(records)
         watermark = self.watermarks.current
         if batch or self.slots[slot].has_work(read, self.now, watermark):
@@ -109,7 +109,7 @@ class Rig:
         """Let the watermark look at the topics."""
         read = {at: offset for slot in self._committed.values() for at, offset in slot.items()}
         ends = {at: len(log) for at, log in self.logs.items()}
-        self.watermarks.observe(self.now, ends, read)
+        self._observe(ends, read)
 
     def run(self, ms=0, *, slots=None):
         """Move the clock, then step the slots until none has anything to write."""
@@ -129,6 +129,12 @@ class Rig:
 
     def ledger(self, name="e"):
         return unpack(self.snapshots.latest[name].ledger, Ledger)
+
+    def _take(self, batch, topic, records):
+        getattr(batch, topic).extend(records)
+
+    def _observe(self, ends, read):
+        self.watermarks.observe(self.now, ends, read)
 
     def _commit(self, slot, out):
         writes = {("state", slot): out.state, ("policies", slot): out.policies}
@@ -152,3 +158,43 @@ class Rig:
         log = self.logs[topic, partition]
         log.append(Record(topic, partition, len(log), timestamp or self.now, key, value))
         return log[-1]
+
+
+class FedRig(Rig):
+    """With a source `orders` of rewards for some experiments, on a topic of five partitions.
+
+    An order is a reward without its experiment, or else "cancelled", or "unmappable".
+    """
+
+    def __init__(self, experiments, **options):
+        super().__init__(**options)
+        self._fed, self._marks = experiments, SourceMarks("orders")
+        self.catalog.feeds = dict.fromkeys(experiments, ("orders",))
+        self.partitions["orders"] = 5
+        for slot in range(self.count):
+            self.restore(slot)
+
+    def order(self, order, partition):
+        return self._append("orders", partition, None, json.dumps(order).encode())
+
+    def _take(self, batch, topic, records):
+        if topic != "orders":
+            return super()._take(batch, topic, records)
+        for name in self._fed if records else ():
+            batch.sourced.append(sourced := Sourced(topic, name))
+            for record in records:
+                order, mapped = (
+                    json.loads(record.value),
+                    msgspec.structs.replace(record, source=topic),
+                )
+                if order == "cancelled":
+                    sourced.filtered += 1
+                elif order == "unmappable":
+                    sourced.refused.append((mapped, Refused("malformed", "no amount")))
+                else:
+                    mapped.value = json.dumps(order | {"experiment": name}).encode()
+                    sourced.rewards.append(mapped)
+
+    def _observe(self, ends, read):
+        self._marks.observe(self.now, ends, read)
+        self.watermarks.observe(self.now, ends, read, {"orders": (self._marks.time, 1)})

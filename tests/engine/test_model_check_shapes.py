@@ -1,0 +1,222 @@
+"""Items, rankings, units and a source, through seeded random orders of steps and crashes.
+
+Every event reaches its topic within the grace. So the outcomes must follow from the events' times
+alone, however late and in whatever order the slots read them. The reference is that rule, worked
+out at the end from the decisions and the input.
+"""
+
+import random
+from collections import Counter, defaultdict
+
+import pytest
+
+from armstream.engine.budget import Budget
+from testkit.engine import FedRig
+
+WINDOW, GRACE = 5_000, 500
+REWARD = {"window": "5s", "grace": "500ms", "combine": "sum", "range": [-9, 9]}
+ARMS = ["a", "b", "c", "d"]
+EXPERIMENTS = {
+    "last": {"arms": ARMS, "holdout": 0.2, "reward": REWARD | {"by_unit": "last"}},
+    "first": {
+        "arms": "any",
+        "per_item": True,
+        "lock": "3s",
+        "reward": REWARD | {"by_unit": "first"},
+    },
+    "shelf": {
+        "arms": "any",
+        "arm_features": {"price": {"min": 0, "max": 9}},
+        "positions": 3,
+        "holdout": 0.2,
+        "reward": REWARD,
+    },
+}
+FED = ["last", "first"]
+TOPICS = ["contexts", "rewards", "relay", "updates", "orders"]
+
+
+class Play:
+    def __init__(self, seed):
+        self.random, self.rig = random.Random(seed), FedRig(FED, reward_partitions=4)
+        for name, definition in EXPERIMENTS.items():
+            self.rig.apply(name, **definition)
+        self.units, self.by_id, self.by_unit = {}, defaultdict(list), defaultdict(list)
+        self.orders = Counter()
+        # Some runs leave a topic unread for long stretches.
+        self.neglected = self.random.choice([None, *TOPICS])
+
+    def play(self, moves):
+        kinds = {
+            self.context: 6,
+            self.reward_by_id: 4,
+            self.reward_by_unit: 5,
+            self.step: 14,
+            self.pass_time: 6,
+            self.crash: 1,
+        }
+        for move in self.random.choices(list(kinds), list(kinds.values()), k=moves):
+            move()
+        self.rig.finish()
+
+    def context(self):
+        pick, name, id = self.random.choice, self.random.choice([*EXPERIMENTS]), len(self.units)
+        self.units[name, str(id)] = unit = pick(["ann", "bo", "cy", None])
+        arms = self.random.sample(ARMS, pick([2, 4]))
+        fields = {"unit": unit, "item": pick(["x", "y"]), "arms": arms}
+        if self.random.random() < 0.3:
+            ranking = [
+                {"arm": it, "probability": 0.5} for it in arms[: 3 if name == "shelf" else 1]
+            ]
+            fields["decision"] = {"time": self.rig.now - pick([0, GRACE]), "ranking": ranking}
+        if name == "shelf":
+            fields["arms"] = [{"name": it, "features": {"price": id % 9}} for it in arms]
+        self.rig.context(id, name, partition=pick([None, 0]), **fields)
+
+    def reward_by_id(self):
+        if not self.units:
+            return
+        pick = self.random.choice
+        name, id = pick([*self.units][-6:])
+        event = pick([{"reward": 1}, {"reward": 2}, {"reward": None, "shown": False}])
+        event |= {"time": self.rig.now} | ({"arm": pick(ARMS)} if name == "shelf" else {})
+        self.by_id[name, id].append(event)
+        self.rig.reward(id, experiment=name, partition=pick(range(4)), **event)
+
+    def reward_by_unit(self):
+        """Each copy of one goes to our own topic, or to the source."""
+        pick = self.random.choice
+        order = {
+            "unit": pick(["ann", "bo", "cy", "nobody"]),
+            "reward": pick([3, 5, -3]),
+            "time": self.rig.now - pick([0, GRACE]),
+            "reward_id": len(self.by_unit["last"]),
+        }
+        for name in FED:
+            self.by_unit[name].append(order)
+        for _ in range(pick([1, 1, 2])):
+            self.orders["copies"] += 1
+            if self.random.random() < 0.3:
+                for name in FED:
+                    self.rig.reward_unit(experiment=name, partition=pick(range(4)), **order)
+            else:
+                self.order(order, "read")
+        if self.random.random() < 0.2:
+            self.order(kind := pick(["cancelled", "unmappable"]), kind)
+
+    def order(self, order, kind):
+        self.rig.order(order, self.random.randrange(5))
+        self.orders.update({"read", kind})
+
+    def step(self):
+        pick = self.random.choice
+        topics = [
+            it for it in TOPICS if self.random.random() > (0.9 if it == self.neglected else 0.1)
+        ]
+        self.rig.budget = pick([Budget(), Budget(rows=1)])
+        abort = self.random.random() < 0.1
+        self.rig.step(pick(range(3)), most=pick([1, None, None]), topics=topics, abort=abort)
+        self.rig.budget = Budget()
+
+    def pass_time(self):
+        self.rig.tick()
+        self.rig.now += self.random.choice([1, 1, 100, GRACE, 1_500])
+
+    def crash(self):
+        self.rig.restore(self.random.randrange(3))
+
+
+def in_window(play, decision):
+    events = play.by_id[decision["experiment"], decision["id"]]
+    return [it for it in events if it["time"] < decision["time"] + WINDOW]
+
+
+def is_unshown(play, decision, time):
+    return any("shown" in it and it["time"] <= time + GRACE for it in in_window(play, decision))
+
+
+def credited_time(play, name, order):
+    """When the decision that an order goes to was made, if there is one."""
+    times = [
+        it["time"]
+        for it in play.rig.decisions
+        if (it["experiment"], play.units.get((name, it["id"]))) == (name, order["unit"])
+        and it["time"] <= order["time"] < it["time"] + WINDOW
+        and not is_unshown(play, it, order["time"])
+    ]
+    return (max if name == "last" else min)(times, default=None)
+
+
+def check_units(play, name, outcomes):
+    """Sums go by unit and time, since either of two decisions of one millisecond may win."""
+    expected, found, credited = Counter(), Counter(), 0
+    for order in play.by_unit[name]:
+        if (time := credited_time(play, name, order)) is not None:
+            expected[order["unit"], time] += order["reward"]
+            credited += 1
+    for it in outcomes:
+        by_id = [event["reward"] for event in in_window(play, it) if event["reward"]]
+        expected[it.get("unit"), it["time"]] += sum(by_id)
+        found[it.get("unit"), it["time"]] += it["reward"] or 0
+        credited += len(by_id)
+    assert found == expected
+
+    fates = play.rig.ledger(name).fates
+    own, source = Counter(fates.get("")), Counter(fates.get("orders"))
+    assert source["read"] == play.orders["read"] == source.total() - source["read"]
+    assert source["filtered"] == play.orders["cancelled"]
+    assert source["dead_letter"] == play.orders["unmappable"]
+    both, by_unit = (
+        own + source,
+        sum(credited_time(play, name, it) is not None for it in play.by_unit[name]),
+    )
+    assert both["credited"] == credited
+    assert both["duplicate"] + both["without_decision"] == play.orders["copies"] - by_unit
+    return by_unit
+
+
+def check_ranking(play, outcome):
+    for place in outcome["ranking"]:
+        events = [it for it in in_window(play, outcome) if it["arm"] == place["arm"]]
+        rewards, shown = [it["reward"] for it in events if it["reward"]], place.get("shown", True)
+        assert shown == all("shown" not in it for it in events)
+        assert place["reward"] == (sum(rewards) if rewards or shown else None)
+
+
+def check_ledger(ledger, name, outcomes):
+    expected = defaultdict(lambda: [0, 0, 0])
+    for place in (place for it in outcomes for place in it.get("ranking", [it])):
+        totals = expected["" if name == "first" else place["arm"]]
+        totals[:] = totals[0] + 1, totals[1] + 1, totals[2] + (place["reward"] or 0)
+    assert {
+        arm: [it.pulls, it.outcomes, it.reward_sum] for arm, it in ledger.arms.items()
+    } == expected
+    assert ledger.decisions == sum(ledger.statuses.values()) == len(outcomes)
+
+
+def drawn(event):
+    arms = tuple((it["arm"], it["probability"]) for it in event.get("ranking", [event]))
+    return event["experiment"], event["id"], event["time"], event["item"], event["reason"], arms
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 40, 10)], ids=str)
+def test_outcomes_follow_from_the_times_of_events_alone(seeds):
+    credited = 0
+    for seed in seeds:
+        play = Play(seed)
+        play.play(moves=300)
+        rig = play.rig
+        assert sorted((it["experiment"], it["id"]) for it in rig.decisions) == sorted(play.units)
+        assert Counter(map(drawn, rig.outcomes)) == Counter(map(drawn, rig.decisions))
+        for name in EXPERIMENTS:
+            outcomes = [it for it in rig.outcomes if it["experiment"] == name]
+            check_ledger(rig.ledger(name), name, outcomes)
+            if name in FED:
+                credited += check_units(play, name, outcomes)
+            else:
+                for outcome in outcomes:
+                    check_ranking(play, outcome)
+        letters = [it for it in rig.dead_letters if it["topic"] == "orders"]
+        assert [it["payload_base64"] for it in letters] == [""] * 2 * play.orders["unmappable"]
+        assert all(rig.stored("state", slot).keys() <= {b"position"} for slot in range(3))
+    assert credited > 100
