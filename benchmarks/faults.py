@@ -1,6 +1,6 @@
 """The long fault run: deal faults under load on real Kafka, then audit the topics.
 
-    python -m benchmarks.faults [--contexts 1000000] [--faults 100] [--brokers 3] [--rate 1000]
+    python -m benchmarks.faults [--contexts 2000000] [--faults 200] [--brokers 3] [--rate 1000]
 
 It goes on until both counts are reached, and exits with 1 if the audit finds any damage.
 """
@@ -11,16 +11,19 @@ import sys
 import time
 
 from testkit import faults
-from testkit.kafka import Cluster
+from testkit.adjustable import AdjustableCluster
 
 # One round of the run. Faults that need a JVM to start are the slowest, so they are the rarest.
 ROUND = {
-    faults.kill_worker: 6,
-    faults.terminate_worker: 3,
-    faults.pause_worker: 3,
-    faults.add_or_remove_worker: 4,
-    faults.lose_group_offsets: 2,
+    faults.kill_worker: 12,
+    faults.terminate_worker: 6,
+    faults.pause_worker: 4,
+    faults.add_or_remove_worker: 8,
+    faults.lose_group_offsets: 4,
     faults.lag_one_shard: 3,
+    faults.registry_outage: 2,
+    faults.starve_worker: 2,
+    faults.throttle_workers: 1,
     faults.worker_outage: 1,
     faults.compact_state: 1,
     faults.kill_leader: 1,
@@ -40,16 +43,16 @@ def plan(brokers, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--contexts", type=int, default=1_000_000)
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--contexts", type=int, default=2_000_000)
+    parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--brokers", type=int, default=3, choices=[1, 3])
     parser.add_argument("--rate", type=int, default=1_000, help="contexts a second")
     parser.add_argument("--commit-interval-ms", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    with Cluster(options.brokers) as cluster:
-        settings = {"local": True, "commit_interval_ms": options.commit_interval_ms}
+    with AdjustableCluster(nodes=options.brokers) as cluster:
+        settings = {"everything": True, "commit_interval_ms": options.commit_interval_ms}
         with faults.FaultRun(cluster, options.rate, options.seed, **settings) as run:
             began = time.monotonic()
             for fault in plan(options.brokers, options.seed):

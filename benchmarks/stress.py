@@ -14,9 +14,8 @@ import argparse
 import random
 import re
 import sys
-import threading
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,26 +66,6 @@ def contexts(case, count):
         yield context | ({"arms": rng.sample(ARMS, case.offers)} if case.offers else {})
 
 
-@contextmanager
-def starved(worker, share):
-    """Let the worker run for a share of each second."""
-    over = threading.Event()
-
-    def starve():
-        while not over.wait(share):
-            worker.pause()
-            over.wait(1 - share)
-            worker.resume()
-
-    thread = threading.Thread(target=starve)
-    thread.start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()
-
-
 def follow(connection, count):
     """Print the progress that a reader sees. Returns the seconds in all, and the longest gap."""
     began = last = reported = time.monotonic()
@@ -121,7 +100,7 @@ def run(name, case, count, window):
         [worker] = fleet.workers
         # Python would need minutes to start on so small a share.
         wait_for(lambda: worker.status("/healthz"), "the worker to start", every=0.01)
-        with starved(worker, case.cpu_share) if case.cpu_share else nullcontext():
+        with worker.starved(case.cpu_share) if case.cpu_share else nullcontext():
             seconds, gap = follow(connection, count)
         with fleet:
             fleet.drain(timeout=1_200)

@@ -6,7 +6,7 @@ from testkit.kafka import Cluster, free_port
 
 
 class AdjustableCluster(Cluster):
-    """One node. `brokers` also lists the address that it will have after `move`."""
+    """`brokers` also lists the address that a single node will have after `move`."""
 
     def __init__(self, **options):
         super().__init__(**options)

@@ -11,10 +11,18 @@ from typing import NamedTuple
 
 import msgspec
 
+from testkit.audit_units import REWARD_VALUES, Units
 from testkit.topics import records
 
-REWARD_VALUES = (1, 4, 16, 64)
+# How many arms the contexts offer, where the experiment does not list them.
+OFFERED = {"stories": 3, "shelf": 4}
 _EXAMPLES = 3
+
+
+class Place(msgspec.Struct, gc=False):
+    arm: str
+    probability: float
+    reward: float | None = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -32,6 +40,9 @@ class Event(msgspec.Struct, gc=False):
     topic: str | None = None
     partition: int | None = None
     offset: int | None = None
+    unit: str | int | None = None
+    ranking: list[Place] | None = None
+    decision: msgspec.Raw = None
 
 
 class Sent(NamedTuple):
@@ -41,6 +52,7 @@ class Sent(NamedTuple):
     time: int
     acknowledged: int
     dead: bool
+    arm: str | None = None
 
 
 @dataclass
@@ -62,13 +74,16 @@ class Findings:
         return "\n".join([str(dict(self.counts)), *lines])
 
 
-def audit(connection, experiments, samples, acknowledged=None, served=None, read=records):
+def audit(
+    connection, experiments, samples, acknowledged=None, served=None, read=records, shop=None
+):
     """Audit a run that has come to rest.
 
     `experiments` maps names to Experiments, and `samples` are those of every worker's /metrics.
-    `acknowledged` maps a reward's (partition, offset) to when the broker confirmed it, where that
-    was later than its timestamp: a reward that the broker did not yet hold has not come in time.
+    `acknowledged` maps a reward's (topic, partition, offset) to when the broker confirmed it, where
+    that was after its timestamp: a reward that the broker did not yet hold has not come in time.
     `served` maps (experiment, id) to the arms that applications decided on by themselves.
+    `shop` has the sources.
     """
     found, topics = Findings(), connection.topics
 
@@ -78,30 +93,41 @@ def audit(connection, experiments, samples, acknowledged=None, served=None, read
             yield record, _decode(record.value, experiments)
 
     letters = Counter(
-        (e.topic, e.partition, e.offset) for _, e in events(topics.dead_letters, "dead letters")
+        (e.topic, e.partition, e.offset, e.experiment if e.topic not in topics else None)
+        for _, e in events(topics.dead_letters, "dead letters")
     )
     for place, count in letters.items():
         found.report("doubled dead letters", place, count - 1)
 
-    def is_dead(topic, record, event):
-        place = topic, record.partition, record.offset
+    def is_dead(topic, record, event, experiment=None):
+        place = topic, record.partition, record.offset, experiment
         dead = letters.pop(place, 0) > 0
         found.report("lost dead letters", place, event is None and not dead)
         return dead
 
-    asked = Counter()
-    for record, context in events(topics.contexts, "contexts"):
-        dead = is_dead(topics.contexts, record, context)
-        if context:
-            asked[context.experiment, context.id] += not dead
-            found.report("refused contexts", context.id, dead)
+    def as_sent(topic, record, reward, experiment=None):
+        dead = is_dead(topic, record, reward, experiment)
+        if not (reward and reward.reward):
+            return None
+        place = topic, record.partition, record.offset
+        arrived = (acknowledged or {}).get(place, record.timestamp)
+        return Sent(reward.reward, reward.time or record.timestamp, arrived, dead, reward.arm)
+
+    asked, units = Counter(), Units(found, experiments)
+    for topic in [topics.contexts, *([shop.topics["carts"]] if shop else [])]:
+        for record, context in events(topic, "contexts"):
+            dead = is_dead(topic, record, context)
+            if context:
+                asked[context.experiment, context.id] += not dead
+                found.report("refused contexts", context.id, dead)
+                units.asked(context, source="carts" if topic not in topics else None)
     sent = defaultdict(list)
     for record, reward in events(topics.rewards, "rewards"):
-        dead = is_dead(topics.rewards, record, reward)
-        if reward and reward.reward:
-            arrived = (acknowledged or {}).get((record.partition, record.offset), record.timestamp)
-            happened = reward.time or record.timestamp
-            sent[reward.experiment, reward.id].append(Sent(reward.reward, happened, arrived, dead))
+        if it := as_sent(topics.rewards, record, reward):
+            by = sent[reward.experiment, reward.id] if reward.id else units.of(reward)
+            by.append(it)
+    if shop:
+        units.read_sources(shop, lambda topic: read(connection, topic), as_sent)
     found.report("invented dead letters", next(iter(letters), None), len(letters))
 
     decisions = _by_id(events(topics.decisions, "decisions"))
@@ -110,13 +136,14 @@ def audit(connection, experiments, samples, acknowledged=None, served=None, read
         settings, closed = experiments[key[0]].reward, outcomes.get(key, [])
         made = _check_decisions(found, key, asked[key], decisions.get(key, []), settings.window_ms)
         _check_outcomes(found, key, made, closed)
-        if closed or key in sent:
+        if (closed or key in sent) and not settings.by_unit:
             _check_rewards(found, key, sent.get(key, []), closed, settings)
+    units.check(outcomes, samples)
     held = sum(s.value for s in samples if s.name == "armstream_waiting_rewards")
     unaccounted = found.counts["rewards still waiting"]
     found.report("lost rewards", f"{held:.0f} wait of {unaccounted}", unaccounted - int(held))
     _check_served(found, served or {}, outcomes, experiments)
-    _check_ledgers(found, decisions, outcomes, samples)
+    _check_ledgers(found, decisions, outcomes, samples, experiments)
     return found
 
 
@@ -130,7 +157,8 @@ def _decode(value, experiments):
     except msgspec.DecodeError:
         return None
     is_dead_letter = event.topic is not None
-    return event if is_dead_letter or (event.id and event.experiment in experiments) else None
+    is_sound = (event.id or event.unit) and event.experiment in experiments
+    return event if is_dead_letter or is_sound else None
 
 
 def _by_id(events):
@@ -141,7 +169,8 @@ def _by_id(events):
 
 
 def _draw(event):
-    return event.time, event.arm, event.probability
+    lower = [(it.arm, it.probability) for it in event.ranking or ()]
+    return event.time, event.arm, event.probability, *lower
 
 
 def _check_decisions(found, key, asked, decisions, window):
@@ -173,6 +202,12 @@ def _check_rewards(found, key, sent, outcomes, settings):
         if not (counted or copies):
             continue
         alive = [reward for reward in copies if not reward.dead]
+        if copies and (ranking := outcomes and outcomes[0].ranking):
+            paid = [it.arm for it in ranking if int(it.reward or 0) // value % 4]
+            found.report("misplaced rewards", key, bool(counted) and paid != [copies[0].arm])
+            if all(it.arm != copies[0].arm for it in ranking):
+                found.counts["rewards still waiting"] += len(alive)
+                continue
         if counted:
             found.counts["rewards joined"] += 1
             found.report("doubled rewards", key, counted > 1 or bool(copies and not alive))
@@ -199,24 +234,30 @@ def _check_served(found, served, outcomes, experiments):
         found.report("changed local decisions", key, any(it.arm not in arms for it in closed))
         if len(closed) == 1:
             found.report("wrongly mixed", key, closed[0].mixed != (len(set(arms)) > 1))
-            weights[key[0]].append(1 / closed[0].probability)
+            if closed[0].reason == "policy":
+                weights[key[0]].append(1 / closed[0].probability)
     for name, values in weights.items():
         # If arms are drawn as logged, 1 / probability averages their number.
-        arms, floor = len(experiments[name].arms), experiments[name].min_exploration
+        arms = len(experiments[name].arm_names) or OFFERED[name]
+        floor = experiments[name].min_exploration
         mean, spread = sum(values) / len(values), arms / math.sqrt(floor * len(values))
         found.report("untrue probabilities", (name, mean), abs(mean - arms) > 5 * spread)
 
 
-def _check_ledgers(found, decisions, outcomes, samples):
-    """Guarantee 2."""
+def _check_ledgers(found, decisions, outcomes, samples, experiments):
+    """Guarantee 2. Each position of a ranking counts, and undeclared arms are counted together."""
+
+    def places(by_id):
+        for (name, _), events in by_id.items():
+            for place in (it for e in events if not e.repeat for it in e.ranking or [e]):
+                yield name, "" if experiments[name].arms == "any" else place.arm, place.reward or 0
+
     expected = Counter()
-    for events in decisions.values():
-        for event in events:
-            expected["armstream_arm_pulls", event.experiment, event.arm] += not event.repeat
-    for events in outcomes.values():
-        for event in events:
-            expected["armstream_arm_outcomes", event.experiment, event.arm] += 1
-            expected["armstream_arm_reward_sum", event.experiment, event.arm] += event.reward or 0
+    for name, arm, _ in places(decisions):
+        expected["armstream_arm_pulls", name, arm] += 1
+    for name, arm, reward in places(outcomes):
+        expected["armstream_arm_outcomes", name, arm] += 1
+        expected["armstream_arm_reward_sum", name, arm] += reward
     shown = Counter()
     for sample in samples:
         if sample.name.startswith("armstream_arm_") and sample.name != "armstream_arm_mean_reward":

@@ -4,6 +4,7 @@ import itertools
 import random
 import time
 from collections import Counter
+from contextlib import ExitStack
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
@@ -12,6 +13,7 @@ from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet
 from testkit.load import EXPERIMENTS, GRACE, WINDOW, Load
+from testkit.shop import Shop
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import GROUP_TIMEOUT_MS
 
@@ -21,25 +23,33 @@ _PAST_THE_WINDOW = WINDOW + GRACE + 1.5
 class FaultRun:
     """Two workers under load. Call its faults inside a `with` block, and then `finish()`.
 
-    Each fault leaves at least two workers started, though perhaps still restoring.
+    Each fault leaves at least two workers started, though perhaps still restoring. With
+    `everything`, the load has local clients and the shop too.
     """
 
-    def __init__(self, cluster, rate, seed=0, local=False, **worker_settings):
+    def __init__(self, cluster, rate, seed=0, everything=False, **worker_settings):
         self.cluster, self.connection = cluster, cluster.connection()
         registry.apply_experiments(self.connection, EXPERIMENTS)
-        self.fleet = Fleet(self.connection, 2, **worker_settings)
-        self.load = Load(self.connection, rate, seed, local)
+        self.shop = Shop(self.connection) if everything else None
+        self.load = Load(self.connection, rate * (0.6 if everything else 1), seed, everything)
         self.dealt = Counter()
         self._random = random.Random(seed)
+        self._rate, self._seed, self._worker_settings = rate, seed, worker_settings
 
     def __enter__(self):
-        self.fleet.__enter__()
-        self.load.start()
+        with ExitStack() as running:
+            if self.shop:
+                running.enter_context(self.shop)
+                self._worker_settings["schema_registry"] = self.shop.registry.url
+                self.load.add(self.shop.lanes(self._seed, 0.4 * self._rate, self.load))
+            self.fleet = running.enter_context(Fleet(self.connection, 2, **self._worker_settings))
+            running.callback(self.load.stop)
+            self.load.start()
+            self._running = running.pop_all()
         return self
 
-    def __exit__(self, error_type, *_):
-        self.load.stop()
-        self.fleet.__exit__(error_type)
+    def __exit__(self, *error):
+        self._running.__exit__(*error)
 
     def deal(self, fault):
         """Deal one fault at a random moment, with no wait for the last one to be mended."""
@@ -73,6 +83,7 @@ class FaultRun:
             self.fleet.samples(),
             self.load.acknowledged,
             self.load.served,
+            shop=self.shop,
         )
 
     def victim(self):
@@ -211,10 +222,32 @@ def lag_one_shard(run):
         time.sleep(_PAST_THE_WINDOW)
 
 
+def registry_outage(run):
+    """Until a worker has met a schema that it cannot look up, and for longer than the window."""
+    run.victim()
+    run.shop.registry.down()
+    wait_for(lambda: run.fleet.metric("armstream_source_stuck"), "a stuck source", every=0.5)
+    time.sleep(_PAST_THE_WINDOW)
+    run.shop.registry.up()
+
+
+def starve_worker(run):
+    with run.victim().starved(0.03):
+        time.sleep(_PAST_THE_WINDOW)
+
+
+def throttle_workers(run):
+    """A quota far below what the load needs. The cluster must be an AdjustableCluster."""
+    run.cluster.limit_workers(100_000)
+    time.sleep(_PAST_THE_WINDOW)
+    run.cluster.limit_workers(10**12)
+
+
 # Aborted input is not listed, because the load sends it all the time.
 ON_ONE_BROKER = (
     kill_worker,
     lag_one_shard,
+    registry_outage,
     terminate_worker,
     pause_worker,
     add_or_remove_worker,

@@ -76,7 +76,7 @@ class Fleet:
 
         def work_left():
             self.settle()
-            gauges = "armstream_pending_decisions", "armstream_input_lag"
+            gauges = "armstream_pending_decisions", "armstream_input_lag", "armstream_source_lag"
             left = {it: self.metric(it) for it in gauges}
             left |= {it: lag(self.connection, it) for it in (names.contexts, names.rewards)}
             return {what: amount for what, amount in left.items() if amount}

@@ -16,18 +16,18 @@ from testkit.audit import REWARD_VALUES
 from testkit.waiting import PATIENCE
 
 WINDOW, GRACE = 3.0, 0.5
-_REWARD = {"window": "3s", "grace": "500ms", "combine": "sum", "range": [0, 21]}
+REWARD = {"window": "3s", "grace": "500ms", "combine": "sum", "range": [0, 21]}
 EXPERIMENTS = {
-    "plain": {"arms": ["a", "b", "c"], "reward": _REWARD},
+    "plain": {"arms": ["a", "b", "c"], "reward": REWARD},
     "contextual": {
         "arms": ["a", "b"],
         "features": {"x": {"min": 0, "max": 1}},
         "policy": "linucb",
-        "reward": _REWARD,
+        "reward": REWARD,
     },
-    "sticky": {"arms": ["a", "b", "c"], "policy": "ucb", "lock": "2s", "reward": _REWARD},
+    "sticky": {"arms": ["a", "b", "c"], "policy": "ucb", "lock": "2s", "reward": REWARD},
 }
-*_REAL_VALUES, _ABORTED_VALUE = REWARD_VALUES
+*REAL_VALUES, _ABORTED_VALUE = REWARD_VALUES
 _BAD_VALUES = (b"", b"\xff\xfe", b"[1]", b'{"id": "x", "experiment": "no-such"}')
 
 
@@ -43,13 +43,16 @@ class Load:
         self._lanes = [
             kind(f"{name}-{seed}", connection, share, config, self.acknowledged)
             for kind, name, config in (
-                (_Lane, "java", {}),
-                (_Lane, "crc32", {"partitioner": "consistent_random"}),
-                (_TransactionalLane, "transactional", {"transaction.timeout.ms": 10_000}),
+                (Lane, "java", {}),
+                (Lane, "crc32", {"partitioner": "consistent_random"}),
+                (TransactionalLane, "transactional", {"transaction.timeout.ms": 10_000}),
             )
         ]
         if local:
-            self._lanes.insert(0, _LocalLane(f"local-{seed}", connection, share, self.served))
+            self._lanes.insert(0, LocalLane(f"local-{seed}", connection, share, self.served))
+
+    def add(self, lanes):
+        self._lanes[:0] = lanes
 
     def start(self):
         for lane in self._lanes:
@@ -77,7 +80,7 @@ class Load:
         return self._lanes[-1].aborts
 
 
-class _Lane(threading.Thread):
+class Lane(threading.Thread):
     TICK = 0.02
 
     def __init__(self, name, connection, rate, config, acknowledged):
@@ -112,7 +115,7 @@ class _Lane(threading.Thread):
         self._plan(now + 0.1, self._topics.contexts, context)
         if chance() < 0.02:
             self._plan(now + 0.1 + chance(), self._topics.contexts, context)
-        for value in _REAL_VALUES:
+        for value in REAL_VALUES:
             if chance() < 0.35:
                 # Some come ahead of their context, and some after the window's end.
                 when = now + chance() * (WINDOW + GRACE / 2)
@@ -133,8 +136,8 @@ class _Lane(threading.Thread):
             self._producer.produce(
                 topic,
                 msgspec.json.encode(event) if is_json else event,
-                event["id"] if is_json and self._random.random() < 0.9 else None,
-                on_delivery=self._note_arrival if topic == self._topics.rewards else None,
+                event.get("id") if is_json and self._random.random() < 0.9 else None,
+                on_delivery=None if topic == self._topics.contexts else self._note_arrival,
             )
         self._producer.poll(0)
 
@@ -145,10 +148,10 @@ class _Lane(threading.Thread):
     def _note_arrival(self, error, message):
         now = int(time.time() * 1000) + 1
         if not error and now >= message.timestamp()[1] + GRACE * 1000:
-            self._acknowledged[message.partition(), message.offset()] = now
+            self._acknowledged[message.topic(), message.partition(), message.offset()] = now
 
 
-class _TransactionalLane(_Lane):
+class TransactionalLane(Lane):
     """Commits each batch, and before some aborts a twin that would show in the audit."""
 
     TICK = 0.25
@@ -179,7 +182,7 @@ class _TransactionalLane(_Lane):
         return False
 
 
-class _LocalLane(_Lane):
+class LocalLane(Lane):
     """Two clients that decide in this process. Now and then one retries the other's id."""
 
     def __init__(self, name, connection, rate, served):
@@ -205,7 +208,7 @@ class _LocalLane(_Lane):
         context = {"experiment": name, "id": id, "features": {"x": round(chance(), 3)}}
         for delay in (0, 0.3) if chance() < 0.02 else (0,):
             self._plan(now + delay, self._topics.contexts, context)
-        for value in _REAL_VALUES:
+        for value in REAL_VALUES:
             if chance() < 0.35:
                 reward = {"decision": id, "experiment": name, "reward": value, "reward_id": value}
                 self._plan(now + chance(), self._topics.rewards, reward)
@@ -214,7 +217,7 @@ class _LocalLane(_Lane):
         for topic, event in batch:
             client = self._random.choice(self._clients)
             if topic == self._topics.rewards:
-                client.reward(**event)
+                (client.reward_unit if "unit" in event else client.reward)(**event)
             elif not (decision := client.decide(**event)).repeat:
                 self._served.setdefault((decision.experiment, decision.id), []).append(decision.arm)
 

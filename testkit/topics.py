@@ -232,6 +232,10 @@ def delete(connection, topic):
 def remake(connection, topic, partitions):
     """Delete a topic and make it again, with the broker's default settings."""
     delete(connection, topic)
+    create(connection, topic, partitions)
+
+
+def create(connection, topic, partitions):
     client = admin(connection)
     new = [NewTopic(topic, partitions)]
     wait_for(lambda: not client.create_topics(new)[topic].exception(), f"{topic} to be made")

@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -155,3 +157,22 @@ class Worker:
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def starved(self, share):
+        """Let it run for a share of each second."""
+        over = threading.Event()
+
+        def starve():
+            while not over.wait(share):
+                self.pause()
+                over.wait(1 - share)
+                self.resume()
+
+        thread = threading.Thread(target=starve)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.kafka
 
 
 def assert_exact(cluster, plan):
-    with faults.FaultRun(cluster, rate=200, local=True, commit_interval_ms=100) as run:
+    with faults.FaultRun(cluster, rate=250, everything=True, commit_interval_ms=100) as run:
         for fault in plan:
             run.deal(fault)
         found = run.finish()
@@ -18,6 +18,8 @@ def assert_exact(cluster, plan):
     assert found.counts["outcomes"] > 1000
     assert found.counts["rewards joined"] > 500
     assert found.counts["decided locally"] > 250
+    assert found.counts["credited by unit"] > 100
+    assert found.counts["orders"] > 100
     assert found.counts["dead letters"] > 0
 
 
