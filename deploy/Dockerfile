@@ -8,7 +8,7 @@ COPY producers producers
 COPY worker worker
 RUN python -m venv --without-pip /opt/armstream
 RUN python -m pip --python /opt/armstream/bin/python install \
-    --no-cache-dir -c constraints.txt .
+    --no-cache-dir -c constraints.txt '.[msk]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/armstream /opt/armstream

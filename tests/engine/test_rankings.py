@@ -182,9 +182,20 @@ def test_undeclared_features_can_be_kept_out_of_every_topic(rig):
     rig.apply(arms=["a", "b"], features={"device": ["phone"]}, keep_features="declared", lock="1h")
     for id in range(9):
         features = {"device": "phone", "email": "ann@example.com"}
-        rig.context(id, features=features, unit=f"u{id}", partition=0)
+        arms = ["a", {"name": "b", "features": {"seller": "ann@example.com"}}]
+        rig.context(id, features=features, arms=arms, unit=f"u{id}", partition=0)
     rig.finish()
     written = [it.value or b"" for at, log in rig.logs.items() if at[0] != "contexts" for it in log]
     assert any(b"phone" in it for it in written)
     assert not any(b"ann@" in it for it in [*written, json.dumps(rig.outcomes).encode()])
     assert [it["features"] for it in rig.outcomes] == [{"device": "phone"}] * 9
+
+
+@pytest.mark.parametrize(("paused", "served"), [(False, "b"), (True, "a")])
+def test_a_concluded_experiment_serves_its_winner_unless_it_is_paused(rig, paused, served):
+    concluded = {"winner": "b", "time": "2026-01-01"}
+    rig.apply(arms=["a", "b"], holdout=0.5, concluded=concluded, paused=paused)
+    for id in range(20):
+        rig.context(id)
+    rig.run()
+    assert {(it["arm"], it["reason"]) for it in rig.decisions} == {(served, "paused")}

@@ -1,5 +1,6 @@
 """What Client and AsyncClient share. Only connecting, `apply`, `delete` and `close` block."""
 
+import logging
 import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
@@ -22,6 +23,8 @@ from armstream_producers.client.requests import Requests, Started
 from armstream_producers.client.sending.sender import Receipt, Sender
 from armstream_producers.kafka_clients import partitions_of
 from armstream_schemas import ArmstreamError, Connection, Context, Decision, Experiment, Reward
+
+log = logging.getLogger(__name__)
 
 _JOIN_SECONDS = 2.0
 
@@ -144,6 +147,8 @@ class Core:
         [change] = registry.apply_experiments(
             self._connection, {name: experiment}, reset=[name] if reset else []
         )
+        for note in change.notes:
+            log.warning("%s: %s", name, note)
         self._catch_up()
         return change
 

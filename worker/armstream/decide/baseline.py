@@ -17,7 +17,9 @@ class Served(NamedTuple):
 def baseline(entry: Entry, offered: list[str] | None, now: int) -> Served | None:
     """The winner or the baseline, or else the first eligible arm. None if no arm is eligible."""
     experiment = entry.experiment
-    winner = experiment.concluded.winner if experiment.concluded else None
+    # A pause is the way out of a winner that turns out badly, too.
+    concluded = None if experiment.paused else experiment.concluded
+    winner = concluded.winner if concluded else None
     if experiment.actions:
         action = winner if isinstance(winner, dict) else experiment.baseline_action
         return Served("", {name: action[name] for name in experiment.actions})

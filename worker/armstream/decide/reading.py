@@ -1,7 +1,6 @@
 """Check the JSON of an event, and read a context from it. All who decide refuse the same input."""
 
 import re
-from collections.abc import Container
 from itertools import accumulate
 from typing import Annotated, Any, TypeVar
 
@@ -59,7 +58,6 @@ class _AnySpelling(RawContext, gc=False):
 
 
 _context = msgspec.json.Decoder(_AnySpelling)
-_object = msgspec.json.Decoder(dict[str, Raw])
 
 
 def read_context(value: bytes | None) -> RawContext:
@@ -105,19 +103,6 @@ def _names_and_features(
                 "malformed", f"the features of the arm {name!r:.200} must be a JSON object"
             )
     return names, features or None
-
-
-def only_declared(features: Raw | None, declared: Container[str]) -> Raw:
-    """For `keep_features: declared`."""
-    if features is None:
-        return ABSENT  # type: ignore[no-any-return]
-    kept = {name: value for name, value in _object.decode(features).items() if name in declared}
-    return Raw(msgspec.json.encode(kept))
-
-
-def with_features(value: bytes | None, features: Raw) -> bytes:
-    """The record of a context that has been read, with other features."""
-    return msgspec.json.encode(decode(value, _object) | {"features": features})
 
 
 def as_name(value: object) -> str | None:

@@ -6,12 +6,14 @@ from concurrent.futures import Future
 from operator import is_not
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
 from armstream.decide.decide import decide
-from armstream.decide.reading import only_declared, read_context
+from armstream.decide.privacy import with_declared_features
+from armstream.decide.reading import read_context
 from armstream.decide.store import Loaded
 from armstream.formats.records import Refused
 from armstream_producers.client.answers import RefusedDecisionError
@@ -19,7 +21,7 @@ from armstream_producers.client.events import encode
 from armstream_producers.client.local.replica import Replica
 from armstream_producers.client.sending.buffer import Key
 from armstream_producers.client.sending.sender import Sender
-from armstream_schemas import Context, DeadLetter, Decision
+from armstream_schemas import Context, DeadLetter, Decision, Experiment
 from armstream_schemas.events import Decided
 
 _REMEMBERED_IDS = 100_000
@@ -88,9 +90,16 @@ def _has_details(context: Context) -> bool:
     return any(map(is_not, details, _NO_DETAILS))
 
 
+def _as_kept(context: Context, experiment: Experiment) -> Context:
+    kept = msgspec.json.decode(with_declared_features(encode(context), experiment))
+    return replace(context, features=kept.get("features"), arms=kept.get("arms"))
+
+
 def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context]:
     """The caller's decision, and its record for `contexts`. Raises Refused."""
     entry = loaded.entry
+    if entry.experiment.keep_features == "declared":
+        context = _as_kept(context, entry.experiment)
     # Checked as the worker checks it. Features and meta are JSON from here on.
     it: Any = read_context(encode(context)) if _has_details(context) else context
     contexts = Contexts(entry.name, [it.id], [it.features], [it.arms], [it.unit], [it.meta])
@@ -110,8 +119,6 @@ def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context
     if not entry.takes_offers:
         # This makes a worker of release 0.1.0, which ignores `decision`, give the same arm.
         decided.arms, logged.arms = it.arms, [arm] if arm else None
-    if entry.experiment.keep_features == "declared":
-        logged.features = only_declared(it.features, entry.experiment.features)  # type: ignore[assignment]
     decision = Decision(
         id=it.id,
         experiment=entry.name,

@@ -1,0 +1,40 @@
+"""`keep_features: declared`: the other features go before anything is sent on or stored."""
+
+from collections.abc import Container
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from armstream.decide.reading import BRACE, NULL, decode
+from armstream_schemas import Experiment
+
+_object = msgspec.json.Decoder(dict[str, Raw])
+_list = msgspec.json.Decoder(list[Raw] | None)
+
+
+def with_declared_features(context: bytes | None, experiment: Experiment) -> bytes:
+    """The JSON of a context that has been read, less its undeclared features and its arms'.
+
+    >>> sent = b'{"id": 1, "features": {"x": 2, "email": "ann@example.com"}}'
+    >>> with_declared_features(sent, Experiment(arms=["a"], features={"x": [1, 2]}))
+    b'{"id":1,"features":{"x":2}}'
+    """
+    fields = _keeping(decode(context, _object), experiment.features)
+    if arms := _list.decode(fields.get("arms", NULL)):
+        fields["arms"] = [
+            _keeping(_object.decode(arm), experiment.arm_features) if _is_object(arm) else arm
+            for arm in arms
+        ]
+    return msgspec.json.encode(fields)
+
+
+def _keeping(owner: dict[str, Raw], declared: Container[str]) -> dict[str, Any]:
+    if not _is_object(owner.get("features", NULL)):
+        return owner
+    features = _object.decode(owner["features"]).items()
+    return owner | {"features": {name: value for name, value in features if name in declared}}
+
+
+def _is_object(value: Raw) -> bool:
+    return memoryview(value)[0] == BRACE
