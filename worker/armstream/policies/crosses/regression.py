@@ -61,7 +61,7 @@ class Regression(Stateful):
         x = self.contexts.columns(shown.x)
         names = self.names.admit(shown.arms, shown.times, declared)
         predicted = self._predict(x, shown.arm_x[:, None], names[:, None])[:, 0]
-        effects = self.scale.observe(shown.positions, shown.rewards, predicted, weights)
+        effects = self.scale.observe(shown, names, predicted, weights)
         # A position with half the effect tells half as much, of a reward that is twice as large.
         errors, weights = shown.rewards / effects - predicted, weights * effects
         for part, fits, terms, penalty in self._lessons(x, shown.arm_x):
@@ -100,7 +100,7 @@ class Regression(Stateful):
         penalty -= (strength - _PENALTY_ON_THE_MEAN) * np.outer(centre, centre)
         crosses = arms.columns(arm_x, split)[:, :, None] * x[:, None]
         yield self.joint, np.zeros(len(x), np.intp), crosses.reshape(len(x), -1), penalty
-        for column, values in enumerate(arms.numbers(arm_x).T, start=1):
+        for column, values in enumerate((arms.numbers(arm_x) - arms.origins).T, start=1):
             if column >= split:
                 fits = np.full(len(x), column - split)
                 yield self.apart, fits, x * values[:, None], of_arms[column] * of_contexts
@@ -112,4 +112,7 @@ class Regression(Stateful):
         """Gather all that deciding needs: a weight for each pair of columns, and the errors."""
         joint = self.joint.weights.reshape(self._split, -1)
         self._weights: Floats = np.vstack([joint, self.apart.weights]).T
+        # A number apart was measured from its origin, or it would only repeat the constant.
+        origins = self.arms.origins[self._split - 1 :]
+        self._weights[:, 0] -= origins @ self.apart.weights[: len(origins)]
         self._errors = self.name_prior.errors(self.names.fits)

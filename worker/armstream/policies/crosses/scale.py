@@ -6,6 +6,7 @@ import numpy as np
 
 from armstream.policies.arrays import TINY, Floats, Indices, Stateful
 from armstream.policies.checks import need_array
+from armstream.policies.offers import Shown
 from armstream_schemas import limits
 
 # A position is like the first until it has earned about so many typical rewards.
@@ -50,13 +51,13 @@ class Scale(Stateful):
         mean = float(self.sums[1] + self.typical) / (self.outcomes + 2)
         return min(max(self.noise / (mean**2 + TINY**2), 1), 1e6)
 
-    def observe(
-        self, positions: Indices, rewards: Floats, predicted: Floats, weights: Floats
-    ) -> Floats:
+    def observe(self, shown: Shown, names: Indices, predicted: Floats, weights: Floats) -> Floats:
         """Learn from rewards and what was predicted for the first position. Returns the effects."""
-        positions = np.minimum(positions, limits.POSITIONS - 1)
+        positions, rewards = np.minimum(shown.positions, limits.POSITIONS - 1), shown.rewards
         if self.outcomes < TINY:
-            predicted = np.full(len(rewards), rewards.mean())
+            predicted = _first_guess(np.unique(names, return_inverse=True)[1], positions, rewards)
+        # Early predictions were poor, and confused an arm with its position: they count less.
+        self.by_position *= (self.outcomes / (self.outcomes + weights.sum() + TINY)) ** 2
         for sums, values in zip(self.by_position, (rewards, predicted), strict=True):
             sums += np.bincount(positions, weights * np.maximum(values, 0), limits.POSITIONS)
         self.sums[1:3] += weights @ np.abs(rewards), weights @ rewards**2
@@ -71,3 +72,23 @@ class Scale(Stateful):
     def fade(self, factor: float) -> None:
         self.sums *= factor
         self.by_position *= factor
+
+
+def _first_guess(names: Indices, positions: Indices, rewards: Floats) -> Floats:
+    """Stands in for predictions while there are none, by fitting names and positions in turn.
+
+    A log may have put its best arms first, and their merit must not pass for the position's.
+    """
+    gains = np.maximum(rewards, 0)
+    mean, prior = gains.mean(), _POSITION_PRIOR * gains.max() + TINY
+
+    def factors(keys: Indices, others: Floats) -> Floats:
+        earned, expected = np.bincount(keys, gains), np.bincount(keys, mean * others)
+        ratios: Floats = ((earned + prior) / (expected + prior))[keys]
+        return ratios
+
+    of_names = np.ones(len(rewards))
+    for _ in range(10):
+        of_names = factors(names, factors(positions, of_names))
+    guess: Floats = rewards.mean() * of_names
+    return guess

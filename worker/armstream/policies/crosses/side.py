@@ -16,7 +16,7 @@ class Side(Stateful):
     missing or unlisted share its last column. Categories go from the narrowest to the widest.
     """
 
-    stored = ("sums",)
+    stored = ("sums", "origins")
 
     def __init__(self, features: Features) -> None:
         numbers, cycles, sizes = [], [], {}
@@ -38,12 +38,15 @@ class Side(Stateful):
         self._lasts = self.ends[self.ordered + 1 :].astype(np.float32) - 1
         # For each column: how often it was given, its sum, and its sum of squares.
         self.sums: Floats = np.zeros((3, self.width))
+        # Each number's mean when it was first given: a centre that, unlike the mean, stays put.
+        self.origins: Floats = np.zeros(self.ordered)
         self._summarize()
 
     def restore(self, state: dict[str, Any]) -> None:
         need_array(state["sums"], "sums of columns", self.sums.shape)
         need_array(state["sums"][::2], "counts of columns", (2, self.width), low=0)
-        self.sums = state["sums"]
+        need_array(state["origins"], "origins", self.origins.shape, low=-1, high=1)
+        super().restore(state)
         self._summarize()
 
     def numbers(self, encoded: Encoded) -> Floats:
@@ -72,11 +75,13 @@ class Side(Stateful):
     def observe(self, encoded: Encoded) -> None:
         numbers, first = self._given_numbers(encoded), 1 + self.ordered
         given = ~np.isnan(numbers), np.nan_to_num(numbers), np.nan_to_num(numbers) ** 2
+        unseen = self.sums[0, 1:first] == 0
         self.sums[:, 1:first] += np.sum(given, axis=1)
         counts = np.bincount(self.categories(encoded).ravel(), minlength=self.width)
         self.sums[0, first:] += len(encoded)
         self.sums[1:, first:] += counts[first:]
         self._summarize()
+        self.origins[unseen] = self.means[1:first][unseen]
 
     def fade(self, factor: float) -> None:
         self.sums *= factor

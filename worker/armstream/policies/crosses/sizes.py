@@ -40,12 +40,14 @@ def check_crosses(contexts: Side, arms: Side) -> None:
 
 def check_names(options: Any, contexts: Side, declared: int) -> None:
     room = _room(contexts, options.cross_names)
-    if (wanted := max(options.max_names, declared)) > room:
-        cure = "declare fewer categories or buckets under features, or set cross_names: false"
+    fit = f"{PART_BYTES / 1e6:.0f} MB hold {room:,} names"
+    if declared > room:
         raise ValueError(
-            f"{PART_BYTES / 1e6:.0f} MB hold {room:,} names, not {wanted:,}: "
-            + (cure if options.cross_names else "lower max_names")
+            f"{fit}, not {declared:,}, when each is crossed with {contexts.width:,} columns: "
+            "declare fewer categories or buckets under features, or set cross_names: false"
         )
+    if options.max_names > room:
+        raise ValueError(f"max_names: {fit}, so it can be no higher")
     if declared > options.max_names:
         raise ValueError(f"max_names: must be at least the {declared:,} declared arms")
 

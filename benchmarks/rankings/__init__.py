@@ -1,0 +1,1 @@
+"""Arms with features, and rankings, beside Vowpal Wabbit: `python -m benchmarks.rankings`."""
