@@ -155,6 +155,15 @@ def test_the_quietest_items_are_forgotten_past_either_limit():
     assert len(shop.model.policy.items) == 1
 
 
+def test_under_a_learners_clock_outcomes_from_the_past_or_the_future_age_no_item():
+    shop = Shop(per_item={"forget_after": "1d"})
+    shop.model.policy.tell_time(100 * DAY)
+    for item, day in ("past", 1), ("present", 100), ("future", 200):
+        shop.now = day * DAY
+        shop.teach([item], {"a": [1]})
+    assert len(shop.knows(["past", "present", "future"])) == 3
+
+
 def test_a_flood_of_arms_pushes_out_only_those_that_went_quiet(monkeypatch):
     monkeypatch.setattr(pooled_thompson, "ARMS_OF_AN_ITEM", 30)
     monkeypatch.setattr(pooled_thompson, "ARMS_WITHOUT_ITEMS", 30)

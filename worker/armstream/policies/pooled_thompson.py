@@ -37,6 +37,8 @@ class PooledThompson(OfferPolicy):
     """
 
     stored = ("clock", "overall", "shared", "own", "unsent")
+    # A whole row is read, however few of its arms are offered.
+    row_cells = 100
 
     class Options(msgspec.Struct, forbid_unknown_fields=True):
         sharpness: Annotated[float, msgspec.Meta(ge=1, le=100)] = 4.0
@@ -45,6 +47,7 @@ class PooledThompson(OfferPolicy):
         super().__init__(experiment)
         # The latest time that it knows of. Sums are faded to this time, and an item's to its own.
         self.clock = 0
+        self._is_told_the_time = False
         self.overall = np.zeros(5)
         self.items = ItemTable()
         # The lessons on each declared arm; and without `per_item`, each arm's sums.
@@ -135,7 +138,8 @@ class PooledThompson(OfferPolicy):
         return arms, *known.posterior(arms, known.level(arms, ratios))
 
     def learn(self, shown: Shown) -> None:
-        self.advance(int(shown.times.max()))
+        if not self._is_told_the_time:
+            self._advance(int(shown.times.max()))
         weights, rewards = self._fading(self.clock - shown.times), shown.rewards
         self.overall += prior.overall_sums(rewards, weights, self._nothing)
         if self.experiment.per_item:
@@ -145,16 +149,20 @@ class PooledThompson(OfferPolicy):
             self.own.add(shown.arms, weights * rewards ** np.arange(3)[:, None], self.clock)
             self.own.forget(before=self.clock - self._forget_ms)
 
-    def advance(self, now: int) -> None:
-        """Move the clock on. What is learned next is kept for `forget_after` from then."""
-        if (fading := self._fading(now - self.clock)) < 1:
-            for sums in self.overall, self.shared.sums, self.own.sums:
-                sums *= fading
-        self.clock = max(self.clock, now)
+    def tell_time(self, now: int) -> None:
+        """From now on outcomes do not move the clock: one from the future would age every item."""
+        self._is_told_the_time = True
+        self._advance(now)
 
     def forget(self, most: int) -> int:
         """Forget up to so many items that are past the limits. What they taught the rest stays."""
         return self.items.forget(self.clock - self._forget_ms, self._room, most)
+
+    def _advance(self, now: int) -> None:
+        if (fading := self._fading(now - self.clock)) < 1:
+            for sums in self.overall, self.shared.sums, self.own.sums:
+                sums *= fading
+        self.clock = max(self.clock, now)
 
     def _learn_items(self, shown: Shown, weights: Floats) -> None:
         places = {item: at for at, item in enumerate(dict.fromkeys(shown.items))}

@@ -148,6 +148,8 @@ class Replica:
     def _apply_part(self, name: str, index: int, value: bytes | None) -> None:
         """A snapshot that does not fit beside the others is not kept."""
         self._snapshots.apply_part(name, index, value)
+        if value is None and index == 0:
+            self._drop_items(name)
         snapshot = self._snapshots.latest.get(name)
         if snapshot and self._items.get(name) == (snapshot.lineage, None):
             snapshot.items = None

@@ -44,7 +44,7 @@ class Student:
         self.offset = offset + 1
         self.ledger.follow_conclusion(self.entry.experiment, self.model)
         if self._pooled:
-            self._pooled.advance(now)
+            self._pooled.tell_time(now)
         if isinstance(update, History):
             teach(update, self.model, self.ledger, self.entry.experiment)
             return True
@@ -59,7 +59,7 @@ class Student:
     def forget_items(self, now: int, most: int) -> int:
         if not self._pooled:
             return 0
-        self._pooled.advance(now)
+        self._pooled.tell_time(now)
         return self._pooled.forget(most)
 
     def confirm(self, followed: Snapshot | None) -> None:
