@@ -24,6 +24,7 @@ def main():
         help="the folder of mushroom.csv.gz, shuttle.csv.gz and upworthy.csv",
     )
     parser.add_argument("--group", choices=GROUPS, action="append", help="default: all")
+    parser.add_argument("--only", action="append", help="a contestant; default: all")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--fresh", action="store_true", help="play the peers again")
     options = parser.parse_args()
@@ -36,8 +37,11 @@ def main():
         ours, peers = contestants.CONTEXTUAL, contestants.CONTEXTUAL_PEERS
         if group == "plain":
             ours, peers = contestants.PLAIN, contestants.PLAIN_PEERS
+        field = {
+            name: it for name, it in (peers | ours).items() if name in (options.only or [name])
+        }
         results = {
-            problem: play(problem, runs, peers | ours, options.fresh)
+            problem: play(problem, runs, field, options.fresh)
             for problem, runs in GROUPS[group](options.data, options.seeds).items()
         }
         print(f"\n{group}\n\n{table(results, list(ours), list(peers))}", flush=True)
@@ -73,7 +77,7 @@ def _regret(make, world, seed, fresh):
 def table(results, ours, peers):
     """Markdown: a row a contestant, ending in its regret over the best peer's."""
     best = {
-        problem: min(regrets[peer].mean() for peer in peers if peer in regrets)
+        problem: min((regrets[peer].mean() for peer in peers if peer in regrets), default=np.nan)
         for problem, regrets in results.items()
     }
     rows = [["", *results, "÷ best peer: geometric mean", "worst"], ["---"] * (len(results) + 3)]

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from armstream_schemas.first_release import TUNING
 from benchmarks.regret import peers
 from benchmarks.regret.race import Ours
 
@@ -18,6 +19,10 @@ def _ours(*policies):
     return {policy: [partial(Ours, policy=policy)] for policy in policies}
 
 
+def _as_first_released(name):
+    return {f"{name} of 0.1.0": [partial(Ours, policy={"name": name, **TUNING[name]})]}
+
+
 CONTEXTUAL_PEERS = {
     "VW SquareCB": [partial(peers.SquareCB)],
     "VW CATS": [
@@ -28,14 +33,14 @@ CONTEXTUAL_PEERS = {
     "MABWiser LinUCB": [partial(peers.MABWiserLinUCB)],
     "River LinUCB": [partial(peers.RiverLinUCB)],
 }
-CONTEXTUAL = _ours("kernel-ucb", "ucb-tree", "linucb")
+CONTEXTUAL = _ours("kernel-ucb", "ucb-tree", "linucb") | _as_first_released("kernel-ucb")
 PLAIN_PEERS = {
     "VW SquareCB": [partial(peers.SquareCB)],
     "MABWiser Thompson": [partial(peers.MABWiserThompson)],
     "River Thompson": [partial(peers.RiverThompson)],
     "even split": [partial(EvenSplit)],
 }
-PLAIN = _ours("thompson", "kl-ucb", "ucb", "epsilon-greedy")
+PLAIN = _ours("thompson", "kl-ucb", "ucb", "epsilon-greedy") | _as_first_released("thompson")
 
 
 def world_for(name, world):

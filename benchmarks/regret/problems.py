@@ -1,4 +1,4 @@
-"""The problems, in three groups. A problem is a list of runs, each a world and a seed."""
+"""The problems, in groups. A problem is a list of runs, each a world and a seed."""
 
 from pathlib import Path
 
@@ -38,6 +38,16 @@ def further_problems(data, seeds):
     return _runs(named | {"cancer": _bundled("breast_cancer"), "wine": _bundled("wine")}, seeds)
 
 
+def held_out_problems(data, seeds):
+    """Nothing was tuned on these. Keep it so: they are for checking a change, once it is made."""
+    worlds = [
+        Logistic("banner", arms=6, numbers=1, sizes=(5,), rate=0.01, effect=0.5, rounds=20_000),
+        Logistic("catalogue", arms=20, numbers=2, sizes=(2,), rate=0.05, effect=0.8),
+        Bumps("rare-bumps", arms=4, numbers=3, scale=0.1, rounds=20_000),
+    ]
+    return _runs({world.name: world for world in worlds}, seeds)
+
+
 def plain_problems(data, seeds):
     """No features."""
     tests = read_tests(data / "upworthy.csv")
@@ -46,7 +56,12 @@ def plain_problems(data, seeds):
     return runs | {"upworthy": [(tests[test], int(test)) for test in picked]}
 
 
-GROUPS = {"main": main_problems, "further": further_problems, "plain": plain_problems}
+GROUPS = {
+    "main": main_problems,
+    "further": further_problems,
+    "held-out": held_out_problems,
+    "plain": plain_problems,
+}
 
 
 def _runs(worlds, seeds):

@@ -79,6 +79,11 @@ class Revenue(Logistic):
 class Bumps(Mixed):
     """Each arm is best around a point of its own in the first three numbers."""
 
+    def __init__(self, name, *, scale=1, **shape):
+        super().__init__(name, **shape)
+        self.scale = scale
+
     def truth(self, rng, x, categories):
         centres = rng.random((len(self.arms), 3))
-        return 0.05 + 0.5 * np.exp(-((x[:, None, :3] - centres) ** 2).sum(axis=2) / 0.15)
+        bumps = np.exp(-((x[:, None, :3] - centres) ** 2).sum(axis=2) / 0.15)
+        return self.scale * (0.05 + 0.5 * bumps)

@@ -96,9 +96,11 @@ def test_sharpening_leaves_two_arms_alone():
     assert (thompson_shares(2, [99, 99], [9, 14]) == thompson_shares(0, [99, 99], [9, 14])).all()
 
 
-@pytest.mark.parametrize("leaders_outcomes", [1e3, 1e6, 1e9])
-def test_sharpening_leaves_an_unlucky_arm_a_fixed_part_of_its_chance(leaders_outcomes):
-    evidence = [leaders_outcomes, 100, 100, 100, 100], [leaders_outcomes / 10, 6, 4, 2, 0]
+@pytest.mark.parametrize(
+    ("lead", "low", "high"), [(1e3, 1 / 7, 0.5), (1e5, 0.5, 0.7), (1e8, 0.99, 1)]
+)
+def test_sharpening_gives_an_unlucky_arm_its_chance_back_as_the_run_goes_on(lead, low, high):
+    evidence = [lead, 100, 100, 100, 100], [lead / 10, 6, 4, 2, 0]
     kept = thompson_shares(2, *evidence) / thompson_shares(0, *evidence)
     assert kept[0] > 1
-    assert ((kept[1:] > 1 / 7) & (kept[1:] < 0.5)).all()
+    assert ((low < kept[1:]) & (kept[1:] < high)).all()

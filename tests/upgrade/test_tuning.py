@@ -29,9 +29,9 @@ each_default = pytest.mark.parametrize(
 def taught(experiment):
     """A model that has seen 400 outcomes of each arm, with 12, 9, 6 and 3 clicks."""
     model, rng = Model(experiment), np.random.default_rng(0)
-    for arm, clicks in zip(ARMS, (12, 9, 6, 3), strict=True):
-        x, rewards = rng.random((400, model.width), np.float32), rng.permutation(400) < clicks
-        model.taught([arm] * 400, x, 1.0 * rewards, [0] * 400)
+    clicks = np.array([rng.permutation(400) < count for count in (12, 9, 6, 3)], float)
+    for rewards in clicks.T.reshape(40, 40):
+        model.taught(ARMS * 10, rng.random((40, model.width), np.float32), rewards, [0] * 40)
     return model
 
 
@@ -71,7 +71,7 @@ def test_a_running_experiment_changes_only_when_asked_and_needs_no_reset(
     model.configure(change.experiment)
     assert model.dump() == state
     assert (shares(model) == shares(Model(change.experiment, state))).all()
-    assert abs(shares(model) - before).max() > 0.05
+    assert shares(model)[-1] < before[-1] / 1.5
 
 
 @pytest.mark.parametrize("inherits_options", [True, False])

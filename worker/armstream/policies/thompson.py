@@ -12,6 +12,8 @@ from armstream.policies.base import Evidence, Policy, takes_stacks
 _GRID = np.linspace(0, 1, 49)
 # A stack is integrated this many arms at a time, so that the work stays in the CPU's cache.
 _CHUNK = 320
+# Sharpening has halved after this many clicks, or misses where those are the rarer.
+_PLENTY = 2_000
 
 
 class Thompson(Policy):
@@ -22,8 +24,8 @@ class Thompson(Policy):
 
     All arms but one cost regret and only one can be the best, so with many arms plain Thompson
     sampling explores too much. `sharpening` moves traffic to the likelier arms, the more so the
-    more arms there are, and with two not at all. An arm keeps a fixed part of its chance however
-    long the run, so one that began unluckily still comes back. Narrower posteriors would starve it.
+    more arms there are, and with two not at all. It fades as evidence adds up, so an arm that began
+    unluckily comes back. Narrower posteriors would gain as much, but could starve it for good.
 
     >>> outcomes, clicks = np.array([100.0, 100.0]), np.array([10.0, 15.0])
     >>> chance_of_best(*posterior(Evidence(outcomes, clicks, clicks, np.zeros(2)))).round(2)
@@ -38,10 +40,11 @@ class Thompson(Policy):
 
     @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:
-        shares = chance_of_best(*posterior(evidence))
+        a, b = posterior(evidence)
+        shares = chance_of_best(a, b)
         # A subclass may have options of its own in place of these.
-        if (lean := getattr(self.options, "sharpening", 0) * (shares.shape[-1] - 2)) > 0:
-            shares *= shares + 1 / lean
+        if (lean := getattr(self.options, "sharpening", 0) * (a.shape[-1] - 2)) > 0:
+            shares *= shares + (1 + row_sums(np.minimum(a, b)) / _PLENTY) / lean
             shares /= row_sums(shares)
         return shares
 
