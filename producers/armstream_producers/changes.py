@@ -51,8 +51,9 @@ def plan_change(
         change = _plan_update(name, old, keep_defaults(name, old, new))
     check_conclusion(name, old, change.experiment)
     if old and old.concluded and change.experiment.concluded == old.concluded:
+        when = " once it is no longer paused" * change.experiment.paused
         change.notes.append(
-            f"It stays concluded, and serves {in_words(old.concluded.winner)} to everyone. "
+            f"It stays concluded, and serves {in_words(old.concluded.winner)} to everyone{when}. "
             f"To go on learning, {how_to_reopen(name)}."
         )
     elif old and old.concluded and not change.experiment.concluded:

@@ -18,7 +18,7 @@ from armstream_schemas.setting_paths import flat_settings
 
 # Text that no reader of YAML takes for anything else. Helm's reads `no` as false.
 _BARE = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)\Z)[a-z][\w.-]*|\d+(ms|[smhdw])", re.I)
-_UNSET = flat_settings(msgspec.to_builtins(Experiment(arms="any"))) | {"arms": []}
+_UNSET: dict[str, Any] = flat_settings(msgspec.to_builtins(Experiment(arms="any"))) | {"arms": []}
 
 
 class _Representer(SafeRepresenter):

@@ -126,6 +126,7 @@ def test_only_a_reset_undoes_a_conclusion_and_both_cases_say_so():
         kept = plan(AB | WON, old_file)
         assert (kept.action, kept.experiment.concluded.winner) == ("unchanged", "b")
         assert "stays concluded" in kept.notes[0]
+    assert "once it is no longer paused" in plan(AB | WON, AB | {"paused": True}).notes[0]
     reset = plan(AB | WON, AB, reset=True)
     assert (reset.experiment.concluded, "reopens" in reset.notes[0]) == (None, True)
 

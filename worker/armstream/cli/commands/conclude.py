@@ -39,13 +39,14 @@ def conclude(
     if json:
         output.print_json({"name": name, "concluded": experiment.concluded, "evidence": evidence})
     elif chosen is None:
-        state = "is still paused" if experiment.paused else "its policy decides"
+        state = "it is still paused" if experiment.paused else "its policy decides"
         output.say(f"{name}: open, and {state}")
     else:
         output.say(f"{name}: concluded; {evidence}")
         place = " in the first position" if experiment.positions > 1 else ""
         where = " wherever it is on offer" if experiment.arms else ""
-        output.say(f"  Everyone now gets {in_words(chosen)}{place}{where}, the holdout too.")
+        when = "Once it is no longer paused," if experiment.paused else "From now on,"
+        output.say(f"  {when} everyone gets {in_words(chosen)}{place}{where}, the holdout too.")
         output.say("  Its results stay as they stood. To undo this, use --reopen.")
 
 
