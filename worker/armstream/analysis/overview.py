@@ -15,7 +15,7 @@ from armstream_schemas import ArmstreamError, Experiment
 
 State = Literal["waiting", "running", "idle", "paused", "concluded", "unreadable"]
 
-_IDLE_MS = 15 * 60_000
+IDLE_MS = 15 * 60_000
 # With fewer outcomes, or a smaller share of dead letters, nothing need be wrong.
 _TELLING_OUTCOMES = 200
 _TELLING_SHARE = 0.01
@@ -101,7 +101,7 @@ def _state(experiment: Experiment, decisions: int, quiet_ms: int) -> State:
         return "concluded" if experiment.concluded else "paused"
     if not decisions:
         return "waiting"
-    return "idle" if quiet_ms > _IDLE_MS else "running"
+    return "idle" if quiet_ms > IDLE_MS else "running"
 
 
 def _problems(

@@ -32,11 +32,13 @@ register_url_convertor("any_text", _AnyText())
 
 
 def application(
-    api: Sequence[Operation], keys: Keys, metrics: Metrics, stopping: Callable[[], bool]
+    api: Sequence[Operation],
+    pages: Sequence[Operation],
+    keys: Keys,
+    metrics: Metrics,
+    stopping: Callable[[], bool],
 ) -> Starlette:
-    async def index(_: Request) -> Response:
-        lines = (f"{it.method:4} {it.path:38} {it.summary}\n" for it in operations)
-        return PlainTextResponse("".join(lines))
+    """The console's `pages` are no part of the OpenAPI document."""
 
     async def describe(_: Request) -> Response:
         return json_response(document)
@@ -55,7 +57,7 @@ def application(
         return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def no_route(_: Request, error: Any) -> Response:
-        failure = Failure("not_found", "no such route; GET / lists them")
+        failure = Failure("not_found", "no such route; GET /openapi.json lists them")
         if error.status_code == 405:
             failure = Failure("wrong_method", f"this route takes {error.headers['Allow']}")
         metrics.count("other", failure.status, 0)
@@ -69,10 +71,9 @@ def application(
         Operation("GET", "/readyz", "Whether to send it requests.", ready, str, errors=(503,)),
         Operation("GET", "/metrics", "Metrics for Prometheus.", scrape, str),
         Operation("GET", "/openapi.json", "The OpenAPI document.", describe, dict),
-        Operation("GET", "/", "The routes.", index, str),
     ]
     document = openapi.document(operations)
-    routes = [_route(it, keys, metrics) for it in operations]
+    routes = [_route(it, keys, metrics) for it in (*operations, *pages)]
     app = Starlette(routes=routes, exception_handlers={HTTPException: no_route})
     app.router.redirect_slashes = False
     return app
@@ -81,6 +82,8 @@ def application(
 def _route(operation: Operation, keys: Keys, metrics: Metrics) -> Route:
     async def endpoint(request: Request) -> Response:
         started, status = time.perf_counter(), 500
+        if operation.key == "API":
+            metrics.last_decision = time.monotonic()
         try:
             response = await _answer(operation, request, keys)
             status = response.status_code

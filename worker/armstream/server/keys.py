@@ -1,5 +1,7 @@
 """Who may do what. With no keys at all, anyone may do anything."""
 
+import hmac
+import time
 from hashlib import sha256
 from hmac import compare_digest
 from typing import Literal
@@ -12,6 +14,8 @@ from armstream.server.settings import split_keys
 
 KeyKind = Literal["API", "READ"]
 
+SESSION_SECONDS = 7 * 86_400
+
 
 class Keys:
     """Keys are compared as hashes and in constant time, so timing shows not even their length."""
@@ -22,6 +26,27 @@ class Keys:
             for kind, keys in (("API", api), ("READ", read))
             for key in split_keys(keys)
         ]
+        self._read_hashes = [known for known, kind in self._hashes if kind == "READ"]
+
+    @property
+    def can_read(self) -> bool:
+        """Whether there is any read key."""
+        return bool(self._read_hashes)
+
+    def new_session(self, key: str) -> str | None:
+        """For a browser's cookie, if this is a read key: an end, signed with the key.
+
+        So it does not hold the key, every server takes it, and removing the key ends it.
+        """
+        given = sha256(key.encode()).digest()
+        if not sum(compare_digest(given, known) for known in self._read_hashes):
+            return None
+        return _signed(str(int(time.time()) + SESSION_SECONDS), given)
+
+    def is_session(self, session: str) -> bool:
+        end = session.partition(".")[0]
+        signed = (_signed(end, known).encode() for known in self._read_hashes)
+        return any(compare_digest(session.encode(), it) for it in signed) and int(end) > time.time()
 
     def check(self, request: Request, needed: KeyKind) -> None:
         """Raises RequestError unless the request has a key of this kind."""
@@ -35,6 +60,10 @@ class Keys:
             )
         if needed not in kinds:
             raise RequestError("forbidden", f"this route needs one of ARMSTREAM_{needed}_KEYS")
+
+
+def _signed(end: str, key_hash: bytes) -> str:
+    return f"{end}.{hmac.digest(key_hash, end.encode(), 'sha256').hex()}"
 
 
 def _keys_of(request: Request) -> list[bytes]:

@@ -1,5 +1,6 @@
 """Every metric that the server exports. The table in docs/http.md repeats this list."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -44,6 +45,8 @@ class Metrics:
 
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
+        # By `time.monotonic`: when an application last asked for a decision, or sent a reward.
+        self.last_decision = -math.inf
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.registry.register(self)

@@ -57,5 +57,8 @@ class Results:
             raise RequestError("unknown_experiment", f"no experiment {name!r:.200}")
         now = now_ms()
         names = sorted(experiments) if name is None else [name]
-        statuses = [status_of(it, experiments[it], snapshots.get(it), now) for it in names]
+        statuses = [
+            status_of(it, experiments[it], snapshots.get(it), now, self._client.feeds(it))
+            for it in names
+        ]
         return Statuses(statuses, self._dead_letters(name))

@@ -11,6 +11,9 @@ from uvicorn.loops.auto import auto_loop_factory
 
 from armstream.runtime.observe import logs
 from armstream.server.app import application
+from armstream.server.console.pages import Pages
+from armstream.server.console.routes import Console
+from armstream.server.console.turns import Turns
 from armstream.server.events import Events
 from armstream.server.keys import Keys
 from armstream.server.metrics import Metrics
@@ -48,8 +51,13 @@ async def _serve(
             *Results(client, dead_letters).operations(),
         ]
         keys = Keys(settings.api_keys, settings.read_keys)
+        metrics = Metrics(client)
+        pages = Pages(client, dead_letters, keys.can_read)
+        console = Console(pages, keys, Turns(lambda: metrics.last_decision))
         config = uvicorn.Config(
-            application(api, keys, Metrics(client), stopping=lambda: server.should_exit),
+            application(
+                api, console.operations(), keys, metrics, stopping=lambda: server.should_exit
+            ),
             http="httptools",
             ws="none",
             lifespan="off",

@@ -11,10 +11,9 @@ from armstream_schemas import Connection
 def list_experiments(connection: Connection, json: Json = False) -> None:
     """Show a line for each experiment: its state, traffic, leading arm, lift and problems."""
     from armstream.analysis.overview import lift_words, overview_of
-    from armstream.runtime.reader import read_state
+    from armstream.runtime.reader import read_state_and_feeds
 
-    experiments, snapshots = read_state(connection)
-    feeds: dict[str, tuple[str, ...]] = {}
+    experiments, snapshots, feeds = read_state_and_feeds(connection)
     now = now_ms()
     overviews = [
         overview_of(name, experiments[name], snapshots.get(name), now, feeds.get(name, ()))

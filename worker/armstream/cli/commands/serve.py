@@ -10,7 +10,7 @@ from armstream.server.settings import ServerSettings
 
 @with_settings
 def serve(settings: ServerSettings, json: Json = False) -> None:
-    """Decide, take rewards and show results over HTTP, OpenFeature's OFREP included.
+    """Decide and take rewards over HTTP, OpenFeature's OFREP included, and show the console at /.
 
     ARMSTREAM_API_KEYS may decide and reward, and ARMSTREAM_READ_KEYS may read results. Each holds
     one key, or several with commas.

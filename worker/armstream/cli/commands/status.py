@@ -37,12 +37,11 @@ def status(
     For a line about each experiment, use `armstream list`.
     """
     from armstream.analysis.status import status_of
-    from armstream.runtime.reader import read_state
+    from armstream.runtime.reader import read_state_and_feeds
 
     if item is not None and name is None:
         raise ArmstreamError("--item needs the experiment's NAME")
-    experiments, snapshots = read_state(connection)
-    feeds: dict[str, tuple[str, ...]] = {}
+    experiments, snapshots, feeds = read_state_and_feeds(connection)
     if name is not None and name not in experiments:
         raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
     now = now_ms()

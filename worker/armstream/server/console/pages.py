@@ -1,0 +1,99 @@
+"""The three pages. Each is made in a thread, one at a time, from the client's copy of Kafka."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.responses import Response
+
+from armstream.analysis.items import live_items, look_up
+from armstream.analysis.trial import try_context
+from armstream.decide.catalog import Entry
+from armstream.formats.records import Refused
+from armstream.formats.snapshots import UNKNOWN, Snapshot
+from armstream.runtime.clock import now_ms
+from armstream.server.console.form import FEATURE_FIELD, context_of
+from armstream.server.console.letters import Letters
+from armstream.server.console.listing import FILTERS, Listing
+from armstream.server.console.render import render
+from armstream.server.console.view import MOST_ARMS, Views
+from armstream.server.results import LatestDeadLetters
+from armstream_producers import AsyncClient
+from armstream_schemas import ArmstreamError
+
+Query = Mapping[str, str]
+
+# The client hears from Kafka every second or two.
+_SILENT_SECONDS = 10
+_SUGGESTED_ARMS = 5
+
+
+class Pages:
+    def __init__(
+        self, client: AsyncClient, dead_letters: LatestDeadLetters, has_keys: bool
+    ) -> None:
+        self._client = client
+        self._has_keys = has_keys
+        self._listing = Listing(client.feeds)
+        self._views = Views()
+        self._letters = Letters(dead_letters)
+
+    def experiments(self, query: Query) -> Response:
+        page = self._listing.page(*self._client.state(), query, now_ms())
+        return self._render("experiments", query, page=page, filters=FILTERS)
+
+    def experiment(self, query: Query) -> Response:
+        if (entry := self._client.entry(query.get("name", ""))) is None:
+            return self._render("unknown", query, 404)
+        name, experiment, snapshot = entry.name, entry.experiment, self._snapshot(entry)
+        view = self._views.of(name, experiment, snapshot, now_ms(), self._client.feeds(name))
+        item = problem = None
+        if experiment.per_item and query.get("item"):
+            try:
+                item = look_up(experiment, snapshot, query["item"], now_ms())
+            except ArmstreamError as error:
+                problem = str(error)
+        return self._render(
+            "experiment",
+            query,
+            **vars(view),
+            letters=self._letters.of(name, sum(view.status.join.dead_letters.values())),
+            item=item,
+            item_problem=problem,
+            live_items=live_items(snapshot) if experiment.per_item else None,
+        )
+
+    def trial(self, query: Query) -> Response:
+        if (entry := self._client.entry(query.get("name", ""))) is None:
+            return self._render("unknown", query, 404)
+        name, experiment, snapshot = entry.name, entry.experiment, self._snapshot(entry)
+        view = self._views.of(name, experiment, snapshot, now_ms(), self._client.feeds(name))
+        prospects, problem = [], None
+        # Some experiments can say nothing until the form has been filled in.
+        if len(query) > 1 or not (experiment.any_arms or experiment.per_item):
+            try:
+                prospects = try_context(entry, snapshot, context_of(experiment, query), now_ms())
+            except Refused as refusal:
+                problem = refusal.detail
+            except ArmstreamError as error:
+                problem = str(error)
+        seen = [arm.name for arm in view.arms if arm.name][:_SUGGESTED_ARMS]
+        return self._render(
+            "trial",
+            query,
+            **vars(view),
+            prospects=prospects[:MOST_ARMS],
+            more=len(prospects[MOST_ARMS:]),
+            problem=problem,
+            field=FEATURE_FIELD,
+            suggested="\n".join(seen) if experiment.any_arms else "",
+        )
+
+    def _snapshot(self, entry: Entry) -> Snapshot | None:
+        snapshot = self._client.state()[1].get(entry.name)
+        return snapshot if snapshot and snapshot.lineage in (entry.terms.lineage, UNKNOWN) else None
+
+    def _render(self, template: str, query: Query, code: int = 200, /, **values: Any) -> Response:
+        age = self._client.state_age()
+        silent_ms = 1000 * age if age > _SILENT_SECONDS else None
+        shared = {"now": now_ms(), "silent_ms": silent_ms, "signed_in": self._has_keys}
+        return render(template, code, query=query, **shared, **values)

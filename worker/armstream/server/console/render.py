@@ -1,0 +1,61 @@
+"""From a template to a response. Every value is escaped, and only our own files may load."""
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.responses import HTMLResponse
+
+from armstream.analysis import figures
+from armstream.analysis.overview import lift_words
+from armstream.server.console.view import Scale
+from armstream_schemas.times import instant_ms
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def link(page: str = "", /, **query: object) -> str:
+    """A name goes in the query, where a slash or two dots mean nothing to a browser or a proxy.
+
+    >>> link("experiment", name="a/.."), link(q="")
+    ('/console/experiment?name=a%2F..', '/')
+    """
+    fields = urlencode({key: value for key, value in query.items() if value})
+    return (f"/console/{page}" if page else "/") + (fields and f"?{fields}")
+
+
+def _date(text: str) -> str:
+    return datetime.fromtimestamp(instant_ms(text) / 1000, UTC).strftime("%d %b %Y, %H:%M UTC")
+
+
+_templates = Environment(
+    loader=PackageLoader(__name__.rpartition(".")[0]),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"link": link, "scale_around": Scale.around}
+_templates.filters |= {
+    "figure": figures.figure,
+    "percent": figures.percent,
+    "duration": lambda ms: figures.duration(max(ms, 0)),
+    "arm": figures.winner_name,
+    "whole": "{:,.0f}".format,
+    "lift": lift_words,
+    "date": _date,
+}
+
+
+def render(template: str, code: int = 200, /, **values: Any) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(values), code, HEADERS)

@@ -1,0 +1,137 @@
+"""All that the page of one experiment shows, worked out from a snapshot and kept for a while."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+from ruamel.yaml import YAML
+
+from armstream.analysis.overview import Overview, overview_of
+from armstream.analysis.segments import Segment, reads_features, segments_of
+from armstream.analysis.status import ArmStatus, Status, examine
+from armstream.analysis.verdict import Verdict, verdict_of
+from armstream.formats.snapshots import Snapshot
+from armstream.stats.curves import curves_of
+from armstream.stats.ledger import OTHER_ARMS
+from armstream.stats.timeline import ARMS_IN_A_POINT
+from armstream_schemas import Experiment
+
+if TYPE_CHECKING:
+    from armstream.server.console.charts import Chart
+
+MOST_ARMS = 50
+_MOST_KEPT = 64
+# A busy experiment has five snapshots a second. Its readers share a view for this long.
+_FRESH_MS = 1_000
+# With no new snapshot, time alone can end an arm or make the experiment idle.
+_STALE_MS = 60_000
+
+
+class Scale(NamedTuple):
+    """Places values on a bar."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, *values: float | None) -> "Scale":
+        given = [it for it in values if it is not None] or [0.0]
+        margin = (max(given) - min(given)) / 20 or 1
+        return cls(min(given) - margin, max(given) + margin)
+
+    def at(self, value: float) -> float:
+        """As a percentage."""
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+
+@dataclass
+class View:
+    experiment: Experiment
+    made_at: int
+    status: Status
+    overview: Overview
+    verdict: Verdict
+    # The busiest, in the experiment's own order.
+    arms: list[ArmStatus]
+    # A CSS class for each arm of the chart of shares.
+    colours: dict[str, str]
+    regret_chart: "Chart | None"
+    share_chart: "Chart | None"
+    segments: dict[str, list[Segment]]
+    reads_features: bool
+    definition: str
+
+
+class Views:
+    def __init__(self) -> None:
+        self._kept: dict[str, View] = {}
+
+    def of(
+        self,
+        name: str,
+        experiment: Experiment,
+        snapshot: Snapshot | None,
+        now: int,
+        sources: Sequence[str],
+    ) -> View:
+        view = self._kept.pop(name, None)
+        if view and view.experiment is not experiment:
+            view = None
+        is_same = view and view.status.updated == (snapshot and snapshot.time)
+        if not view or now - view.made_at > (_STALE_MS if is_same else _FRESH_MS):
+            definition = view.definition if view else _as_yaml(name, experiment)
+            view = _view(name, experiment, snapshot, now, sources, definition)
+        self._kept[name] = view
+        if len(self._kept) > _MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return view
+
+
+def _view(
+    name: str,
+    experiment: Experiment,
+    snapshot: Snapshot | None,
+    now: int,
+    sources: Sequence[str],
+    definition: str,
+) -> View:
+    # Matplotlib takes half a second and 30 MB, which a server that only decides is spared.
+    from armstream.server.console.charts import regret_chart, share_chart
+
+    status, results, report = examine(name, experiment, snapshot, now, sources)
+    busiest = {it.name for it in sorted(status.arms, key=lambda it: -it.pulls)[:MOST_ARMS]}
+    curves = curves_of(results, report)
+    colours = _colours(experiment, list(curves.shares) if curves else results.ledger.busiest())
+    return View(
+        experiment,
+        now,
+        status,
+        overview_of(name, experiment, snapshot, now, sources),
+        verdict_of(status, experiment),
+        [arm for arm in status.arms if arm.name in busiest],
+        colours,
+        regret_chart(curves) if curves else None,
+        share_chart(curves, colours) if curves and colours.keys() - {OTHER_ARMS} else None,
+        segments_of(results),
+        reads_features(results),
+        definition,
+    )
+
+
+def _colours(experiment: Experiment, busiest: list[str]) -> dict[str, str]:
+    """Not by rank, or two arms would swap colours whenever one overtakes the other."""
+    named = sorted([arm for arm in busiest if arm != OTHER_ARMS][:ARMS_IN_A_POINT])
+    ordered = dict.fromkeys([*(arm for arm in experiment.arm_names if arm in named), *named])
+    colours = {arm: f"c{number}" for number, arm in enumerate(ordered)}
+    return colours | ({OTHER_ARMS: "other"} if OTHER_ARMS in busiest else {})
+
+
+def _as_yaml(name: str, experiment: Experiment) -> str:
+    """As it is in force, with its defaults, but without the settings that are off."""
+    settings = msgspec.json.decode(msgspec.json.encode(experiment))
+    yaml, text = YAML(typ="safe"), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump({name: {key: it for key, it in settings.items() if it and key != "epoch"}}, text)
+    return text.getvalue()
