@@ -19,6 +19,7 @@ from armstream.cli.commands.demo.standings import Standing
 from armstream.cli.terminal.output import console
 from armstream_producers.registry import read_experiments
 from armstream_schemas import Connection
+from testkit.server import call
 from testkit.topics import read
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import ARMSTREAM
@@ -47,9 +48,12 @@ def demo(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE):
 
 def worker_lives(progress):
     """The worker serves /metrics for as long as it runs."""
-    address = urlsplit(re.search(METRICS_URL, progress)[0])
+    return listens(urlsplit(re.search(METRICS_URL, progress)[0]).port)
+
+
+def listens(port):
     with socket.socket() as probe:
-        return probe.connect_ex((address.hostname, address.port)) == 0
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_with_no_terminal_it_prints_progress_and_a_table_and_ends_by_itself():
@@ -91,11 +95,16 @@ def test_on_a_terminal_it_draws_curves_until_ctrl_c():
     os.close(theirs)
 
 
-def test_its_worker_ends_even_if_the_demo_is_killed():
-    with demo("--seconds", 3_000) as running:
+def test_it_keeps_its_console_up_but_nothing_outlives_it_even_if_it_is_killed():
+    with demo("--seconds", 1, "--keep") as running:
         progress = next(line for line in running.stderr if re.search(METRICS_URL, line))
+        port = int(re.search(r"Console: http://127\.0\.0\.1:(\d+)", progress)[1])
+        page = "/console/experiment?name=demo-ucb-tree"
+        wait_for(lambda: "By <bdi>age" in call(port, page).text, "the console to show results")
+        assert "Ctrl-C ends it" in next(running.stderr)
         assert worker_lives(progress)
         running.kill()
+        wait_for(lambda: not listens(port), "the server to end")
         wait_for(lambda: not worker_lives(progress), "the worker to end")
 
 

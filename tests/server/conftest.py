@@ -23,6 +23,14 @@ _EXPERIMENTS = {
     "discount": {"actions": {"percent": {"min": 0, "max": 30}}, "baseline": {"percent": 0}},
     "locked": {"arms": ["a", "b"], "lock": "1h"},
     "paused": {"arms": ["a", "b"], "baseline": "b", "paused": True},
+    "story": {"arms": "any", "per_item": True, "reward": _CLOSED_BY_REWARD},
+    "shelf": {
+        "arms": "any",
+        "positions": 2,
+        "arm_features": {"price": {"min": 0, "max": 99}},
+        "reward": {"window": "4s"},
+    },
+    "coupon": {"arms": ["none", "five-off"], "reward": {**_CLOSED_BY_REWARD, "by_unit": "last"}},
 }
 
 

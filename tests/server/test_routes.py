@@ -37,6 +37,52 @@ def test_the_same_id_gets_the_same_arm(site, id):
     assert others == [first | {"repeat": True}] * 4
 
 
+def test_an_item_learns_among_the_arms_that_it_offers(site, id):
+    context = {"experiment": "story", "item": id, "arms": ["h1", "h2"]}
+    decision = site.post("/v1/decide", context).json()
+    site.post("/v1/rewards", {"id": decision["id"], "experiment": "story", "reward": 1})
+    (outcome,) = site.read("outcomes", id=decision["id"])
+    assert (outcome["item"], outcome["arm"], outcome["reward"]) == (id, decision["arm"], 1)
+
+    def printed():
+        return run_command(site.connection, "status", "story", "--item", id, "--json").stdout
+
+    arms = json.loads(wait_for(printed, "the item to be learned"))["arms"]
+    assert [it["name"] for it in arms if it["outcomes"]] == [decision["arm"]]
+
+
+def test_a_ranking_of_arms_with_features_is_rewarded_by_arm(site, id):
+    arms = [{"name": "sku-1", "features": {"price": 30}}, "sku-2", "sku-3"]
+    decision = site.post("/v1/decide", {"experiment": "shelf", "id": id, "arms": arms}).json()
+    first, second = (it["arm"] for it in decision["ranking"])
+    reward = {"id": id, "experiment": "shelf", "reward": 1, "time": decision["time"]}
+    assert site.post("/v1/rewards", reward | {"arm": second}).status_code == 202
+    assert failure(site.post("/v1/rewards", reward)) == (400, "malformed")
+    (outcome,) = site.read("outcomes", id=id)
+    assert [(it["arm"], it["reward"]) for it in outcome["ranking"]] == [(first, 0), (second, 1)]
+    assert outcome["arm_features"] == {"sku-1": {"price": 30}}
+
+
+def test_a_reward_may_name_a_unit_where_the_experiment_allows_it(site, id):
+    decision = site.post("/v1/decide", {"experiment": "coupon", "unit": id}).json()
+    site.read("decisions", id=decision["id"])
+    reward = {"unit": id, "experiment": "coupon", "reward": 1}
+    assert site.post("/v1/rewards", reward).status_code == 202
+    assert failure(site.post("/v1/rewards", reward | {"experiment": "headline"}))[0] == 400
+    (written,) = site.read("rewards", unit=id)
+    assert written["experiment"] == "coupon"
+
+
+def test_an_evaluation_takes_an_item_and_arms_and_may_give_a_ranking(site, id):
+    context = {"targetingKey": id, "item": "s", "arms": ["h1", "h2"]}
+    answer = site.post(f"{FLAGS}/story", {"context": context}).json()
+    assert (answer["value"] in context["arms"], answer["metadata"]["id"]) == (True, f"{id}/s")
+    arms = [{"name": "sku-1", "features": {"price": 30}}, "sku-2"]
+    answer = site.post(f"{FLAGS}/shelf", {"context": {"id": id, "arms": arms}}).json()
+    assert sorted(answer["value"]["ranking"]) == ["sku-1", "sku-2"]
+    assert answer["variant"] == answer["value"]["ranking"][0]
+
+
 def test_a_lock_is_left_to_the_worker(site, id):
     context = {"experiment": "locked", "unit": id}
     first, second = (site.post("/v1/decide", context).json() for _ in range(2))
@@ -55,6 +101,8 @@ def test_a_lock_is_left_to_the_worker(site, id):
         ({"experiment": "headline", "id": ""}, 400, "malformed"),
         ({"experiment": "headline", "decision": {"time": 1, "arm": "long"}}, 400, "malformed"),
         ({"experiment": "headline", "arms": ["other"]}, 400, "no_eligible_arm"),
+        ({"experiment": "story", "arms": ["h1"]}, 400, "malformed"),
+        ({"experiment": "shelf"}, 400, "no_eligible_arm"),
         ({"experiment": "locked", "arms": ["other"]}, 400, "no_eligible_arm"),
         ({"experiment": "headline", "id": "x" * 257}, 413, "too_large"),
         ({"experiment": "headline", "unit": "x" * 257}, 413, "too_large"),
@@ -155,8 +203,9 @@ def test_the_documented_context_has_the_events_fields_but_for_decision(site):
     assert {*schema["properties"], "decision"} == set(Context.__struct_fields__)
 
 
-def test_the_index_and_the_probes_need_no_key(site):
-    assert "/v1/decide" in site.server.call("/").text
+def test_the_console_needs_a_read_key_and_the_probes_none(site):
+    keys = None, site.api_key, site.read_key
+    assert [site.server.call("/", key=it).status_code for it in keys] == [401, 401, 200]
     assert [site.server.call(it).text for it in ("/healthz", "/readyz")] == ["ok\n"] * 2
 
 

@@ -120,7 +120,7 @@ def _problems(
         advice = f"These records could not be used. The commonest reason is {reason}."
         found.append(Problem(f"{lost:,} dead letter{'s' * (lost > 1)}", advice))
     if join.is_tight:
-        advice = f"Some come as its {duration(join.window_ms)} end, so others may miss it."
+        advice = f"It is {duration(join.window_ms)}, and some rewards only just come in time."
         found.append(Problem("The reward window may be too short", advice))
     for source in sources:
         if not source.read and decisions >= _TELLING_OUTCOMES:

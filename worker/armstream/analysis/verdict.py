@@ -41,7 +41,7 @@ def verdict_of(status: Status, experiment: Experiment) -> Verdict:
         return Verdict("open", "It was concluded with no clear result.", [arms, about_lift])
     if experiment.holdout or any(arm.chance_best for arm in status.arms):
         return Verdict("open", _TOO_EARLY, [arms, about_lift])
-    return Verdict("open", "Without a holdout, its gain cannot be told.", [arms, about_lift])
+    return Verdict("open", "Its gain is not being measured.", [arms, about_lift])
 
 
 def clear_winner(status: Status) -> ArmStatus | None:

@@ -64,8 +64,8 @@ def _pulls(ledger: Ledger, points: list[Point]) -> dict[str, Floats]:
     for name in names:
         # Should two arms have one code, the busier takes it.
         arm, known = ledger.arms[name], noted.pop(short_code(name), {})
-        knots = {decisions[at]: pulls for at, pulls in known.items()}
-        knots = {arm.first: 0.0, max(arm.last, arm.first + 1): arm.pulls} | knots
+        knots = {decisions[at]: pulls for at, pulls in known.items() if decisions[at] < arm.last}
+        knots |= {arm.first: 0.0, max(arm.last, arm.first + 1): arm.pulls}
         table.append(np.interp(decisions, *zip(*sorted(knots.items()), strict=True)))
         is_noted.append([at in known for at in range(len(points))])
     pulls, guessed = np.array(table), ~np.array(is_noted)

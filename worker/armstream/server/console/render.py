@@ -41,8 +41,6 @@ _templates = Environment(
     loader=PackageLoader(__name__.rpartition(".")[0]),
     autoescape=True,
     undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
     auto_reload=False,
 )
 _templates.globals |= {"link": link, "scale_around": Scale.around}

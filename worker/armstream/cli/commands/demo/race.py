@@ -1,5 +1,6 @@
 """Start a broker and a worker, play one world against four policies, and show how they do."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -39,13 +40,14 @@ def run_race(given: Connection, seconds: float, json: bool) -> None:
         show(f"Starting a worker on {where}")
         connection = stack.enter_context(demo_cluster(given))
         worker = stack.enter_context(worker_process(connection))
+        server = stack.enter_context(worker_process(connection, "serve"))
         tracks = prepare_tracks(connection, Headlines(), dict(_POLICIES), {}, reset=True)
         stack.callback(delete_experiments, connection, list(_POLICIES))
         pace = Pace(_RATE, _RAMP_SECONDS)
         player = stack.enter_context(
             Player(connection, tracks, pace, rounds=None, linger_ms=_LINGER_MS)
         )
-        for status in _race(player, worker, standings, seconds, stop.is_set):
+        for status in _race(player, worker, server, standings, seconds, stop.is_set):
             show(status)
         decisions = sum(track.decisions for track in tracks)
         ending = f"{'Stopped after' if stop.is_set() else 'Done:'} {decisions:,} decisions."
@@ -62,6 +64,7 @@ def run_race(given: Connection, seconds: float, json: bool) -> None:
 def _race(
     player: Player,
     worker: WorkerProcess,
+    server: WorkerProcess,
     standings: dict[str, Standing],
     seconds: float,
     stopped: Callable[[], bool],
@@ -78,14 +81,15 @@ def _race(
             counted, counted_at = least, now
         elif now - counted_at > _PATIENCE_SECONDS:
             raise ArmstreamError(f"the worker has learned nothing for {_PATIENCE_SECONDS} s")
-        if not player.answered:
+        if not (ends_at or (player.answered and server.page("/healthz"))):
             continue
         ends_at = ends_at or now + seconds
         if now >= ends_at:
             player.stop_sending()
         decisions = sum(track.decisions for track in player.tracks)
         left = f"{ends_at - now:.0f} s left" if now < ends_at else "closing the last windows"
-        yield f"{decisions:,} decisions, {left}. Live from {worker.metrics_url}"
+        left = "Ctrl-C ends it" if math.isinf(seconds) else left
+        yield f"{decisions:,} decisions, {left}. Console: {server.url}  From: {worker.url}/metrics"
 
 
 @contextmanager

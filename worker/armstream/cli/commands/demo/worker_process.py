@@ -1,4 +1,4 @@
-"""The demo's worker: an ordinary `armstream worker`, tied to the life of the demo."""
+"""The demo's worker and server: ordinary commands, tied to the life of the demo."""
 
 import os
 import socket
@@ -25,17 +25,19 @@ class WorkerProcess:
     process: subprocess.Popen[bytes]
     log: IO[bytes]
     port: int
+    command: str
 
     @property
-    def metrics_url(self) -> str:
-        return f"http://{_HOST}:{self.port}/metrics"
+    def url(self) -> str:
+        return f"http://{_HOST}:{self.port}"
 
     def page(self, path: str) -> str | None:
-        """The page, or None while it is not served. Raises ArmstreamError if the worker ended."""
+        """The page, or None while it is not served. Raises ArmstreamError if it ended."""
         if self.process.poll() is not None:
             self.log.seek(0)
             last = (self.log.read().decode(errors="replace").splitlines() or ["no message"])[-1]
-            raise ArmstreamError(f"the worker ended with status {self.process.returncode}: {last}")
+            status = self.process.returncode
+            raise ArmstreamError(f"armstream {self.command} ended with status {status}: {last}")
         http = HTTPConnection(_HOST, self.port, timeout=5)
         try:
             http.request("GET", path)
@@ -48,13 +50,13 @@ class WorkerProcess:
 
 
 @contextmanager
-def worker_process(connection: Connection) -> Iterator[WorkerProcess]:
+def worker_process(connection: Connection, command: str = "worker") -> Iterator[WorkerProcess]:
     with socket.create_server((_HOST, 0)) as probe:
         port = probe.getsockname()[1]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", _PROGRAM, "worker", "--http-port", str(port)],
+            [sys.executable, "-P", "-m", _PROGRAM, command, "--http-port", str(port)],
             env=_environment(connection),
             stdin=subprocess.PIPE,
             stdout=log,
@@ -63,7 +65,7 @@ def worker_process(connection: Connection) -> Iterator[WorkerProcess]:
         ) as process,
     ):
         try:
-            yield WorkerProcess(process, log, port)
+            yield WorkerProcess(process, log, port, command)
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
