@@ -35,6 +35,7 @@ def problems(data):
         "200 items that convert at about 80%": (high_rates(200, 1_000), None, 1),
         "Long: 30 Upworthy tests of 200,000": (stories(tests[::30], 200_000), None, 1),
         "Long: 20 mixed products of 150,000": (prices("mixed", 20, 3_000_000, 10_000), None, 2),
+        "No items: 2 arms": (churn(2, 2, 100_000, 0.03), None, 10),
         "No items: 5 arms": (churn(5, 5, 50_000, 0.03), None, 10),
         "No items: 300 arms that churn": (churn(300, 30, 100_000, 0.03), None, 2),
         "No items: 1,000 arms": (churn(1_000, 1_000, 100_000, 0.05), None, 1),
@@ -42,13 +43,13 @@ def problems(data):
 
 
 def regrets(data, seeds, only):
-    print("| World | Runs | Regret ÷ `thompson` apart | Worst run ÷ its worst | Target |")
+    print("| World | Runs | Regret ÷ `thompson` | Worst run ÷ its worst | Target |")
     print("|---|--:|--:|--:|--:|")
     for name, (problem, target, runs) in problems(data).items():
         if only.lower() in name.lower():
             ours, theirs = (
                 np.array([regret.regret(it, problem, seed) for seed in range(runs * seeds)])
-                for it in (regret.Pooled, regret.Apart)
+                for it in (regret.Pooled, regret.Apart if problem.items > 1 else regret.Plain)
             )
             ratio, worst = ours.sum() / theirs.sum(), ours.max() / theirs.max()
             print(f"| {name} | {len(ours)} | {ratio:.2f} | {worst:.2f} | {target or ''} |")

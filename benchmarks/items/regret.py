@@ -1,5 +1,6 @@
 """Regret of the policy for items, over that of unsharpened `thompson` run apart for each item.
 
+With no items, the peer is `thompson` with its default sharpening.
 Both meet the same luck, have the default floor, and learn after each batch.
 """
 
@@ -11,7 +12,7 @@ import numpy as np
 from armstream.model.offer_model import Offered, OfferModel
 from armstream.model.sampler import draw_rows, with_floor
 from armstream.policies.base import Evidence
-from armstream.policies.thompson import chance_of_best, posterior
+from armstream.policies.thompson import Thompson, chance_of_best, posterior
 from armstream_producers.worlds import read_tests
 from armstream_producers.worlds.base import World
 from armstream_producers.worlds.plain import Means
@@ -45,6 +46,19 @@ class Apart:
     def learn(self, items, arms, rewards):
         for power, sums in enumerate(self._sums):
             np.add.at(sums, (items, arms), rewards**power)
+
+
+class Plain(Apart):
+    """For a world with no items: `thompson` with today's defaults, and every arm declared."""
+
+    def __init__(self, problem, experiment):
+        super().__init__(problem, experiment)
+        self._policy = Thompson(parse_experiment("plain", {"arms": problem.world.arms}))
+
+    def probabilities(self, items, offered):
+        sums, shares = self._sums[:, offered], np.zeros(offered.shape)
+        shares[offered] = self._policy.shares(Evidence(*sums, 0 * sums[0]), 1)
+        return with_floor(shares, offered, self._experiment.min_exploration)
 
 
 class Pooled:

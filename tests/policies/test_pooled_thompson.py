@@ -101,7 +101,7 @@ def test_evidence_of_two_or_three_standard_errors_is_believed_and_a_tenth_of_it_
     assert 0.5 < chance(10) < 0.99 < chance(1)
 
 
-def test_probabilities_are_those_of_sampling_from_the_sharpened_posterior():
+def test_probabilities_are_those_of_sampling_from_the_narrowed_posterior():
     shop = Shop()
     shop.teach(["it", "other"], {"a": clicks(5, 90), "b": clicks(3, 40), "c": clicks(0, 9)})
     _, wins, losses = shop.model.policy.beliefs(["it"], [tuple(ARMS)], shop.now)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from armstream.policies.arrays import TINY, Floats, Indices, Mask
+from armstream.policies.arrays import TINY, Floats, Indices, Mask, row_sums
 from armstream.policies.checks import need, need_array, need_numbers
 from armstream.policies.items import prior
 from armstream.policies.items.arm_table import ArmTable
@@ -32,8 +32,8 @@ class PooledThompson(OfferPolicy):
     """Each item plays an arm with the chance that it is that item's best.
 
     An item's arms start near its own mean, and that starts at the experiment's. A declared arm also
-    starts with the effect that it has had on other items. Posteriors are sharpened, as if there
-    were `sharpness` times the evidence. Without `per_item`, all contexts are of one item.
+    starts with the effect that it has had on other items. Posteriors are narrowed, as if there
+    were `concentration` times the evidence. Without `per_item`, all contexts are of one item.
     """
 
     stored = ("clock", "overall", "shared", "own", "unsent")
@@ -41,7 +41,7 @@ class PooledThompson(OfferPolicy):
     row_cells = 100
 
     class Options(msgspec.Struct, forbid_unknown_fields=True):
-        sharpness: Annotated[float, msgspec.Meta(ge=1, le=100)] = 4.0
+        concentration: Annotated[float, msgspec.Meta(ge=1, le=100)] = 4.0
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
@@ -102,12 +102,12 @@ class PooledThompson(OfferPolicy):
 
     def divider(self, offers: Offers, now: int) -> Callable[[Mask], Floats]:
         wins, losses, places = self._posteriors(offers, now)
-        sharpness = self.options.sharpness
-        chances = chance_of_best(np.maximum(sharpness * wins, 1), np.maximum(sharpness * losses, 1))
+        times = self.options.concentration
+        chances = chance_of_best(np.maximum(times * wins, 1), np.maximum(times * losses, 1))
 
         def divide(left: Mask) -> Floats:
             shares: Floats = left * (chances[places] + TINY)
-            return shares / shares.sum(axis=1, keepdims=True)
+            return shares / row_sums(shares)
 
         return divide
 
@@ -119,7 +119,7 @@ class PooledThompson(OfferPolicy):
     def beliefs(
         self, items: Sequence[str], offers: Sequence[tuple[str, ...]], now: int
     ) -> tuple[Arms, Floats, Floats]:
-        """The evidence on each offered arm in turn, and its Beta posterior before sharpening."""
+        """The evidence on each offered arm in turn, and its Beta posterior, not narrowed."""
         owners = np.repeat(np.arange(len(items)), list(map(len, offers)))
         fading = self._fading(now - self.clock)
         if self.experiment.per_item:

@@ -96,7 +96,8 @@ def lessons(owners: Indices, counts: Floats, totals: Floats, level: Level) -> Fl
     base, unit, variance = (it[owners].astype(float) for it in level)
     per_reward = unit / np.maximum(variance, TINY**2)
     precision, excess = counts * unit * per_reward, (totals - counts * base) * per_reward
-    return np.array([precision, excess]) / (1 + OWN_VARIANCE * precision)
+    limited: Floats = np.array([precision, excess]) / (1 + OWN_VARIANCE * precision)
+    return limited
 
 
 def effects_of(lessons: Floats) -> tuple[Floats, Floats]:

@@ -160,7 +160,8 @@ class Rows:
 def variation(owners: Indices, counts: Floats, totals: Floats, items: int) -> tuple[Floats, Floats]:
     """Of each item's sum of squares: what its arms' means explain, and what clicks would add."""
     explained = np.bincount(owners, totals * totals / np.maximum(counts, TINY), items)
-    return explained, np.maximum(np.bincount(owners, totals, items) - explained, 0.0)
+    as_clicks = np.maximum(np.bincount(owners, totals, items) - explained, 0.0)
+    return explained.astype(float), as_clicks
 
 
 def _names(tail: bytes, count: int) -> list[str]:
