@@ -1,9 +1,9 @@
 """Read experiments from YAML or from plain values, and say where a mistake is."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 from ruamel.yaml import YAML
@@ -17,6 +17,8 @@ from armstream_schemas.key_hints import unknown_key_hint, wrong_level_hint
 from armstream_schemas.resolve import resolve
 from armstream_schemas.setting_paths import given_keys
 from armstream_schemas.source import Source
+
+T = TypeVar("T")
 
 _MOST = {"experiments": limits.EXPERIMENTS, "sources": limits.SOURCES}
 
@@ -38,15 +40,25 @@ for _tag in ("bool", "int", "float", "timestamp"):
 
 def load_experiments(path: Path | str) -> dict[str, Experiment]:
     """Read, check and resolve every experiment in a file. Raises ArmstreamError."""
-    definitions = read_definitions(path)
+    return parse_all(path, read_definitions(path), parse_experiment)
+
+
+def parse_all(
+    path: Path | str, definitions: dict[str, Any], parse: Callable[[str, Any], T]
+) -> dict[str, T]:
     try:
-        return {name: parse_experiment(name, given) for name, given in definitions.items()}
+        return {name: parse(name, given) for name, given in definitions.items()}
     except ArmstreamError as error:
         raise ArmstreamError(f"{path}: {error}") from None
 
 
-def read_definitions(path: Path | str, section: str = "experiments") -> dict[str, Any]:
-    """The experiments of a file, or its sources, as they are written and not yet checked."""
+def read_definitions(path: Path | str) -> dict[str, Any]:
+    """The experiments of a file as they are written, not yet checked."""
+    return read_sections(path)["experiments"]
+
+
+def read_sections(path: Path | str) -> dict[str, dict[str, Any]]:
+    """A file's `experiments` and `sources`. One that it lacks is empty."""
     try:
         document = _read_yaml(Path(path))
         if not isinstance(document, dict) or not document.keys() & _MOST.keys():
@@ -64,7 +76,7 @@ def read_definitions(path: Path | str, section: str = "experiments") -> dict[str
                 raise ArmstreamError(f"more than {_MOST[key]:,} {key}")
     except ArmstreamError as error:
         raise ArmstreamError(f"{path}: {error}") from None
-    return dict(document.get(section, {}))
+    return {key: document.get(key, {}) for key in _MOST}
 
 
 def parse_experiment(name: str, given: Any) -> Experiment:

@@ -9,7 +9,12 @@ import msgspec
 
 from armstream_schemas import limits
 from armstream_schemas.errors import ArmstreamError, did_you_mean
-from armstream_schemas.experiment_file import read_definitions
+from armstream_schemas.experiment_file import (
+    ExperimentFile,
+    parse_all,
+    parse_experiment,
+    read_sections,
+)
 from armstream_schemas.key_hints import source_key_hint
 from armstream_schemas.source import Source
 
@@ -17,13 +22,18 @@ _CHOICES = {".format": "json, avro or protobuf", ".start": "latest or earliest"}
 _SPELLING = "write text as 'paid', a number as `10`, and a field with a dash as \"order-id\""
 
 
+def load_file(path: Path | str) -> ExperimentFile:
+    """Read and check a file's experiments and sources. It is read once, so it may be a pipe."""
+    sections = read_sections(path)
+    return ExperimentFile(
+        parse_all(path, sections["experiments"], parse_experiment),
+        parse_all(path, sections["sources"], parse_source),
+    )
+
+
 def load_sources(path: Path | str) -> dict[str, Source]:
     """Read and check every source in a file. Raises ArmstreamError."""
-    definitions = read_definitions(path, "sources")
-    try:
-        return {name: parse_source(name, given) for name, given in definitions.items()}
-    except ArmstreamError as error:
-        raise ArmstreamError(f"{path}: {error}") from None
+    return parse_all(path, read_sections(path)["sources"], parse_source)
 
 
 def parse_source(name: str, given: Any) -> Source:

@@ -10,6 +10,8 @@ from armstream_schemas import limits
 # Unix times from 1973 to 5138: where those in each unit begin, and that unit in milliseconds.
 _UNITS = (10**17, 1e-6), (10**14, 1e-3), (10**11, 1), (10**8, 1000)
 _TIMES_END = 10**20
+_TOO_EARLY = "is not a Unix time after 1973"
+_NO_TIME = "is text that is neither ISO 8601 nor a Unix time"
 _KINDS = {bool: "a boolean", float: "a fraction", int: "a number", bytes: "bytes", list: "a list"}
 
 
@@ -19,16 +21,15 @@ class Unfit(Exception):
 
 def as_name(value: Any) -> str:
     """An id, a unit, an item or an arm."""
-    if type(value) is not str:
-        is_whole = type(value) is int or (type(value) is float and value % 1 == 0)
-        if not is_whole:
-            raise _wrong_kind(value, "text or a whole number")
-        value = str(int(value))
-    if not value:
-        raise Unfit("is empty")
-    if len(value.encode()) > limits.ID_BYTES:
-        raise Unfit(f"is longer than {limits.ID_BYTES} bytes")
-    return value
+    if type(value) is str:
+        text = value
+    elif type(value) is int or (type(value) is float and value % 1 == 0):
+        text = str(int(value))
+    else:
+        raise _wrong_kind(value, "text or a whole number")
+    if 0 < len(text.encode()) <= limits.ID_BYTES:
+        return text
+    raise Unfit(f"is longer than {limits.ID_BYTES} bytes" if text else "is empty")
 
 
 def as_optional_name(value: Any) -> str | None:
@@ -58,13 +59,15 @@ def as_time(value: Any) -> int:
     (1796112000000, 1796112000000, 1796112000000)
     """
     if type(value) is str:
-        value = _read_time(value)
+        if value[4:5] == "-" or len(value) <= len("20261201") or "T" in value:
+            return _iso_time(value)
+        value = _number_in(value)
     elif type(value) not in (int, float):
         raise _wrong_kind(value, "a time")
     for start, unit in _UNITS:
         if start <= value < _TIMES_END:
             return round(value * unit)  # type: ignore[no-any-return]
-    raise Unfit("is not a Unix time after 1973")
+    raise Unfit(_TOO_EARLY)
 
 
 def as_arms(value: Any) -> list[Any] | None:
@@ -89,17 +92,25 @@ def _as_arm(arm: Any) -> Any:
     return {"name": as_name(arm.get("name")), "features": features}
 
 
-def _read_time(text: str) -> float:
-    try:
-        if text.replace(".", "", 1).isdecimal() and len(text) > len("20261201"):
-            return float(text)
+def _iso_time(text: str) -> int:
+    if text[-1:] in "]z ":
         # Java adds the zone's name, as in +01:00[Europe/Paris].
-        moment = datetime.fromisoformat(text.partition("[")[0].strip().upper())
+        text = text.partition("[")[0].strip().upper()
+    try:
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        raise Unfit("is text that is neither ISO 8601 nor a Unix time") from None
-    seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    # Past the year 5138, seconds would be taken for milliseconds.
-    return min(seconds, 10**11 - 1)
+        raise Unfit(_NO_TIME) from None
+    time = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
+    if time < 10**11:
+        raise Unfit(_TOO_EARLY)
+    return time
+
+
+def _number_in(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise Unfit(_NO_TIME) from None
 
 
 def _wrong_kind(value: Any, wanted: str) -> Unfit:

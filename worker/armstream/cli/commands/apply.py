@@ -9,7 +9,7 @@ from typer import Argument, Option
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.sources.settings import SourceSettings
-from armstream_schemas import load_experiments, load_sources
+from armstream_schemas.source_file import load_file
 
 if TYPE_CHECKING:
     from armstream_producers.changes import Change, Difference
@@ -44,10 +44,10 @@ def apply(
     from armstream_producers.registry import apply_experiments
     from armstream_producers.sources import plan_sources, publish_sources
 
-    definitions, sources = load_experiments(file), load_sources(file)
+    given = load_file(file)
     # The sources are checked first and published last, so that a mistake publishes nothing.
-    planned = plan_sources(settings, sources, coming=definitions)
-    changes = apply_experiments(settings, definitions, reset=reset or [], dry_run=dry_run)
+    planned = plan_sources(settings, given.sources, coming=given.experiments)
+    changes = apply_experiments(settings, given.experiments, reset=reset or [], dry_run=dry_run)
     if not dry_run:
         publish_sources(settings, planned)
     reports = [apply_sources.report(settings, it, dry_run) for it in planned]

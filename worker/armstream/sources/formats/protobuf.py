@@ -3,9 +3,10 @@
 import re
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from io import BytesIO
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pool, json_format, message_factory
@@ -17,9 +18,11 @@ from armstream.sources.registry import RegistryDown, Schema
 
 SCHEMA_TYPE, QUERY = "PROTOBUF", "format=serialized"
 
+Convert = Callable[[Any], Any]
+
 _WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
 # The messages that stand for one value.
-_AS_VALUE: dict[str, Callable[[Any], Any]] = {
+_AS_VALUE: dict[str, Convert] = {
     "google.protobuf.Timestamp": lambda it: it.seconds * 1000 + it.nanos // 1_000_000,
     "google.protobuf.Struct": json_format.MessageToDict,
     "google.protobuf.Value": json_format.MessageToDict,
@@ -55,40 +58,49 @@ def decoder_for(schema: Schema) -> Decode:
 class _Fields(Mapping[str, Any]):
     """A message's fields, named as in its .proto. Only those that are asked for are converted."""
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, getters: dict[str, Convert], message: Any) -> None:
+        self._getters = getters
         self._message = message
-        self._fields = message.DESCRIPTOR.fields_by_name
 
     def __getitem__(self, name: str) -> Any:
-        field = self._fields[name]
-        # A plain field of proto3 has no presence: where it was left out, it is zero.
-        if field.has_presence and not (field.has_default_value or self._message.HasField(name)):
-            return None
-        value = getattr(self._message, name)
-        if field.message_type and field.message_type.GetOptions().map_entry:
-            entry = field.message_type.fields_by_name["value"]
-            return {str(key): _of_field(entry, it) for key, it in value.items()}
-        if field.is_repeated:
-            return [_of_field(field, it) for it in value]
-        return _of_field(field, value)
+        return self._getters[name](self._message)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._fields)
+        return iter(self._getters)
 
     def __len__(self) -> int:
-        return len(self._fields)
-
-
-def _of_field(field: Any, value: Any) -> Any:
-    if field.message_type:
-        return _of_message(value)
-    if field.enum_type and (known := field.enum_type.values_by_number.get(value)):
-        return known.name
-    return value
+        return len(self._getters)
 
 
 def _of_message(message: Any) -> Any:
-    return _AS_VALUE.get(message.DESCRIPTOR.full_name, _Fields)(message)
+    return _converter(message.DESCRIPTOR)(message)
+
+
+@lru_cache(maxsize=4096)
+def _converter(kind: Any) -> Convert:
+    return _AS_VALUE.get(kind.full_name) or partial(
+        _Fields, {field.name: _getter(field) for field in kind.fields}
+    )
+
+
+def _getter(field: Any) -> Convert:
+    name, get, convert = field.name, attrgetter(field.name), _of_field(field)
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        of_entry = _of_field(field.message_type.fields_by_name["value"])
+        return lambda message: {str(key): of_entry(it) for key, it in get(message).items()}
+    if field.is_repeated:
+        return lambda message: list(map(convert, get(message)))
+    if field.has_presence and not field.has_default_value:
+        return lambda message: convert(get(message)) if message.HasField(name) else None
+    # A plain field of proto3 has no presence: where it was left out, it is zero.
+    return lambda message: convert(get(message))
+
+
+def _of_field(field: Any) -> Convert:
+    if field.enum_type:
+        names = {it.number: it.name for it in reversed(field.enum_type.values)}
+        return lambda number: names.get(number, number)
+    return _of_message if field.message_type else lambda it: it
 
 
 def _index(stream: BytesIO) -> int:
