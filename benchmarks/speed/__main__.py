@@ -22,6 +22,7 @@ from benchmarks.speed.measures import (
     restore,
     shapes,
     soak,
+    sources,
     throughput,
     volume,
 )
@@ -31,6 +32,7 @@ from testkit.jars import missing_tools
 _ORDER = (
     throughput,
     shapes,
+    sources,
     experiments,
     latency,
     restore,

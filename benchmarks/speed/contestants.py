@@ -27,12 +27,12 @@ class Armstream:
 
     stalls_on_open_transactions = False
 
-    def __init__(self, connection, experiments):
+    def __init__(self, connection, experiments, **settings):
         self.connection = connection
         self.experiments = list(experiments)
         self.arms = experiments[self.experiments[0]]["arms"]
         self.apply(experiments)
-        self.worker = shipped_worker(connection)
+        self.worker = shipped_worker(connection, **settings)
 
     @property
     def process(self):
@@ -104,10 +104,10 @@ class Quix(Peer):
     stalls_on_open_transactions = True
 
 
-def shipped_worker(connection):
+def shipped_worker(connection, **settings):
     """A worker without the short group timeout that the test kit gives it."""
     timeout = WorkerSettings.model_fields["group_timeout_ms"].default
-    return Worker(connection, group_timeout_ms=timeout)
+    return Worker(connection, group_timeout_ms=timeout, **settings)
 
 
 def armstream(policy="thompson", **settings):

@@ -3,7 +3,7 @@
 import operator
 from statistics import median
 
-from benchmarks.speed.measures import experiments, latency, shapes, soak, throughput
+from benchmarks.speed.measures import experiments, latency, shapes, soak, sources, throughput
 from benchmarks.speed.tables import number, table
 
 _MEETS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
@@ -71,6 +71,18 @@ def _shapes(figures):
     yield "Oldest of 1,000 busy models, s", max(figures[shapes.MODEL_AGE]), "under", 2
 
 
+def _sources(figures):
+    rates, sizes = figures["rates"], figures["bytes"]
+    for name, other, bound in (
+        (sources.JSON, sources.BY_ID, 1 / 2),
+        (sources.AVRO, sources.BY_ID, 1 / 3),
+        (sources.HOT, sources.JSON, 0.9),
+    ):
+        yield f"{name} ÷ {other}", _over(rates[name], rates[other]), "at least", bound
+    more = sizes[sources.BY_UNIT] - sizes[sources.BY_ID]
+    yield "Bytes more for a pending decision, by unit", more, "at most", 150
+
+
 def _experiments(figures):
     value = figures[experiments.MANY][0] / figures[experiments.FEW][0]
     yield "CPU for the same contexts, 10,000 experiments ÷ 1,000", value, "at most", 5
@@ -98,6 +110,7 @@ _TARGETS = {
     "pending": _pending,
     "restore": _restore,
     "shapes": _shapes,
+    "sources": _sources,
     "experiments": _experiments,
     "idle": _idle,
     "soak": _soak,
