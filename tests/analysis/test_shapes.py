@@ -106,3 +106,12 @@ def test_results_stand_from_a_conclusion_until_it_is_undone(features):
     go_on(1)
     assert sum(it.pulls for it in status(rig).arms) == 660
     assert rig.ledger().stood is None
+
+
+def test_the_leading_arm_is_the_one_that_gets_the_traffic_now():
+    rig = Rig(1)
+    rig.apply(arms=["early", "late"])
+    for arm, steps in ("early", 7), ("late", 5):
+        play(rig, lambda *_: 1, steps=steps, context=lambda _, arm=arm: {"arms": [arm]})
+    found = overview_of("e", *opened(rig), rig.now)
+    assert (found.leader, found.share) == ("late", pytest.approx(1, abs=0.01))

@@ -211,8 +211,8 @@ def _compare(site, page):
     [status] = json.loads(printed)["experiments"]
     shown, regret, lift = figures(page), status["regret"], status["lift"]
     for key, value, metric in [
-        ("decisions", status["decisions"], "arm_pulls_total"),
-        ("rewarded", status["join"]["rewarded"], "arm_outcomes_total"),
+        ("decisions", status["decisions"], "arm_pulls"),
+        ("rewarded", status["join"]["rewarded"], "arm_outcomes"),
         ("regret", regret["estimate"], "regret_estimate"),
         ("regret_lower", regret["lower"], "regret_estimate_lower"),
         ("regret_upper", regret["upper"], "regret_estimate_upper"),

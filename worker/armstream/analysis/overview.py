@@ -8,9 +8,10 @@ from msgspec import Struct
 from armstream.analysis.figures import duration, figure, percent
 from armstream.analysis.status import Join, SourceStatus, in_force, join_of, sources_of
 from armstream.formats.snapshots import Snapshot
-from armstream.stats.ledger import OTHER_ARMS
+from armstream.stats.ledger import OTHER_ARMS, Ledger
 from armstream.stats.lift import Lift
 from armstream.stats.results import Results
+from armstream.stats.timeline import ARMS_IN_A_POINT, short_code
 from armstream_schemas import ArmstreamError, Experiment
 
 State = Literal["waiting", "running", "idle", "paused", "concluded", "unreadable"]
@@ -27,7 +28,7 @@ class Problem(Struct):
 
 
 class Overview(Struct):
-    """`leader` is the arm with the most pulls, and `share` its part of them."""
+    """`leader` is the arm with the most pulls of late, and `share` its part of them."""
 
     name: str
     state: State
@@ -55,16 +56,13 @@ def overview_of(
         return Overview(name, "unreadable", experiment.policy_name, problems=problems)
     ledger, live = results.ledger, results.live
     lift = ledger.holdout.lift(experiment) if ledger.holdout else None
-    leader = next((arm for arm in ledger.busiest() if arm != OTHER_ARMS), None)
-    pulls = sum(arm.pulls for arm in ledger.arms.values())
     return Overview(
         name,
         _state(experiment, live.decisions, now - (live.timeline.latest or snapshot.time)),
         experiment.policy_name,
         live.decisions,
         snapshot.time or None,
-        leader,
-        ledger.arms[leader].pulls / pulls if leader else None,
+        *_leader(ledger),
         lift,
         _problems(experiment, join_of(live, experiment), sources_of(live, sources), lift),
     )
@@ -94,6 +92,20 @@ def relative_lift(lift: Lift) -> tuple[float, float] | None:
         for end in (lift.lower, lift.upper)
     )
     return min(lowers), max(uppers)
+
+
+def _leader(ledger: Ledger) -> tuple[str | None, float | None]:
+    """By recent pulls: an early favourite may keep the most of all time long after it has lost."""
+    pulls = {name: float(arm.pulls) for name, arm in ledger.arms.items() if arm.pulls}
+    total = sum(pulls.values())
+    if point := ledger.timeline.recent():
+        before, shares = total * point.decisions / ledger.decisions, point.shares
+        # An arm that the point left out had no more than the last one that it names.
+        least = min(shares.values()) if len(shares) == ARMS_IN_A_POINT else 0
+        pulls = {arm: n - before * shares.get(short_code(arm), least) for arm, n in pulls.items()}
+        total -= before
+    leader = max(sorted(pulls.keys() - {OTHER_ARMS}), key=pulls.__getitem__, default=None)
+    return (leader, min(pulls[leader] / total, 1)) if leader and total > 0 else (None, None)
 
 
 def _state(experiment: Experiment, decisions: int, quiet_ms: int) -> State:

@@ -75,12 +75,10 @@ def _best_arm(results: Results, predicted: Predictions, label: str, rows: Mask) 
         rewards = scale(predicted.sample.rewards[rows].astype(np.float64), results.experiment)
         pulled = predicted.sample.arms[rows, None] == [arm_code(it) for it in predicted.arms]
         means = (rewards @ pulled + _PRIOR_ROWS * means) / (pulled.sum(axis=0) + _PRIOR_ROWS)
-    ranked = [
-        part
-        for at in np.argsort(-means, kind="stable")[:2]
-        for part in (predicted.arms[at], _in_units(results, means[at]))
-    ]
-    return Segment(label, float(rows.mean()), *ranked)
+    order = np.argsort(-means, kind="stable")[:2]
+    best, *others = ((predicted.arms[at], _in_units(results, means[at])) for at in order)
+    runner_up = others[0] if others else (None, None)
+    return Segment(label, float(rows.mean()), *best, *runner_up)
 
 
 def _best_action(results: Results, x: Values, label: str, rows: Mask) -> Segment:

@@ -22,6 +22,6 @@ def _end_with_the_demo() -> None:
 if __name__ == "__main__":
     # The embedded broker hangs up when a server asks who is in the group. Nor need this one ask:
     # the demo's only worker is of this release.
-    watcher.has_old_worker = lambda *_: False  # type: ignore[attr-defined, assignment]
+    watcher.has_old_worker = lambda *_: False  # type: ignore[attr-defined]
     threading.Thread(target=_end_with_the_demo, daemon=True).start()
     main()
