@@ -7,6 +7,7 @@ powers of four. Each base-4 digit of the outcome then says how often that reward
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -92,44 +93,15 @@ def audit(
             found.counts[name] += 1
             yield record, _decode(record.value, experiments)
 
-    letters = Counter(
-        (e.topic, e.partition, e.offset, e.experiment if e.topic not in topics else None)
-        for _, e in events(topics.dead_letters, "dead letters")
-    )
-    for place, count in letters.items():
-        found.report("doubled dead letters", place, count - 1)
-
-    def is_dead(topic, record, event, experiment=None):
-        place = topic, record.partition, record.offset, experiment
-        dead = letters.pop(place, 0) > 0
-        found.report("lost dead letters", place, event is None and not dead)
-        return dead
-
-    def as_sent(topic, record, reward, experiment=None):
-        dead = is_dead(topic, record, reward, experiment)
-        if not (reward and reward.reward):
-            return None
-        place = topic, record.partition, record.offset
-        arrived = (acknowledged or {}).get(place, record.timestamp)
-        return Sent(reward.reward, reward.time or record.timestamp, arrived, dead, reward.arm)
-
-    asked, units = Counter(), Units(found, experiments)
-    for topic in [topics.contexts, *([shop.topics["carts"]] if shop else [])]:
-        for record, context in events(topic, "contexts"):
-            dead = is_dead(topic, record, context)
-            if context:
-                asked[context.experiment, context.id] += not dead
-                found.report("refused contexts", context.id, dead)
-                units.asked(context, source="carts" if topic not in topics else None)
-    sent = defaultdict(list)
-    for record, reward in events(topics.rewards, "rewards"):
-        if it := as_sent(topics.rewards, record, reward):
-            by = sent[reward.experiment, reward.id] if reward.id else units.of(reward)
-            by.append(it)
+    given = _Input(found, topics, events, acknowledged or {}, Units(found, experiments))
+    given.read_contexts(topics.contexts)
+    given.read_rewards()
     if shop:
-        units.read_sources(shop, lambda topic: read(connection, topic), as_sent)
-    found.report("invented dead letters", next(iter(letters), None), len(letters))
+        given.read_contexts(shop.topics["carts"], source="carts")
+        given.units.read_sources(shop, partial(read, connection), given.as_sent)
+    found.report("invented dead letters", next(iter(given.letters), None), len(given.letters))
 
+    asked, sent = given.asked, given.sent
     decisions = _by_id(events(topics.decisions, "decisions"))
     outcomes = _by_id(events(topics.outcomes, "outcomes"))
     for key in asked.keys() | decisions.keys() | outcomes.keys() | sent.keys():
@@ -138,13 +110,56 @@ def audit(
         _check_outcomes(found, key, made, closed)
         if (closed or key in sent) and not settings.by_unit:
             _check_rewards(found, key, sent.get(key, []), closed, settings)
-    units.check(outcomes, samples)
+    given.units.check(outcomes, samples)
     held = sum(s.value for s in samples if s.name == "armstream_waiting_rewards")
     unaccounted = found.counts["rewards still waiting"]
     found.report("lost rewards", f"{held:.0f} wait of {unaccounted}", unaccounted - int(held))
     _check_served(found, served or {}, outcomes, experiments)
     _check_ledgers(found, decisions, outcomes, samples, experiments)
     return found
+
+
+class _Input:
+    """What was sent. Each dead letter is taken from `letters` when its record is read."""
+
+    def __init__(self, found, topics, events, acknowledged, units):
+        self.asked, self.sent, self.units = Counter(), defaultdict(list), units
+        self._found, self._topics, self._events = found, topics, events
+        self._acknowledged = acknowledged
+        # A source's record has a dead letter for each of its experiments.
+        self.letters = Counter(
+            (e.topic, e.partition, e.offset, None if e.topic in topics else e.experiment)
+            for _, e in events(topics.dead_letters, "dead letters")
+        )
+        for place, count in self.letters.items():
+            found.report("doubled dead letters", place, count - 1)
+
+    def read_contexts(self, topic, source=None):
+        for record, context in self._events(topic, "contexts"):
+            dead = self._is_dead(topic, record, context)
+            if context:
+                self.asked[context.experiment, context.id] += not dead
+                self._found.report("refused contexts", context.id, dead)
+                self.units.asked(context, source)
+
+    def read_rewards(self):
+        for record, reward in self._events(self._topics.rewards, "rewards"):
+            if it := self.as_sent(self._topics.rewards, record, None, reward):
+                by = self.sent[reward.experiment, reward.id] if reward.id else self.units.of(reward)
+                by.append(it)
+
+    def as_sent(self, topic, record, experiment, reward):
+        dead = self._is_dead(topic, record, reward, experiment)
+        if not (reward and reward.reward):
+            return None
+        arrived = self._acknowledged.get((topic, record.partition, record.offset), record.timestamp)
+        return Sent(reward.reward, reward.time or record.timestamp, arrived, dead, reward.arm)
+
+    def _is_dead(self, topic, record, event, experiment=None):
+        place = topic, record.partition, record.offset, experiment
+        dead = self.letters.pop(place, 0) > 0
+        self._found.report("lost dead letters", place, event is None and not dead)
+        return dead
 
 
 _decoder = msgspec.json.Decoder(Event)

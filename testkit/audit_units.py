@@ -1,6 +1,7 @@
 """The audit's part for rewards by unit and for sources. A unit's rewards are powers of four."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from types import SimpleNamespace
 
 REWARD_VALUES = (1, 4, 16, 64)
@@ -31,9 +32,7 @@ class Units:
                 self._found.counts["orders"] += 1
                 order = shop.read_order(topic, record.value)
                 for name in self._settings:
-                    self._take_order(
-                        name, source, order, lambda it: as_sent(topic, record, it, name)
-                    )  # noqa: B023
+                    self._take_order(name, source, order, partial(as_sent, topic, record, name))
 
     def _take_order(self, name, source, order, as_sent):
         self._fates[name, source, "read"] += 1
