@@ -1,6 +1,6 @@
 """What the console costs: the server that decides, the list of experiments, and the learner.
 
-    python -m benchmarks.console [--runs 5] [--seconds 4] [--brokers HOST:PORT]
+    python -m benchmarks.console [--runs 5] [--seconds 4] [--rate 200] [--brokers HOST:PORT]
 
 Decisions are sent at a steady pace, with and without readers who ask for page after page. The two
 take turns. The experiment that is read is being taught meanwhile, so its pages keep changing.
@@ -28,7 +28,7 @@ from testkit.kafka import Cluster
 from testkit.server import Server
 from testkit.workers import Worker, run_command
 
-DECISIONS_A_SECOND, READERS = 200, 8
+READERS = 8
 PAGES = [
     "/",
     *(f"/console/{it}?name={name}" for it in ("experiment", "try") for name in EXPERIMENTS),
@@ -44,7 +44,7 @@ async def call(stream, message):
         raise RuntimeError(f"the server answered {head + body}")
 
 
-async def latencies(port, seconds, readers):
+async def latencies(port, seconds, rate, readers):
     """Of each decision, from when it was due. Also how many pages were read."""
     read, found, prefix = [], [], uuid.uuid4().hex
 
@@ -67,8 +67,8 @@ async def latencies(port, seconds, readers):
     others = [keep(rewards(), 0.2), *(keep(asked, 0) for _ in range(readers))]
     tasks = list(map(asyncio.create_task, others))
     stream, start = await asyncio.open_connection("127.0.0.1", port), time.perf_counter()
-    for number in range(round(seconds * DECISIONS_A_SECOND)):
-        due = start + number / DECISIONS_A_SECOND
+    for number in range(round(seconds * rate)):
+        due = start + number / rate
         is_behind = time.perf_counter() > due
         await asyncio.sleep(due - time.perf_counter())
         sent = due if is_behind else time.perf_counter()
@@ -81,15 +81,15 @@ async def latencies(port, seconds, readers):
     return found, sum(read)
 
 
-def deciding(connection, runs, seconds):
+def deciding(connection, runs, seconds, rate):
     run_command(connection, "topics").check_returncode()
     registry.apply_experiments(connection, EXPERIMENTS)
     with Worker(connection), Server(connection, api_keys=KEY, read_keys=KEY) as server:
         for page in PAGES:
             server.call(page, key=KEY)
-        asyncio.run(latencies(server.port, seconds, READERS))
+        asyncio.run(latencies(server.port, seconds, rate, READERS))
         pairs = [
-            [asyncio.run(latencies(server.port, seconds, it)) for it in (0, READERS)]
+            [asyncio.run(latencies(server.port, seconds, rate, it)) for it in (0, READERS)]
             for _ in range(runs)
         ]
     print("| Deciding | Alone, ms | With readers, ms | Ratio |\n|---|--:|--:|--:|")
@@ -149,12 +149,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="of each half of a run")
+    parser.add_argument("--rate", type=int, default=200, help="decisions a second")
     parser.add_argument("--brokers", help="a broker to use, in place of starting one")
     options = parser.parse_args()
     with nullcontext() if options.brokers else Cluster() as cluster:
         prefix = f"console-{uuid.uuid4().hex[:8]}"
         connection = Connection(brokers=options.brokers or cluster.brokers, prefix=prefix)
-        deciding(connection, options.runs, options.seconds)
+        deciding(connection, options.runs, options.seconds, options.rate)
     listing(options.runs)
     print("\n| Timeline: arms | Bytes in a snapshot | µs an update |\n|--:|--:|--:|")
     for arms in (2, 10, 2_000):

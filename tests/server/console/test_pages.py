@@ -101,6 +101,11 @@ def test_the_list_works_out_only_the_rows_that_it_shows_and_each_once(monkeypatc
     assert (names(q="E119"), names(show="paused")) == (["e119"], ["e007"])
     assert len(made) == 120
 
+    monkeypatch.setattr(listing, "RENEWED_ROWS", 50)
+    client = pages(rig)
+    seen = [text(client.experiments({"show": "paused"})) for _ in range(3)]
+    assert [re.findall(r"(\d+) experiments are still", it) for it in seen] == [["70"], ["20"], []]
+
 
 def test_a_session_needs_a_read_key_and_ends_with_it_or_with_time(monkeypatch):
     ours = Keys(SecretStr("api"), SecretStr("old, read"))

@@ -13,8 +13,8 @@ from starlette.concurrency import run_in_threadpool
 T = TypeVar("T")
 
 _SHARE = 0.08
-# CPU seconds that may be saved up, so that someone who clicks through a few pages need not wait.
-_BURST = 0.5
+# Seconds that may be saved up, so that someone who clicks through a few pages need not wait.
+_BURST = 0.3
 # What a request costs outside its turn.
 _OVERHEAD = 0.002
 _LONGEST_REST = 5.0
@@ -49,10 +49,12 @@ class Turns:
             self._waiting -= 1
 
     def _charged(self, work: Callable[[], T]) -> T:
-        before = time.thread_time()
+        # Not CPU time: under a CPU limit, a page holds decisions up for longer than it computes.
+        before = time.monotonic()
         try:
             return work()
         finally:
-            now, cost = time.monotonic(), time.thread_time() - before + _OVERHEAD
+            now = time.monotonic()
+            cost = now - before + _OVERHEAD
             earned_at = max(self._earned_at, now - _BURST / _SHARE) + cost / _SHARE
             self._earned_at = min(earned_at, now + _LONGEST_REST)
