@@ -53,12 +53,14 @@ class VowpalWabbit:
 
     def pick(self, batch):
         self._rounds = self.lines(batch)
-        self._drawn = [self.draw(self.workspace.predict(lines)) for lines in self._rounds]
+        # Parsing is most of its time, so the lines that a whole batch shares are parsed once.
+        self._parsed = [self.workspace.example(line) for line in self._rounds[0][1:]]
+        self._drawn = [self.draw(self.workspace.predict(self._examples(it))) for it in self._rounds]
         return np.array([[arm for arm, _ in drawn] for drawn in self._drawn])
 
     def teach(self, rewards):
         for lines, drawn, earned in zip(self._rounds, self._drawn, rewards.tolist(), strict=True):
-            self.workspace.learn(self.labelled(lines, drawn, earned))
+            self.workspace.learn(self._examples(self.labelled(lines, drawn, earned)))
 
     def lines(self, batch):
         arms = [f"|a {_text(features)} |i {name}" for name, features in batch.arms.items()]
@@ -83,6 +85,12 @@ class VowpalWabbit:
         [(arm, chance)], lines = drawn, lines.copy()
         lines[1 + arm] = f"0:{-rewards[0]}:{chance} {lines[1 + arm]}"
         return lines
+
+    def _examples(self, lines):
+        """The first is always new, as the prediction is added to it."""
+        parse = self.workspace.example
+        each = zip(lines[1:], self._rounds[0][1:], self._parsed, strict=True)
+        return [parse(lines[0])] + [it if new == old else parse(new) for new, old, it in each]
 
 
 def _text(features):

@@ -12,8 +12,10 @@ from benchmarks.rankings.worlds import REPORTED, TUNING
 
 _HERE = Path(__file__).parent
 _CACHE = _HERE.parents[1] / ".cache" / "rankings"
-_LEARNING = ["-l 0.5", "-l 0.1", "-l 0.02", "--coin"]
-_EXPLORING = [f"--squarecb --gamma_scale {it}" for it in (100, 10, 1000)] + ["--epsilon 0.05"]
+_LEARNING = ["-l 0.5", "-l 2", "-l 0.1", "--coin"]
+_EXPLORING = [f"--squarecb --gamma_scale {it}" for it in (100, 10, 1000, 10000)] + [
+    "--epsilon 0.05"
+]
 
 
 def beside_peer(positions, seeds):

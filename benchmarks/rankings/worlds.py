@@ -91,6 +91,27 @@ class Digits(World):
         return [images[it] for it in stock], chances
 
 
+@dataclass(frozen=True)
+class Topics(World):
+    """Contexts and arms are embeddings around six topics, and a context likes its own topic."""
+
+    def _stock(self, rng, count):
+        names = list(_declare(self.arms))
+        centres = rng.normal(0, 0.8, (6, len(names)))
+
+        def embed(topics):
+            points = (centres[topics] + rng.normal(0, 0.5, (len(topics), len(names)))).round(2)
+            return [dict(zip(names, it, strict=True)) for it in points.tolist()]
+
+        stock = rng.choice(6, count)
+
+        def chances(live):
+            drawn = rng.choice(6, self.batch)
+            return embed(drawn), np.where(drawn[:, None] == stock[live], 0.5, 0.05)
+
+        return embed(stock), chances
+
+
 @cache
 def _digits(components):
     from sklearn.datasets import load_digits
@@ -143,4 +164,5 @@ TUNING = {
     "names by context": World(contexts=(2, 3), **_NO_FEATURES, of_names_by_context=0.8),
     "names alone": World(contexts=(0,), **_NO_FEATURES),
     "many columns": World(contexts=(6, 2, 3, 4, 5, 7, 12), arms=(2, 8, 64), rounds=10_000),
+    "topics": Topics(contexts=(12,), arms=(12,)),
 }

@@ -57,7 +57,7 @@ class SquareCB(OfferPolicy):
 
     class Options(OfferPolicy.Options):
         exploration: Annotated[float, Meta(ge=1e-3, le=1e3)] = 0.3
-        penalty: Annotated[float, Meta(ge=0.1, le=1e6)] = 6.0
+        penalty: Annotated[float, Meta(ge=0.1, le=1e6)] = 2.0
         cross_names: bool | None = None
         max_names: Annotated[int, Meta(ge=1)] | None = None
         forget_after: str = "30d"
