@@ -5,7 +5,7 @@ import json
 import pytest
 
 from armstream.runtime import progress
-from armstream.runtime.sources import watch
+from armstream.runtime.sources import reader, watch
 from testkit.memory import TOPICS, MemoryWorker
 from testkit.schema_registry import SchemaRegistry
 
@@ -17,8 +17,9 @@ STUCK = 'armstream_source_stuck{source="orders"}'
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(progress, "_TICK_SECONDS", 0.01)
-    monkeypatch.setattr(watch, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(watch, "RETRY_SECONDS", 0.02)
+    for module in (watch, reader):
+        monkeypatch.setattr(module, "TICK_SECONDS", 0.01)
+        monkeypatch.setattr(module, "RETRY_SECONDS", 0.02)
 
 
 def shop(kafka, ids, **fields):

@@ -87,8 +87,8 @@ class Mapper:
         except RecursionError:
             raise Refused("too_large", "nested too deeply") from None
         except Exception as error:
-            problem = f"cannot be read as {self._format} ({type(error).__name__})"
-            raise Refused("malformed", problem) from None
+            detail = f"cannot be read as {self._format} ({type(error).__name__})"
+            raise Refused("malformed", detail) from None
 
     def _map(self, data: Any) -> bytes | None:
         if self._where and not _pick(self._where, data, {})["where"]:
@@ -99,7 +99,7 @@ class Mapper:
         try:
             encoded = _encode(event)
         except Exception:
-            raise Refused("malformed", "its features cannot be written as JSON") from None
+            raise Refused("malformed", "its features or arms cannot be written as JSON") from None
         if len(encoded) > limits.RECORD_BYTES:
             raise Refused("too_large", f"its event is larger than {limits.RECORD_BYTES:,} bytes")
         return encoded
@@ -118,6 +118,6 @@ def _pick(fields: list[_Field], data: Any, found: dict[str, Any]) -> dict[str, A
             raise Refused("malformed", f"{title} {problem}") from None
         except Exception as error:
             # The message of a JMESPath error quotes the value.
-            problem = f"met a value that it cannot use ({type(error).__name__})"
-            raise Refused("malformed", f"{title} {problem}") from None
+            detail = f"{title} met a value that it cannot use ({type(error).__name__})"
+            raise Refused("malformed", detail) from None
     return found

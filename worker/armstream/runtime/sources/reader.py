@@ -10,8 +10,7 @@ from armstream.formats.records import Offsets
 from armstream.runtime.feed import Allowance, Feed
 from armstream.runtime.lost_input import go_past_loss
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.sources import watch as timing
-from armstream.runtime.sources.watch import Watch, is_cancelled
+from armstream.runtime.sources.watch import RETRY_SECONDS, TICK_SECONDS, Watch, is_cancelled
 from armstream.runtime.transport import LostInput, Partition, Transport
 from armstream.sources.mapping import Mapped
 
@@ -57,7 +56,7 @@ class Reader:
                 if self._partitions():
                     await self._read_until_error()
                 else:
-                    await asyncio.sleep(timing.TICK_SECONDS)
+                    await asyncio.sleep(TICK_SECONDS)
         finally:
             self.watch.problems.pop(self._slot, None)
 
@@ -92,7 +91,7 @@ class Reader:
                         self.watch.problems.pop(self._slot, None)
         except Exception as error:
             self.watch.note(self._slot, error)
-            await asyncio.sleep(timing.RETRY_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def _fetch(self, feed: Feed, transport: Transport) -> None:
         watch = self.watch

@@ -16,10 +16,15 @@ SCHEMA_TYPE, QUERY = "AVRO", ""
 
 # A logical type of our own, which gives a number that JMESPath can compare.
 _NUMBER = "armstream-number"
-LOGICAL_READERS[f"bytes-{_NUMBER}"] = LOGICAL_READERS[f"fixed-{_NUMBER}"] = (
-    lambda digits, schema, _: from_unscaled(digits, schema["scale"])
-)
-LOGICAL_READERS[f"record-{_NUMBER}"] = lambda it, *_: from_unscaled(it["value"], it["scale"])
+
+
+def _read_number(data: Any, schema: Any, _: Any) -> int | float:
+    if schema["type"] == "record":
+        return from_unscaled(data["value"], data["scale"])
+    return from_unscaled(data, schema["scale"])
+
+
+LOGICAL_READERS.update({f"{kind}-{_NUMBER}": _read_number for kind in ("bytes", "fixed", "record")})
 
 
 def decoder_for(schema: Schema) -> Decode:
