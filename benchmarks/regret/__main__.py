@@ -85,10 +85,13 @@ def table(results, ours, peers):
         played = {problem: found[name] for problem, found in results.items() if name in found}
         if ratios := [regrets.mean() / best[problem] for problem, regrets in played.items()]:
             cells = [_cell(played[problem]) if problem in played else "" for problem in results]
-            rows.append(
-                [name, *cells, f"{np.exp(np.log(ratios).mean()):.2f}", f"{max(ratios):.2f}"]
-            )
+            summary = np.exp(np.log(ratios).mean()), max(ratios)
+            rows.append([name, *cells, *map(_ratio, summary)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _ratio(ratio):
+    return "no peer played" if np.isnan(ratio) else f"{ratio:.2f}"
 
 
 def _cell(regrets):

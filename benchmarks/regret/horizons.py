@@ -47,7 +47,7 @@ def problems(data, runs):
         "A": np.tile(INSTANCE_A, (runs, 1)),
         "B": np.tile(INSTANCE_B, (runs, 1)),
         "Upworthy, four arms": np.resize([it for it in unseen if len(it) == 4], (runs, 4)),
-        # The worst case: a close contest of two, sharpened as if it were one of ten.
+        # A hard case: a close contest of two, sharpened as if it were one of ten.
         "Two close, eight hopeless": np.tile([0.1, 0.085] + [0.01] * 8, (runs, 1)),
     }
 
