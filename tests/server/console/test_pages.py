@@ -128,11 +128,24 @@ def test_pages_rest_only_while_the_server_decides_and_a_crowd_is_turned_away(
     async def sleep(seconds):
         slept.append(seconds)
 
+    async def stays():
+        return False
+
     async def crowd():
         ours = turns.Turns(lambda: time.monotonic() - quiet_seconds)
-        return await asyncio.gather(*(ours.take(int) for _ in range(40)), return_exceptions=True)
+        return await asyncio.gather(
+            *(ours.take(int, stays) for _ in range(40)), return_exceptions=True
+        )
 
     monkeypatch.setattr(asyncio, "sleep", sleep)
     monkeypatch.setattr(turns, "_OVERHEAD", 0.1)
     assert sum(isinstance(it, turns.Busy) for it in asyncio.run(crowd())) == 8
     assert any(slept) == rests
+
+
+def test_no_page_is_made_for_a_reader_who_has_left():
+    async def has_left():
+        return True
+
+    with pytest.raises(turns.Busy):
+        asyncio.run(turns.Turns(lambda: 0).take(pytest.fail, has_left))

@@ -48,7 +48,9 @@ class Console:
             query = request.scope["query_string"].decode("latin-1")
             return self._form(request.scope["path"] + (query and f"?{query}"), refused=False)
         try:
-            return await self._turns.take(partial(make, request.query_params))
+            return await self._turns.take(
+                partial(make, request.query_params), request.is_disconnected
+            )
         except Busy:
             return render("busy", 503)
 

@@ -5,7 +5,7 @@ Python runs one thread at a time, so a decision that meets a page in the making 
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -35,8 +35,8 @@ class Turns:
         # When the time used so far will have been earned.
         self._earned_at = 0.0
 
-    async def take(self, work: Callable[[], T]) -> T:
-        """Run it in a thread. Raises Busy."""
+    async def take(self, work: Callable[[], T], has_left: Callable[[], Awaitable[bool]]) -> T:
+        """Run it in a thread. Raises Busy, also if the reader has left by its turn."""
         if self._waiting >= _MOST_WAITING:
             raise Busy
         self._waiting += 1
@@ -44,6 +44,8 @@ class Turns:
             async with self._lock:
                 if (now := time.monotonic()) - self._last_decision() < _LONGEST_REST:
                     await asyncio.sleep(max(self._earned_at - now, 0))
+                if await has_left():
+                    raise Busy
                 return await run_in_threadpool(self._charged, work)
         finally:
             self._waiting -= 1
