@@ -1,11 +1,13 @@
 """Arms that contexts bring, items and rankings, through the engine."""
 
 import json
+from base64 import b64decode
 from collections import Counter
 
 import pytest
 
 from armstream_schemas import limits
+from testkit.engine import START
 
 SHELF = {
     "arms": "any",
@@ -14,6 +16,8 @@ SHELF = {
     "reward": {"window": "1m"},
 }
 OFFER = [{"name": "sku-1", "features": {"price": 30}}, "sku-2", "sku-3", "sku-4"]
+KEPT = {"device": "phone"}
+RANKED = {"time": START, "ranking": [{"arm": arm, "probability": 1} for arm in "ab"]}
 
 
 def arms_of(event):
@@ -114,6 +118,7 @@ def test_a_ranking_made_elsewhere_is_kept_as_it_was_made(rig):
         ({"item": "story"}, "no_eligible_arm", "lists its arms"),
         ({"arms": ["a"]}, "malformed", "item"),
         ({"arms": ["a"], "item": {"not": "text"}}, "malformed", "item"),
+        ({"arms": ["a", "b"], "item": "story", "decision": RANKED}, "malformed", "positions"),
         ({"arms": ["a", ""], "item": "story"}, "malformed", "name"),
         ({"arms": [{"name": "a", "features": 3}], "item": "story"}, "malformed", "features"),
     ],
@@ -184,11 +189,13 @@ def test_undeclared_features_can_be_kept_out_of_every_topic(rig):
         features = {"device": "phone", "email": "ann@example.com"}
         arms = ["a", {"name": "b", "features": {"seller": "ann@example.com"}}]
         rig.context(id, features=features, arms=arms, unit=f"u{id}", partition=0)
+    rig.context("refused", features=features, unit=1.5, arms="not a list")
     rig.finish()
+    assert json.loads(b64decode(rig.dead_letters[0]["payload_base64"]))["features"] == KEPT
     written = [it.value or b"" for at, log in rig.logs.items() if at[0] != "contexts" for it in log]
     assert any(b"phone" in it for it in written)
     assert not any(b"ann@" in it for it in [*written, json.dumps(rig.outcomes).encode()])
-    assert [it["features"] for it in rig.outcomes] == [{"device": "phone"}] * 9
+    assert [it["features"] for it in rig.outcomes] == [KEPT] * 9
 
 
 @pytest.mark.parametrize(("paused", "served"), [(False, "b"), (True, "a")])

@@ -146,3 +146,41 @@ def test_a_stuck_source_holds_only_its_own_experiment_which_blocks_no_other():
         }
     rig.finish()
     assert [it["reward"] for it in rig.outcomes if it["experiment"] == "fed"] == [1] * 10
+
+
+@pytest.mark.parametrize("change", [{"grace": "30s"}, {"by_unit": None}])
+def test_open_windows_keep_the_terms_that_they_were_made_under(rig, change):
+    apply(rig)
+    decide_at(rig, 0)
+    apply(rig, **change)
+    rig.run(50_000)
+    rig.reward_unit("ann", 7)
+    rig.run()
+    rig.run(16_000)
+    assert rewarded(rig) == {"0": 7}
+
+
+def test_a_backlog_of_rewards_that_is_larger_than_the_cap_joins_whole():
+    rig = Rig(slots=1, max_waiting=100)
+    apply(rig)
+    for number in range(300):
+        rig.context(number, unit=number)
+    rig.run()
+    for number in range(300):
+        rig.reward_unit(number)
+    rig.now += 600_000
+    for _ in range(15):
+        rig.tick()
+        rig.step(0, most=20)
+    assert (len(rewarded(rig)), rig.dead_letters) == (300, [])
+
+
+def test_rewards_that_wait_for_a_stuck_source_of_contexts_leave_room_for_others():
+    rig = Rig(slots=1, max_waiting=20)
+    rig.apply(arms=["a", "b"])
+    rig.catalog.context_feeds = {"e": ("carts",)}
+    for number in range(15):
+        rig.reward(number)
+    rig.run()
+    rig.run(600_000)
+    assert len(rig.slots[0].shard.waiting) == 9

@@ -29,6 +29,8 @@ class Entry(Struct, frozen=True):
     lock_ms: int | None
     # Whether its model is an OfferModel.
     takes_offers: bool
+    # The most `positions` that it has had, for the same reason as `former_arms`.
+    most_positions: int
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, before: "Entry | None" = None) -> Self:
@@ -52,7 +54,10 @@ class Entry(Struct, frozen=True):
         max_age, lock = (
             duration_ms(it) if it else None for it in (experiment.max_age, experiment.lock)
         )
-        return cls(name, experiment, terms, arms, former, max_age, lock, takes_offers(experiment))
+        most = max(experiment.positions, before.most_positions if before else 1)
+        return cls(
+            name, experiment, terms, arms, former, max_age, lock, takes_offers(experiment), most
+        )
 
     def available(self, now: int) -> frozenset[str]:
         """The arms that are inside their `from` and `until`."""

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from armstream.decide.reading import BRACE, NULL, decode
+from armstream.decide.reading import BRACE, NULL, SQUARE, decode
 from armstream_schemas import Experiment
 
 _object = msgspec.json.Decoder(dict[str, Raw])
-_list = msgspec.json.Decoder(list[Raw] | None)
+_list = msgspec.json.Decoder(list[Raw])
 
 
 def with_declared_features(context: bytes | None, experiment: Experiment) -> bytes:
@@ -21,10 +21,10 @@ def with_declared_features(context: bytes | None, experiment: Experiment) -> byt
     b'{"id":1,"features":{"x":2}}'
     """
     fields = _keeping(decode(context, _object), experiment.features)
-    if arms := _list.decode(fields.get("arms", NULL)):
+    if memoryview(fields.get("arms", NULL))[0] == SQUARE:
         fields["arms"] = [
             _keeping(_object.decode(arm), experiment.arm_features) if _is_object(arm) else arm
-            for arm in arms
+            for arm in _list.decode(fields["arms"])
         ]
     return msgspec.json.encode(fields)
 

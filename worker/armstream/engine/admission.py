@@ -115,7 +115,7 @@ def admit(
 
 
 def _overloaded(slot: int) -> Refused:
-    cause = "holds twice as many decisions as max_pending, or as many that wait for a source"
+    cause = "holds twice max_pending decisions, or max_pending that are due and cannot close yet"
     return Refused("overloaded", f"slot {slot} {cause}")
 
 

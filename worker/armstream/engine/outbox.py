@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from armstream.decide.privacy import with_declared_features
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.ingest.decoding import read_names
 from armstream.engine.shared import Shared
@@ -84,8 +85,7 @@ class Outbox:
     def refuse(self, record: Record, refusal: Refused, name: str | None = None) -> None:
         """Write a dead letter. `name` is the experiment's, for a record that does not say."""
         id, name = (None, name) if name else read_names(record)
-        # A foreign topic may be private, so nothing of its record is copied.
-        key, payload = (None, b"") if record.source else (record.key, record.value or b"")
+        key, payload = self._copy_of(record, name)
         letter = DeadLetter(
             reason=refusal.reason,
             detail=refusal.detail[:1000],
@@ -104,6 +104,15 @@ class Outbox:
             update.dead_letters[refusal.reason] = update.dead_letters.get(refusal.reason, 0) + 1
             if record.source:
                 self.count_fate(name, "dead_letter", record.source, 1)
+
+    def _copy_of(self, record: Record, name: str | None) -> tuple[bytes | None, bytes]:
+        """Its key and value, less what may be private: a source's, or undeclared features."""
+        entry = self._catalog.entries.get(name or "")
+        if record.source:
+            return None, b""
+        if entry and entry.experiment.keep_features == "declared":
+            return record.key, with_declared_features(record.value, entry.experiment)
+        return record.key, record.value or b""
 
     def update(self, name: str, lineage: str) -> Update:
         """A new update for the experiment's learner, to be filled in."""

@@ -34,7 +34,7 @@ from armstream_schemas import Decision
 class Shard:
     def __init__(self, shared: Shared, changelog: Changelog) -> None:
         self.windows = Windows(changelog, shared.catalog)
-        self.waiting = Waiting(changelog, shared.catalog)
+        self.waiting = Waiting(changelog, shared)
         self.locks = Locks(changelog, shared.catalog)
         self.join = Join(self.windows, self.waiting, shared)
         self.units = UnitCredit(changelog, shared)

@@ -36,7 +36,8 @@ class UnitRewards(Struct, array_like=True, gc=False):
     """Rewards that wait until all decisions up to their time, and the grace, have been sighted."""
 
     experiment: str
-    due: int
+    # When each is due, the earliest first.
+    due: list[int]
     rewards: list[StoredReward]
     records: list[Record]
 

@@ -142,7 +142,8 @@ class Inputs:
         behind = [at for at in contexts if feed.behind(at) > 0]
         rewards = self._in_turn(self._topics.rewards)
         # Past the cap, waiting rewards would be refused. Unmatched ones leave when their wait ends.
-        if not (behind and 2 * self._slot.shard.waiting.load >= self._settings.max_waiting):
+        waiting = max(self._slot.shard.waiting.load, self._slot.shard.units.held)
+        if not (behind and 2 * waiting >= self._settings.max_waiting):
             for at in rewards:
                 if records := feed.take(at, left, self._hold.limit(at, behind)):
                     self.batch.rewards += records

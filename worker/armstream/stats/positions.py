@@ -16,6 +16,7 @@ def by_position(closed: Closed) -> tuple[Closed, list[int], list[int]]:
         statuses=["rewarded" if it.shown else "not_shown" for it in placed],
         rewards=[it.reward for it in placed],
         times=[closed.times[row] for row in rows],
+        items=[closed.items[row] for row in rows] if closed.items else [],
         mixed=[at for at, row in enumerate(rows) if row in mixed],
     )
     return shown, rows, [at for ranking in closed.rankings for at in range(len(ranking))]

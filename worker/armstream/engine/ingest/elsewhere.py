@@ -78,8 +78,8 @@ class Elsewhere:
         if offered is not None and len(offered) > limits.ARMS:
             raise Refused("too_large", f"more than {limits.ARMS:,} arms")
         placements = _placements(decided)
-        if len(placements) > 1 and not entry.takes_offers:
-            raise Refused("malformed", "decision has a ranking, but the experiment no positions")
+        if len(placements) > (entry.most_positions if entry.takes_offers else 1):
+            raise Refused("malformed", "decision.ranking is longer than the experiment's positions")
         if entry.experiment.any_arms and (refusal := bad_offer([it.arm for it in placements])):
             raise refusal
         for it in placements:
@@ -157,8 +157,6 @@ def _placements(decided: Decided) -> list[Placement]:
         if decided.arm is None or decided.probability is None:
             raise Refused("malformed", "decision needs an arm and its probability")
         return [Placement(str(decided.arm), decided.probability)]
-    if len(decided.ranking) > limits.POSITIONS:
-        raise Refused("too_large", f"decision.ranking has over {limits.POSITIONS} positions")
     if len({it.arm for it in decided.ranking}) < len(decided.ranking):
         raise Refused("malformed", "decision.ranking has an arm twice")
     if decided.arm is not None and str(decided.arm) != decided.ranking[0].arm:

@@ -92,12 +92,15 @@ def _takes_units(entry: Entry | None) -> bool:
 def _is_ahead(contexts: Contexts, entry: Entry | None) -> bool:
     if entry is None:
         return True
-    if entry.experiment.any_arms:
-        return any((it.epoch or 0) > entry.terms.epoch for it in filter(None, contexts.decided))
-    return not entry.arms.issuperset(chain.from_iterable(filter(None, contexts.arms))) or any(
-        (it.epoch or 0) > entry.terms.epoch or not (it.arm is None or str(it.arm) in entry.arms)
-        for it in filter(None, contexts.decided)
-    )
+    decided = list(filter(None, contexts.decided))
+    if any(
+        (it.epoch or 0) > entry.terms.epoch or len(it.ranking or ()) > entry.most_positions
+        for it in decided
+    ):
+        return True
+    offered = chain.from_iterable(filter(None, contexts.arms))
+    chosen = (str(it.arm) for it in decided if it.arm is not None)
+    return not (entry.experiment.any_arms or entry.arms.issuperset(chain(offered, chosen)))
 
 
 def _groups(read: Read[T]) -> Iterator[tuple[str, list[T], list[Record]]]:

@@ -3,10 +3,10 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
-from armstream.decide.catalog import Catalog
 from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
 from armstream.engine.join.watermark import Watermark
+from armstream.engine.shared import Shared
 from armstream.formats.state import Waiter
 
 WAIT_MS = 120_000
@@ -17,9 +17,9 @@ _BYTES_PER_PLACE = 1024
 class Waiting:
     """`load` is what counts against the cap: one for each reward, and more for a large one."""
 
-    def __init__(self, changelog: Changelog, catalog: Catalog) -> None:
+    def __init__(self, changelog: Changelog, shared: Shared) -> None:
         self.load = 0
-        self._catalog = catalog
+        self._shared = shared
         self._changelog = changelog
         self._table = changelog.table("waiting", Waiter)
         self._keys: dict[tuple[str, str], list[str]] = {}
@@ -68,7 +68,9 @@ class Waiting:
         if not order:
             del self._order[name]
             return False
-        sources = self._catalog.context_feeds.get(name, ())
+        # Sources of rewards stop at half of the cap, and one of contexts may be waiting for them.
+        is_crowded = 2 * self.load >= self._shared.max_waiting
+        sources = () if is_crowded else self._shared.catalog.context_feeds.get(name, ())
         read = watermark.with_sources(watermark.contexts, sources)
         return rows[order[0]].since + WAIT_MS <= read
 

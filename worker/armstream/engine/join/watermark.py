@@ -23,8 +23,9 @@ class Watermark(NamedTuple):
 
     rewards: int = 0
     contexts: int = 0
-    # Decisions, and the word that one was not shown, have gone on to their units' shards.
+    # Decisions have gone on to their units' shards, and so has the word that one was not shown.
     sightings: int = 0
+    notices: int = 0
     # By the source's name.
     sources: Mapping[str, int] = {}
 
@@ -124,4 +125,4 @@ class Watermarks(_Marks):
         for name, (time, hops) in sources.items():
             self._sources[name].observe(time, ends, read)
             relayed[name] = self._sources[name].times[hops - 1]
-        self.current = Watermark(rewards, contexts, min(notices, sightings), relayed)
+        self.current = Watermark(rewards, contexts, sightings, notices, relayed)

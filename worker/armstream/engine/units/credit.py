@@ -34,28 +34,31 @@ class UnitCredit:
         self._changelog = changelog
         self._ids = CountedIds(changelog)
         self._table = changelog.table("unit-rewards", UnitRewards)
-        self._due = sorted((it.due, int(key)) for key, it in self._table.rows.items())
+        self._due = sorted((it.due[0], int(key)) for key, it in self._table.rows.items())
         self.held = sum(len(it.rewards) for it in self._table.rows.values())
         # The rewards that this step has taken in, or has taken out of the table, by experiment.
         self._at_hand: defaultdict[str, list[_Due]] = defaultdict(list)
 
     def has_work(self, watermark: Watermark) -> bool:
-        read_until = self._read_until(watermark)
+        final = self._final(watermark)
+        read_until = self._read_until(min(final, watermark.notices), watermark)
         return (
-            self._any_due(watermark)
+            self._any_due(final)
             or self.decisions.any_closed(read_until)
             or self._ids.any_expired(read_until)
         )
 
     def add(self, rewards: Rewards, now: int, out: Outbox) -> None:
         name, cap = rewards.experiment, self._shared.max_waiting
-        entry = self._shared.catalog.entries.get(name)
-        if entry is None or not entry.terms.by_unit:
-            refusal = NOT_BY_UNIT if entry or not rewards.events else out.unknown_experiment(name)
+        if not (all_terms := self._terms(name)):
+            is_known = name in self._shared.catalog.entries or not rewards.events
+            refusal = NOT_BY_UNIT if is_known else out.unknown_experiment(name)
             for record in rewards.records:
                 out.refuse(record, refusal)
             return
-        terms, at_hand = entry.terms, self._at_hand[name]
+        # It must be credited before any window that it could go to closes.
+        grace = min(it.grace_ms for it in all_terms)
+        terms, at_hand = all_terms[0], self._at_hand[name]
         for reward, record in zip(rewards.events, rewards.records, strict=True):
             if outside := outside_range(reward, terms):
                 out.refuse(record, outside)
@@ -65,63 +68,80 @@ class UnitCredit:
             else:
                 if reward.time < 0:
                     reward.time = now
-                at_hand.append((reward.time + terms.grace_ms, reward, record))
+                at_hand.append((reward.time + grace, reward, record))
                 self.held += 1
 
     def credit(self, watermark: Watermark, now: int, out: Outbox) -> None:
         """Credit what is final, and then release the windows that no reward can reach any more."""
-        self._take_due(watermark, out.budget.rows)
+        final = self._final(watermark)
+        self._take_due(final, out.budget.rows)
         # Where the budget left some due rewards in the table, later ones must not overtake them.
-        final = min(watermark.sightings, self._due[0][0] - 1) if self._due else watermark.sightings
+        final = min(final, self._due[0][0] - 1) if self._due else final
         for name, rewards in self._at_hand.items():
             rewards.sort(key=lambda it: it[0])
             self._credit(name, [it for it in rewards if it[0] <= final], now, out)
             self._hold(name, [it for it in rewards if it[0] > final])
         self._at_hand.clear()
         self._ids.store()
-        read_until, rows = self._read_until(watermark._replace(sightings=final)), out.budget.rows
+        read_until = self._read_until(min(final, watermark.notices), watermark)
+        rows = out.budget.rows
         self._ids.forget_expired(read_until, rows)
         for sightings in self.decisions.take_closed(read_until):
             out.send(sightings.shard, Relayed(released=sightings.chunk))
             if (rows := rows - len(sightings.units)) <= 0:
                 break
 
-    def _read_until(self, watermark: Watermark) -> Callable[[str], int]:
-        """For an experiment: up to when its decisions and rewards have all come here."""
+    def _terms(self, name: str) -> list[Terms]:
+        """Today's, if they take rewards by unit, and those that open decisions were made under."""
+        entry, index = (
+            self._shared.catalog.entries.get(name),
+            self.decisions.by_experiment.get(name),
+        )
+        current = [entry.terms] if entry and entry.terms.by_unit else []
+        return current + list(index.terms if index else ())
+
+    def _final(self, watermark: Watermark) -> int:
+        """Rewards that are due by this time are credited.
+
+        On a backlog of `rewards`, notices are complete only at its end. Near the cap, it is better
+        to miss a notice that comes later in it than to refuse the rewards.
+        """
+        if 4 * self.held >= 3 * self._shared.max_waiting:
+            return watermark.sightings
+        return min(watermark.sightings, watermark.notices)
+
+    def _read_until(self, time: int, watermark: Watermark) -> Callable[[str], int]:
+        """For an experiment: up to when all of its rewards have been credited."""
         feeds = self._shared.catalog.feeds
-        return lambda name: watermark.with_sources(watermark.sightings, feeds.get(name, ()))
+        return lambda name: watermark.with_sources(time, feeds.get(name, ()))
 
-    def _any_due(self, watermark: Watermark) -> bool:
-        return bool(self._due) and self._due[0][0] <= watermark.sightings
+    def _any_due(self, final: int) -> bool:
+        return bool(self._due) and self._due[0][0] <= final
 
-    def _take_due(self, watermark: Watermark, rows: int) -> None:
+    def _take_due(self, final: int, rows: int) -> None:
         """Past the budget it takes those that are due as early, so that some are always final."""
         taken: list[UnitRewards] = []
-        while self._any_due(watermark) and (rows > 0 or self._due[0][0] == taken[0].due):
+        while self._any_due(final) and (rows > 0 or self._due[0][0] == taken[0].due[0]):
             taken.append(self._table.delete(str(heapq.heappop(self._due)[1])))
             rows -= len(taken[-1].rewards)
         # They were read before this step's, so among equal times they come first.
         for it in reversed(taken):
-            grace = it.due - it.rewards[0].time
-            both = zip(it.rewards, it.records, strict=True)
-            self._at_hand[it.experiment][:0] = [(one.time + grace, one, of) for one, of in both]
+            self._at_hand[it.experiment][:0] = zip(it.due, it.rewards, it.records, strict=True)
 
     def _hold(self, name: str, waiting: list[_Due]) -> None:
         """Store rewards, which are in order of time."""
-        records = [record for _, _, record in waiting]
-        for run in runs(records) if waiting else ():
-            key, due = self._changelog.new_key(), waiting[run.start][0]
-            rewards = [reward for _, reward, _ in waiting[run]]
-            self._table.put(key, UnitRewards(name, due, rewards, records[run]))
-            heapq.heappush(self._due, (due, int(key)))
+        if not waiting:
+            return
+        due, rewards, records = map(list, zip(*waiting, strict=True))
+        for run in runs(records):
+            key = self._changelog.new_key()
+            self._table.put(key, UnitRewards(name, due[run], rewards[run], records[run]))
+            heapq.heappush(self._due, (due[run.start], int(key)))
 
     def _credit(self, name: str, final: list[_Due], now: int, out: Outbox) -> None:
         self.held -= len(final)
-        index, entry = (
-            self.decisions.by_experiment.get(name),
-            self._shared.catalog.entries.get(name),
-        )
-        latest = not (entry and entry.terms.by_unit == "first")
+        index, terms = self.decisions.by_experiment.get(name), next(iter(self._terms(name)), None)
+        latest = not (terms and terms.by_unit == "first")
         credits: defaultdict[int, Credits] = defaultdict(lambda: Credits(name, [], [], [], []))
         missed, repeated = [], []
         for _, reward, record in final:
@@ -136,8 +156,8 @@ class UnitCredit:
                 its.records.append(record)
             else:
                 missed.append(record)
-            if reward.reward_id is not None and entry:
-                self._remember(name, reward, entry.terms, bool(found), now)
+            if reward.reward_id is not None and terms:
+                self._remember(name, reward, terms, bool(found), now)
         out.count("duplicates", "rewards", by=len(repeated))
         out.count_fates(name, "duplicate", repeated)
         out.count_fates(name, "without_decision", missed)

@@ -3,13 +3,14 @@
 import heapq
 import struct
 from bisect import bisect_left, bisect_right, insort
+from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 
 from msgspec import Struct
 
 from armstream.engine.join.settling import settle
-from armstream.formats.chunks import CHUNK_MS
+from armstream.formats.chunks import CHUNK_MS, Terms
 from armstream.formats.state import StoredReward
 from armstream.formats.units import Sightings
 
@@ -57,12 +58,13 @@ class UnitIndex:
     def __init__(self) -> None:
         self.closing: list[tuple[int, str]] = []
         self._of_unit: dict[str, Sighted | list[Sighted]] = {}
-        self._longest_window = 0
+        # The terms of its open decisions, and how many sightings have each.
+        self.terms: Counter[Terms] = Counter()
 
     def add(self, sighted: Sighted) -> None:
         sightings, of_unit = sighted.sightings, self._of_unit
         heapq.heappush(self.closing, (sightings.closes, sighted.key))
-        self._longest_window = max(self._longest_window, sightings.terms.window_ms)
+        self.terms[sightings.terms] += 1
         for unit in set(sightings.units):
             known = of_unit.setdefault(unit, sighted)
             if known is not sighted:
@@ -71,6 +73,7 @@ class UnitIndex:
                 insort(known, sighted, key=_time)
 
     def remove(self, sighted: Sighted) -> None:
+        self.terms -= Counter([sighted.sightings.terms])
         for unit in set(sighted.sightings.units):
             known = self._of_unit[unit]
             if isinstance(known, list) and len(known) > 1:
@@ -103,6 +106,7 @@ class UnitIndex:
         known = self._of_unit.get(unit)
         if not isinstance(known, list):
             return iter([known] if known else [])
-        first = bisect_right(known, time - self._longest_window, key=_time)
+        longest = max(it.window_ms for it in self.terms)
+        first = bisect_right(known, time - longest, key=_time)
         places = range(first, bisect_right(known, time + CHUNK_MS, first, key=_time))
         return map(known.__getitem__, reversed(places) if latest_first else places)
