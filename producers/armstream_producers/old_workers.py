@@ -32,6 +32,8 @@ def has_old_worker(admin: KafkaAdminClient, group: str, patience: float) -> bool
 
 def refuse_with_old_worker(connection: Connection, what: str) -> None:
     """Raise ArmstreamError if one is in the group. `what` is the path of a key that is new."""
+    if not connection.check_workers:
+        return
     group = group_of(connection)
     with explained(connection), open_admin(connection) as admin:
         try:

@@ -41,6 +41,8 @@ def test_what_is_new_is_refused_only_while_an_old_worker_is_in_the_group(connect
         with monkeypatch.context() as patch:
             patch.delattr(old_workers, "has_old_worker")
             apply_experiments(connection, {"plain": AB})
+            unchecked = connection.model_copy(update={"check_workers": False})
+            assert len(apply_experiments(unchecked, new, dry_run=True)) == 2
         with pytest.raises(ArmstreamError, match=r"plain \(concluded\): .*0\.1\.0"):
             conclude_experiment(connection, "plain", "a")
     finally:

@@ -63,6 +63,8 @@ class Watcher(Background):
 
     def _may_have_old_worker(self) -> bool:
         """A worker of release 0.1.0 would decide anew, and log the wrong probability."""
+        if not self._connection.check_workers:
+            return False
         # Only the first look waits. A later one raises, so that a new connection looks the
         # group's coordinator up again.
         patience = 0 if self._replica.current_at else COORDINATOR_SECONDS
