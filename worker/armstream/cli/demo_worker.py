@@ -8,7 +8,6 @@ import time
 
 from armstream.cli.commands.demo.worker_process import STOP_SECONDS
 from armstream.cli.main import main
-from armstream_producers.client.local import watcher
 
 
 def _end_with_the_demo() -> None:
@@ -20,8 +19,5 @@ def _end_with_the_demo() -> None:
 
 
 if __name__ == "__main__":
-    # The embedded broker hangs up when a server asks who is in the group. Nor need this one ask:
-    # the demo's only worker is of this release.
-    watcher.has_old_worker = lambda *_: False  # type: ignore[attr-defined]
     threading.Thread(target=_end_with_the_demo, daemon=True).start()
     main()

@@ -112,7 +112,8 @@ def _mean_best(
 def chances_of_being_best(arms: Sequence[ArmTotals]) -> list[float]:
     """For each arm, the probability that its mean is the highest. It forgets by `half_life`."""
     evidence = [arm.recent for arm in arms]
-    means = _plausible_means(arms, evidence, 4 * _DRAWS)
+    draws = max(_DRAWS // 2, min(4 * _DRAWS, 10 * _MOST_VALUES // len(arms)))
+    means = _plausible_means(arms, evidence, draws)
     best = means == means.max(axis=1, keepdims=True)
     wins = (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
     # Arms with the same evidence get the same chance, whatever the luck of the draws.

@@ -39,6 +39,7 @@ def _embedded(prefix: str) -> Iterator[Connection]:
             brokers=f"{broker.host}:{broker.port}",
             prefix=prefix,
             check_crcs=False,
+            check_workers=False,  # it hangs up when asked who is in a group
             api_version="2.3",
         )
         for topic in connection.topics:
