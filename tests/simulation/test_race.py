@@ -27,7 +27,9 @@ def test_a_seed_repeats_its_result_and_another_does_not():
     assert not {*first.curves[:, -1]} & {*other.curves[:, -1]}
 
 
-@pytest.mark.parametrize(("policy", "low", "high"), [("ucb", 1_400, 1_650), ("thompson", 90, 160)])
+@pytest.mark.parametrize(
+    ("policy", "low", "high"), [("ucb", 1_400, 1_650), ("thompson:sharpening=0", 90, 160)]
+)
 def test_instance_a_has_its_known_regret(policy, low, high):
     assert low < play("a", policy, runs=3, min_exploration=0).regret < high
 
@@ -74,7 +76,12 @@ def test_the_floor_costs_its_share_of_an_even_split():
         ("weekly", {}, {"blind": True}, {}),
         ("sleeping", {"rounds": 2_000}, {"blind": True}, {}),
         ("mortal", {}, {"blind": True}, {}),
-        ("returning", {"rounds": 5_000, "runs": 6}, {}, {"lock": "10m"}),
+        (
+            "returning",
+            {"rounds": 5_000, "runs": 6, "policy": "thompson:sharpening=0"},
+            {},
+            {"lock": "10m"},
+        ),
     ],
 )
 def test_each_variant_halves_regret_in_its_world(world, shared, without, with_it):
