@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+from armstream.analysis.figures import figure
 from armstream.cli import log_options
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
-from armstream.cli.terminal.figures import figure
 from armstream_schemas import Connection, load_experiments
 
 if TYPE_CHECKING:
