@@ -29,11 +29,18 @@ def with_declared_features(context: bytes | None, experiment: Experiment) -> byt
     return msgspec.json.encode(fields)
 
 
+def only_declared(features: Raw, declared: Container[str]) -> Raw:
+    """What is no JSON object is left as it is."""
+    if not _is_object(features):
+        return features
+    kept = {name: value for name, value in _object.decode(features).items() if name in declared}
+    return Raw(msgspec.json.encode(kept))
+
+
 def _keeping(owner: dict[str, Raw], declared: Container[str]) -> dict[str, Any]:
-    if not _is_object(owner.get("features", NULL)):
-        return owner
-    features = _object.decode(owner["features"]).items()
-    return owner | {"features": {name: value for name, value in features if name in declared}}
+    if "features" in owner:
+        owner["features"] = only_declared(owner["features"], declared)
+    return owner
 
 
 def _is_object(value: Raw) -> bool:

@@ -9,7 +9,8 @@ import msgspec
 from armstream.analysis.explain.findings import Choice, Event, Explained, Findings, Letter
 from armstream.analysis.explain.pending import add_joined, pending_in
 from armstream.analysis.explain.sifting import Latest, as_text, events_of
-from armstream.decide.reading import BRACE, decode, only_declared
+from armstream.decide.privacy import only_declared
+from armstream.decide.reading import BRACE, decode
 from armstream.formats.chunks import ABSENT, Chunk
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Joins

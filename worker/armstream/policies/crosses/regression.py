@@ -96,7 +96,7 @@ class Regression(Stateful):
         strength, of_arms = self._penalty * self.scale.rarity, arms.penalties()
         of_contexts = strength * contexts.centred(contexts.penalties())
         centre = np.kron(arms.means[:split], contexts.means)
-        penalty = np.kron(arms.centred(of_arms[:split]), of_contexts)
+        penalty = np.asarray(np.kron(arms.centred(of_arms[:split]), of_contexts), float)
         penalty -= (strength - _PENALTY_ON_THE_MEAN) * np.outer(centre, centre)
         crosses = arms.columns(arm_x, split)[:, :, None] * x[:, None]
         yield self.joint, np.zeros(len(x), np.intp), crosses.reshape(len(x), -1), penalty

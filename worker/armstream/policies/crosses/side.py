@@ -19,7 +19,7 @@ class Side(Stateful):
     stored = ("sums", "origins")
 
     def __init__(self, features: Features) -> None:
-        numbers, cycles, sizes = [], [], {}
+        numbers, cycles, sizes = list[int](), list[int](), {}
         for source, feature in enumerate(features.values()):
             if isinstance(feature, list):
                 sizes[source] = len(feature) + 1
