@@ -3,7 +3,6 @@
 import math
 from base64 import b64encode
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from operator import attrgetter
 from typing import Literal
 
@@ -65,9 +64,10 @@ class Outbox:
             fates = update.fates.setdefault(source, {})
             fates[fate] = fates.get(fate, 0) + count
 
-    def count_fates(self, name: str, fate: Fate, records: Iterable[Record]) -> None:
-        for source, count in Counter(map(_source, records)).items():
-            self.count_fate(name, fate, source, count)
+    def count_fates(self, name: str, fate: Fate, records: list[Record]) -> None:
+        sources = list(map(_source, records))
+        for source in dict.fromkeys(sources):
+            self.count_fate(name, fate, source, sources.count(source))
 
     def send(self, slot: int, relayed: Relayed) -> None:
         self.relay[slot].append((None, pack(relayed)))
