@@ -1,26 +1,38 @@
 """The demo's Kafka: librdkafka's mock cluster in this process, or the user's own cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from confluent_kafka import Producer
-
-from armstream_producers.admin import create_topics
+from armstream.cli.commands.demo.mock_cluster import mock_cluster
+from armstream_producers.admin import DEFAULT_SLOTS, create_topics
+from armstream_producers.kafka_clients import describe, explained, open_admin
 from armstream_schemas import Connection
 
 _PREFIX = "armstream-demo"
+_BROKERS_DEFAULTS = {"num_partitions": -1, "replication_factor": -1}
 
 
 @contextmanager
-def demo_cluster(given: Connection) -> Iterator[Connection]:
+def demo_cluster(
+    given: Connection, other_topics: Sequence[str] = (), embedded_slots: int = DEFAULT_SLOTS
+) -> Iterator[Connection]:
     """A connection whose topics exist. Its prefix keeps the demo apart from any real workers."""
     prefix = given.prefix if "prefix" in given.model_fields_set else _PREFIX
     if is_embedded(given):
-        with _embedded(prefix) as connection:
-            yield connection
+        # Not validated, so that no ARMSTREAM_ variable meant for a real cluster applies. The mock
+        # rewrites batches without mending their checksums, lists versions that it cannot speak,
+        # and hangs up when asked who is in a group.
+        connection = Connection.model_construct(
+            prefix=prefix, check_crcs=False, check_workers=False, api_version="2.3"
+        )
+        topics = dict.fromkeys([*connection.topics, *other_topics], embedded_slots)
+        with mock_cluster(topics) as address:
+            yield connection.model_copy(update={"brokers": address})
     else:
         connection = given.model_copy(update={"prefix": prefix})
         create_topics(connection)
+        if other_topics:
+            _create_missing(connection, other_topics)
         yield connection
 
 
@@ -28,20 +40,14 @@ def is_embedded(given: Connection) -> bool:
     return "brokers" not in given.model_fields_set
 
 
-@contextmanager
-def _embedded(prefix: str) -> Iterator[Connection]:
-    # The cluster lives as long as the client that asked for it.
-    with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as owner:
-        [broker] = owner.list_topics(timeout=30).brokers.values()
-        # Not validated, so that no ARMSTREAM_ variable meant for a real cluster applies. The mock
-        # rewrites batches without mending their checksums, and lists versions that it cannot speak.
-        connection = Connection.model_construct(
-            brokers=f"{broker.host}:{broker.port}",
-            prefix=prefix,
-            check_crcs=False,
-            check_workers=False,  # it hangs up when asked who is in a group
-            api_version="2.3",
-        )
-        for topic in connection.topics:
-            owner.list_topics(topic, timeout=30)  # asking about a topic creates it
-        yield connection
+def apart(given: Connection) -> Connection:
+    """Shares no topic with `given`, whose live experiments may have the names of a user's file."""
+    topics = {name: None for name in Connection.model_fields if name.endswith("_topic")}
+    return given.model_copy(update={"prefix": f"{given.prefix}-demo", **topics})
+
+
+def _create_missing(connection: Connection, topics: Sequence[str]) -> None:
+    with explained(connection), open_admin(connection) as admin:
+        if missing := set(topics) - describe(admin, topics).keys():
+            admin.create_topics(dict.fromkeys(missing, _BROKERS_DEFAULTS))
+            admin.wait_for_topics(missing)

@@ -1,6 +1,7 @@
 """The demo's worker and server: ordinary commands, tied to the life of the demo."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from armstream_schemas import ArmstreamError, Connection
 
 _HOST = "127.0.0.1"
 _PROGRAM = "armstream.cli.demo_worker"
+_SETTING = re.compile("ARMSTREAM_(?!SCHEMA_REGISTRY)", re.IGNORECASE)
 STOP_SECONDS = 3
 
 
@@ -57,7 +59,7 @@ def worker_process(connection: Connection, command: str = "worker") -> Iterator[
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
             [sys.executable, "-P", "-m", _PROGRAM, command, "--http-port", str(port)],
-            env=_environment(connection),
+            env=environment(connection),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -73,8 +75,9 @@ def worker_process(connection: Connection, command: str = "worker") -> Iterator[
             process.kill()
 
 
-def _environment(connection: Connection) -> dict[str, str]:
-    variables = {k: v for k, v in os.environ.items() if not k.upper().startswith("ARMSTREAM_")}
+def environment(connection: Connection) -> dict[str, str]:
+    """Ours, with this connection in place of every armstream setting but the schema registry's."""
+    variables = {k: v for k, v in os.environ.items() if not _SETTING.match(k)}
     for name, value in connection.model_dump(exclude_none=True).items():
         text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
         variables[f"ARMSTREAM_{name.upper()}"] = text
