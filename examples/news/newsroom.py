@@ -1,0 +1,12 @@
+"""Stands for the site's database. Every three seconds a story breaks, and the oldest one goes."""
+
+import time
+
+HEADLINES = ["What happened in {}", "Is {} the end?", "Five lessons of {}"]
+
+
+def top_stories():
+    """Twenty stories, each with its headlines."""
+    newest = int(time.time() / 3)
+    stories = [f"story-{(newest - age) % 10_000}" for age in range(20)]
+    return {story: [it.format(story) for it in HEADLINES] for story in stories}
