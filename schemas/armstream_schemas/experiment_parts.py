@@ -1,0 +1,154 @@
+"""The parts of an experiment that can be checked by themselves: arms, features and rewards."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from armstream_schemas import limits
+from armstream_schemas.times import duration_ms, instant_ms
+
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS)]
+Number = Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Duration = Annotated[str, Meta(description="A number and a unit: ms, s, m, h, d or w")]
+Date = Annotated[
+    str, Meta(description="A date or time, as in 2026-12-01T09:00; UTC unless it has an offset")
+]
+Categories = Annotated[list[str | int], Meta(min_length=1, max_length=limits.CATEGORIES)]
+
+_LONGEST_DEFAULT_GRACE_MS = 30_000
+
+
+class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """An arm that is eligible from `from` up to, but not including, `until`."""
+
+    name: Name | int
+    start: Date | None = field(default=None, name="from")
+    until: Date | None = None
+    features: dict[Name, str | float | bool | None] | None = None
+
+    def __post_init__(self) -> None:
+        start, until = self.lifetime
+        need(start < until, "until: must be later than from")
+
+    @property
+    def lifetime(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.start is None else _read("from", instant_ms, self.start),
+            math.inf if self.until is None else _read("until", instant_ms, self.until),
+        )
+
+
+class Feature(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A number (`min`, `max`), a hashed category (`buckets`) or a rhythm in time (`cycle`)."""
+
+    min: Number | None = None
+    max: Number | None = None
+    buckets: Annotated[int, Meta(ge=2, le=limits.CATEGORIES)] | None = None
+    cycle: Duration | None = None
+
+    def __post_init__(self) -> None:
+        given = [key for key in self.__struct_fields__ if getattr(self, key) is not None]
+        need(
+            given in (["min", "max"], ["buckets"], ["cycle"]),
+            "a feature is a list of categories, {min, max}, {buckets} or {cycle}",
+        )
+        if self.min is not None and self.max is not None:
+            need(self.min < self.max, "max: must be above min")
+        need_positive("cycle", self.cycle)
+
+
+Features = Annotated[dict[Name, Categories | Feature], Meta(max_length=limits.FEATURES)]
+
+
+class Action(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """One dimension of a continuous arm. With a `step`, it is `min` plus a multiple of it."""
+
+    min: Number
+    max: Number
+    step: Annotated[float, Meta(gt=0)] | None = None
+
+    def __post_init__(self) -> None:
+        need(self.min < self.max, "max: must be above min")
+        need((self.step or 0) <= self.max - self.min, "step: must not exceed max - min")
+
+
+class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
+    """How rewards become an outcome. A pending decision keeps those it was made under."""
+
+    window: Duration = "10m"
+    grace: Duration | None = None
+    default: Number | None = 0.0
+    range: tuple[Number, Number] | None = None
+    combine: Literal["first", "last", "sum", "max"] = "first"
+    learn: Literal["at_close", "on_reward", "early"] = "at_close"
+    needs_shown: bool = False
+    by_unit: Literal["first", "last"] | None = None
+
+    def __post_init__(self) -> None:
+        need_positive("window", self.window)
+        _read("grace", duration_ms, self.grace or "0s")
+        low, high = self.bounds
+        need(low < high, "range: the lower end comes first, as in [0, 500]")
+        if self.range is None:
+            need(low <= (self.default or 0) <= high, "default: outside [0, 1]; declare a range")
+        if self.learn == "on_reward":
+            need(
+                self.combine == "first" and self.default is None,
+                "learn: on_reward needs combine: first and default: null",
+            )
+        if self.learn == "early":
+            need(
+                self.default is not None and self.default <= low and not self.needs_shown,
+                "learn: early needs a default at the range's lower end, and needs_shown: false",
+            )
+
+    @property
+    def window_ms(self) -> int:
+        return duration_ms(self.window)
+
+    @property
+    def grace_ms(self) -> int:
+        if self.grace is None:
+            return min(self.window_ms // 10, _LONGEST_DEFAULT_GRACE_MS)
+        return duration_ms(self.grace)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The rewards that scale to 0 and to 1."""
+        return self.range or (0.0, 1.0)
+
+
+class PerItem(Struct, forbid_unknown_fields=True, frozen=True):
+    """An item is forgotten when it has been quiet this long, or is the quietest of too many."""
+
+    forget_after: Duration = "30d"
+    max_items: Annotated[int, Meta(ge=1, le=limits.ITEMS)] = 1_000_000
+
+    def __post_init__(self) -> None:
+        need_positive("forget_after", self.forget_after)
+
+
+class Conclusion(Struct, forbid_unknown_fields=True, frozen=True):
+    """Set by `armstream conclude`. The winner is an arm, or an action."""
+
+    winner: Name | dict[str, Number]
+    time: Date
+
+
+def need(holds: bool, problem: str) -> None:
+    if not holds:
+        raise ValueError(problem)
+
+
+def need_positive(key: str, duration: str | None) -> None:
+    need(duration is None or _read(key, duration_ms, duration) > 0, f"{key}: must be above zero")
+
+
+def _read(key: str, parse: Callable[[str], int], text: str) -> int:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
