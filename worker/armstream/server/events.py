@@ -9,8 +9,7 @@ from starlette.responses import Response
 
 from armstream.decide.reading import NULL, decode
 from armstream.engine.ingest.decoding import read_reward
-from armstream.engine.join.rewards import NO_ARM, outside_range
-from armstream.engine.units.credit import NOT_BY_UNIT
+from armstream.engine.join.reward_checks import NO_ARM, NOT_BY_UNIT, outside_range
 from armstream.formats.chunks import ABSENT
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import StoredReward

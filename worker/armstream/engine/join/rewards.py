@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 
-from armstream.engine.chunking import MINUTE_MS
-from armstream.engine.ingest.elsewhere import CLOCK_SKEW_MS
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.outcomes import close
+from armstream.engine.join.reward_checks import TOO_MANY, is_in_every_window, refusal_of
 from armstream.engine.join.settling import hint, settle
 from armstream.engine.join.waiting import WAIT_MS, Waiting
 from armstream.engine.join.watermark import Watermark
@@ -13,7 +12,6 @@ from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.engine.units.sighting import notify
-from armstream.formats.chunks import Chunk, Terms
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Mark, StoredReward, Waiter
 from armstream.formats.units import Credits
@@ -23,8 +21,6 @@ from armstream_schemas import limits
 # Repeats are counted only to weigh them against fallbacks.
 _REPEATS_COUNTED = 100
 
-_TOO_MANY = Refused("too_large", f"more than {limits.REWARDS_PER_DECISION:,} rewards for one id")
-NO_ARM = Refused("malformed", "the experiment has positions, so a reward names its arm")
 _UNMATCHED = Refused(
     "unmatched",
     f"no open decision had this id within {WAIT_MS // 1000} s: it was never made, "
@@ -83,7 +79,7 @@ class Join:
                 detail = f"{cap:,} rewards already wait for their decisions (max_waiting)"
                 out.refuse(record, Refused("overloaded", detail))
             elif waiting.count(name, reward.id) >= limits.REWARDS_PER_DECISION:
-                out.refuse(record, _TOO_MANY)
+                out.refuse(record, TOO_MANY)
             else:
                 waiting.add(Waiter(name, now, record, reward))
 
@@ -134,51 +130,12 @@ class Join:
         ):
             out.count("duplicates", "rewards")
             out.count_fate(chunk.experiment, "duplicate", record.source, 1)
-        elif refusal := self._refusal(window, reward, earlier):
+        elif refusal := refusal_of(self._windows, window, reward, earlier):
             _refuse(chunk.experiment, record, refusal, out, by_unit)
         else:
             self._join(window, reward, out, by_unit)
             if _is_counted(reward, record, window, self._shared.catalog.lineage(chunk.experiment)):
                 out.count_fate(chunk.experiment, "credited", record.source, 1)
-
-    def _refusal(
-        self, window: Window, reward: StoredReward, earlier: tuple[StoredReward, ...]
-    ) -> Refused | None:
-        if len(earlier) >= limits.REWARDS_PER_DECISION and _is_full(earlier):
-            return _TOO_MANY
-        terms = window.chunk.terms
-        refusal = self._outside_window(window, reward) or outside_range(reward, terms)
-        if refusal or terms.positions == 1:
-            return refusal
-        ranking = self._windows.find(window, reward.id)[1].ranking or []
-        if reward.arm is None:
-            # With one arm there is no doubt, as for a decision from before `positions` was set.
-            return NO_ARM if reward.reward is not None and len(ranking) > 1 else None
-        if all(it.arm != reward.arm for it in ranking):
-            return Refused("unmatched", f"the arm {reward.arm!r} is not in this id's ranking")
-        return None
-
-    def _outside_window(self, window: Window, reward: StoredReward) -> Refused | None:
-        length = window.chunk.terms.window_ms
-        asked, made = self._asked_and_made(window, reward)
-        if reward.time >= made + length:
-            after = f"{(reward.time - made) / 1000:.3f} s after its decision"
-            return Refused("late", f"{after}; the window is {length / 1000:g} s")
-        if reward.time < asked - CLOCK_SKEW_MS:
-            before = f"{(asked - reward.time) // MINUTE_MS:,} minutes before its context was sent"
-            return Refused("out_of_range", f"its time is {before}: check its clock and time zone")
-        return None
-
-    def _asked_and_made(self, window: Window, reward: StoredReward) -> tuple[int, int]:
-        """When the context was sent and the decision made, as exactly as this reward needs."""
-        chunk = window.chunk
-        if (
-            _is_in_every_window(reward.time, chunk)
-            or reward.time >= chunk.time + chunk.terms.window_ms
-        ):
-            return chunk.asked, chunk.time
-        _, decision = self._windows.find(window, reward.id)
-        return chunk.time - (decision.waited + 1) * MINUTE_MS, chunk.time - decision.earlier
 
     def _join(
         self, window: Window, reward: StoredReward, out: Outbox, by_unit: bool = False
@@ -207,14 +164,6 @@ class Join:
             hints.times.append(made)
 
 
-def outside_range(reward: StoredReward, terms: Terms) -> Refused | None:
-    if terms.range is not None or 0 <= (reward.reward or 0) <= 1:
-        return None
-    # It quotes no value, as that may be a source's, and private.
-    detail = "the reward is outside [0, 1]: declare the experiment's reward.range"
-    return Refused("out_of_range", detail)
-
-
 def _refuse(
     name: str, record: Record, refusal: Refused, out: Outbox, by_unit: bool = False
 ) -> None:
@@ -234,7 +183,7 @@ def _is_usual(reward: StoredReward, window: Window, by_unit: bool) -> bool:
         and terms.positions == 1
         and (by_unit or not terms.by_unit)
         and reward.id not in window.rewards
-        and _is_in_every_window(reward.time, chunk)
+        and is_in_every_window(reward.time, chunk)
         and (terms.range is not None or 0 <= (reward.reward or 0) <= 1)
     )
 
@@ -245,15 +194,6 @@ def _is_counted(reward: StoredReward, record: Record, window: Window, lineage: s
     return is_ours and reward.reward is not None
 
 
-def _is_in_every_window(time: int, chunk: Chunk) -> bool:
-    first_end = chunk.time - chunk.spread + chunk.terms.window_ms
-    return time >= 0 and chunk.asked - CLOCK_SKEW_MS <= time < first_end
-
-
 def _is_closed(window: Window, earlier: tuple[StoredReward, ...]) -> bool:
     is_rewarded = bool(earlier) and earlier[-1].reward is not None
     return is_rewarded and window.chunk.terms.learn == "on_reward"
-
-
-def _is_full(earlier: tuple[StoredReward, ...]) -> bool:
-    return sum(it.mark in (None, "fallback") for it in earlier) >= limits.REWARDS_PER_DECISION

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Rewards
-from armstream.engine.join.rewards import outside_range
+from armstream.engine.join.reward_checks import NOT_BY_UNIT, outside_range
 from armstream.engine.join.watermark import Watermark
 from armstream.engine.outbox import Outbox
 from armstream.engine.router import runs
@@ -18,8 +18,6 @@ from armstream.formats.records import Record, Refused
 from armstream.formats.relay import Relayed
 from armstream.formats.state import StoredReward
 from armstream.formats.units import Credits, UnitRewards
-
-NOT_BY_UNIT = Refused("malformed", "a reward needs an id, as the experiment has no reward.by_unit")
 
 # A reward with the time from which its credit is final.
 _Due = tuple[int, StoredReward, Record]
