@@ -6,7 +6,8 @@ from armstream.analysis.status import status_of
 from armstream.analysis.verdict import verdict_of
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
-from armstream.stats.ledger import ArmTotals, Ledger
+from armstream.stats.arm_totals import ArmTotals
+from armstream.stats.ledger import Ledger
 from armstream.stats.lift import Lift
 from armstream_schemas import parse_experiment
 from armstream_schemas.stored_experiment import lineage_of

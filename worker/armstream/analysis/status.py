@@ -12,7 +12,8 @@ from armstream.formats.stored import pack
 from armstream.formats.updates import Fate
 from armstream.model.model import Model
 from armstream.stats import estimate
-from armstream.stats.ledger import DELAY_EDGES, OTHER_ARMS, ArmTotals, Ledger, summed
+from armstream.stats.arm_totals import ArmTotals, summed
+from armstream.stats.ledger import DELAY_EDGES, OTHER_ARMS, Ledger
 from armstream.stats.lift import Lift
 from armstream.stats.predictions import in_date
 from armstream.stats.report import Report, report_of

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armstream.model.model import Model
-from armstream.stats.ledger import OTHER_ARMS, ArmTotals, Ledger, scale
+from armstream.stats.arm_totals import ArmTotals
+from armstream.stats.ledger import OTHER_ARMS, Ledger, scale
 from armstream.stats.offers import UNLISTED, listed_offers
 from armstream.stats.predictions import predictions, thinned_sample
 from armstream.stats.results import Results

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 from msgspec import Struct, field
@@ -13,6 +12,7 @@ from armstream.formats.history import Stretch
 from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Fates, Opened, Update
 from armstream.model.offer_model import AnyModel
+from armstream.stats.arm_totals import ArmTotals
 from armstream.stats.lift import Holdout
 from armstream.stats.offers import add_offers
 from armstream.stats.positions import by_position
@@ -26,59 +26,6 @@ DELAY_EDGES = sorted({round(2 ** (step / 4)) for step in range(160)})
 _FADES_PER_HALF_LIFE = 16
 # With `arms: any`, the totals of the arms that the ledger does not keep by name.
 OTHER_ARMS = ""
-
-
-class ArmTotals(Struct, array_like=True, gc=False):
-    """One arm. The first three fields equal what a reader of the topics would count.
-
-    In rankings, each position counts for its arm.
-    """
-
-    pulls: int = 0
-    outcomes: int = 0
-    reward_sum: float = 0.0
-    not_shown: int = 0
-    # How many decisions the experiment had made before the arm's first, and after its last.
-    first: int = 0
-    last: int = 0
-    # Evidence: usable rewards scaled to [0, 1], from outcomes and from warm starts.
-    count: int = 0
-    total: float = 0.0
-    squares: float = 0.0
-    # How much of it `half_life` has faded.
-    faded_count: float = 0.0
-    faded_total: float = 0.0
-
-    def observe(self, scaled: float, times: int) -> None:
-        self.count += times
-        self.total += (total := scaled * times)
-        self.squares += total * scaled
-
-    def absorb(self, other: "ArmTotals") -> None:
-        for name in _SUMS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-
-    def mean(self, experiment: Experiment) -> float | None:
-        """Of the evidence, in the user's units."""
-        low, high = experiment.reward.bounds
-        return low + (high - low) * self.total / self.count if self.count else None
-
-    def interval(self, experiment: Experiment) -> tuple[float, float] | None:
-        """About 95%, for the mean. As Agresti and Coull do, it adds two rewards at each end."""
-        if not self.count:
-            return None
-        (low, high), count = experiment.reward.bounds, self.count + 4
-        centre, mean = (self.total + 2) / count, self.total / self.count
-        radius = 1.96 * (max((self.squares + 2) / count - centre**2, 0) / count) ** 0.5
-        lower, upper = max(min(centre - radius, mean), 0), min(max(centre + radius, mean), 1)
-        return low + (high - low) * lower, low + (high - low) * upper
-
-    @property
-    def recent(self) -> tuple[float, float]:
-        return max(self.count - self.faded_count, 0.0), max(self.total - self.faded_total, 0.0)
-
-
-_SUMS = [name for name in ArmTotals.__struct_fields__ if name not in ("first", "last")]
 
 
 class Stood(Struct):
@@ -257,13 +204,6 @@ class Ledger(Struct, omit_defaults=True):
             forgotten = self.arms.pop(name)
             if experiment.any_arms:
                 self.arm(OTHER_ARMS).absorb(forgotten)
-
-
-def summed(arms: Iterable[ArmTotals]) -> ArmTotals:
-    total = ArmTotals()
-    for arm in arms:
-        total.absorb(arm)
-    return total
 
 
 def ledger_names(arms: list[str], experiment: Experiment) -> list[str]:

@@ -5,8 +5,9 @@ from msgspec import Struct
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.updates import Fates
 from armstream.stats import estimate
+from armstream.stats.arm_totals import ArmTotals, summed
 from armstream.stats.bounds import regret_bound
-from armstream.stats.ledger import OTHER_ARMS, ArmTotals, Ledger, summed
+from armstream.stats.ledger import OTHER_ARMS, Ledger
 from armstream.stats.results import Results
 from armstream_schemas import Experiment
 
