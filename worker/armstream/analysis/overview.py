@@ -6,7 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from armstream.analysis.figures import duration, figure, percent
-from armstream.analysis.status import Join, SourceStatus, in_force, join_of, sources_of
+from armstream.analysis.health import Join, SourceStatus, join_of, sources_of
+from armstream.analysis.status import in_force
 from armstream.formats.snapshots import Snapshot
 from armstream.stats.ledger import OTHER_ARMS, Ledger
 from armstream.stats.lift import Lift

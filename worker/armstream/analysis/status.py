@@ -1,33 +1,27 @@
 """All that `armstream status` says of an experiment: its report, and what is too dear to scrape."""
 
 from collections.abc import Iterable
-from itertools import accumulate
-from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from armstream.analysis.health import Join, SourceStatus, join_of, sources_of
 from armstream.formats.snapshots import UNKNOWN, Snapshot
 from armstream.formats.stored import pack
-from armstream.formats.updates import Fate
 from armstream.model.model import Model
 from armstream.stats import estimate
 from armstream.stats.arm_totals import ArmTotals, summed
-from armstream.stats.ledger import DELAY_EDGES, OTHER_ARMS, Ledger
+from armstream.stats.ledger import OTHER_ARMS, Ledger
 from armstream.stats.lift import Lift
 from armstream.stats.predictions import in_date
 from armstream.stats.report import Report, report_of
 from armstream.stats.results import Results
 from armstream_schemas import ArmstreamError, Experiment
-from armstream_schemas.events import Status as OutcomeStatus
 from armstream_schemas.experiment import Conclusion
 from armstream_schemas.stored_experiment import lineage_of
 
-_PERCENTILES = (50, 90, 99)
 # Under `arms: any`, so many arms are shown by name, and the rest together.
 NAMED_ARMS = 20
-# Rewards that come this close to the window's end suggest that others miss it.
-_TIGHT_WINDOW = 0.8
 
 
 class ArmStatus(Struct):
@@ -60,42 +54,6 @@ class Regret(Struct):
     pseudo: float | None
     raw: float | None
     why_none: str | None = None
-
-
-class Join(Struct):
-    """`delay_ms` has percentiles of the time from a decision to its first reward."""
-
-    pending: int
-    rewarded: int
-    defaulted: int
-    not_shown: int
-    unmatched: int
-    late: int
-    clipped: int
-    dead_letters: dict[str, int]
-    window_ms: int
-    delay_ms: dict[str, int]
-    # Rewards that have found their decision, whether or not its window has closed.
-    credited: int = 0
-    duplicates: int = 0
-    without_decision: int = 0
-
-    @property
-    def is_tight(self) -> bool:
-        return self.delay_ms.get("p99", 0) > _TIGHT_WINDOW * self.window_ms
-
-
-class SourceStatus(Struct):
-    """What became of a source's records, for one experiment."""
-
-    name: str
-    read: int = 0
-    filtered: int = 0
-    decided: int = 0
-    credited: int = 0
-    duplicate: int = 0
-    dead_letter: int = 0
-    without_decision: int = 0
 
 
 class Status(Struct):
@@ -199,30 +157,6 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
     )
 
 
-def join_of(ledger: Ledger, experiment: Experiment) -> Join:
-    def total(fate: Fate) -> int:
-        return sum(fates.get(fate, 0) for fates in ledger.fates.values())
-
-    return Join(
-        pending=max(ledger.decisions - sum(ledger.statuses.values()), 0),
-        **{kind: ledger.statuses.get(kind, 0) for kind in get_args(OutcomeStatus)},
-        unmatched=ledger.dead_letters.get("unmatched", 0),
-        late=ledger.dead_letters.get("late", 0),
-        clipped=ledger.clipped,
-        dead_letters=ledger.dead_letters,
-        window_ms=experiment.reward.window_ms,
-        delay_ms=delay_percentiles(ledger.delays),
-        credited=total("credited"),
-        duplicates=total("duplicate"),
-        without_decision=total("without_decision"),
-    )
-
-
-def sources_of(ledger: Ledger, sources: Iterable[str]) -> list[SourceStatus]:
-    names = sorted({*sources, *ledger.fates} - {""})
-    return [SourceStatus(name, **ledger.fates.get(name, {})) for name in names]
-
-
 def _shown_arms(ledger: Ledger, experiment: Experiment) -> dict[str, ArmTotals]:
     if not experiment.any_arms:
         return {name: ledger.arm(name) for name in [*experiment.arm_names, *ledger.arms]}
@@ -260,15 +194,3 @@ def _arms(results: Results, now: int) -> list[ArmStatus]:
         )
         for name, arm in shown.items()
     ]
-
-
-def delay_percentiles(delays: dict[int, int]) -> dict[str, int]:
-    """Each is the middle of its bin, and so within a tenth of the truth."""
-    bins = sorted(delays)
-    so_far = list(accumulate(delays[at] for at in bins))
-    edges = [0, *DELAY_EDGES, DELAY_EDGES[-1] + 1]
-    found = {}
-    for percent in _PERCENTILES if bins else ():
-        at = next(at for at, n in zip(bins, so_far, strict=True) if 100 * n >= percent * so_far[-1])
-        found[f"p{percent}"] = (edges[at] + edges[at + 1] - 1) // 2
-    return found

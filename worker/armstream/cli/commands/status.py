@@ -14,7 +14,8 @@ from armstream_schemas import ArmstreamError, Connection, DeadLetter, Experiment
 from armstream_schemas.errors import did_you_mean
 
 if TYPE_CHECKING:
-    from armstream.analysis.status import SourceStatus, Status
+    from armstream.analysis.health import SourceStatus
+    from armstream.analysis.status import Status
     from armstream.formats.snapshots import Snapshot
 
 _LETTERS_SHOWN = 5
