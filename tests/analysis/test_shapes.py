@@ -4,7 +4,7 @@ import pytest
 
 from armstream.analysis.overview import overview_of
 from armstream.analysis.status import NAMED_ARMS
-from armstream.cli.commands.status import show
+from armstream.cli.commands.status_show import show
 from armstream.stats.curves import curves_of
 from armstream.stats.report import report, report_of
 from armstream.stats.results import Results

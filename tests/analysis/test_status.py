@@ -1,7 +1,7 @@
 import pytest
 
 from armstream.analysis.status import status_of
-from armstream.cli.commands.status import show
+from armstream.cli.commands.status_show import show
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update

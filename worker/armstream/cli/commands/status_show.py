@@ -1,0 +1,117 @@
+"""An experiment's status, as text."""
+
+from armstream.analysis.figures import duration, figure, winner_name, with_interval
+from armstream.analysis.health import SourceStatus
+from armstream.analysis.status import Status
+from armstream.cli.terminal import output
+
+
+def show(it: Status, now: int) -> None:
+    if it.unreadable:
+        output.say(f"{it.name}: {it.policy}, its model CANNOT BE OPENED: {it.unreadable}")
+        return
+    learned = "no worker has learned anything yet"
+    if it.updated:
+        learned = f"model {it.model}, {duration(max(now - it.updated, 0))} old"
+    output.say(f"{it.name}: {it.policy}{', PAUSED' if it.paused else ''}, {learned}")
+    if it.concluded:
+        winner = winner_name(it.concluded.winner)
+        output.say(f"CONCLUDED at {it.concluded.time}: everyone gets {winner}.")
+        output.say("Arms, regret and lift are as they stood then.")
+    output.say()
+    _show_arms(it)
+    output.say()
+    for label, text in _lines(it):
+        output.say(f"{label:<14}{text}")
+
+
+def _show_arms(it: Status) -> None:
+    heads = ["arm", "pulls", "share", "outcomes", "mean reward"]
+    rows = [
+        [
+            (arm.name or ("(other arms)" if len(it.arms) > 1 else "(all)"))
+            + ("" if arm.eligible else " (not eligible)"),
+            f"{arm.pulls:,}",
+            f"{arm.share:.1%}",
+            f"{arm.outcomes:,}",
+            figure(arm.mean_reward),
+        ]
+        for arm in it.arms
+    ]
+    for head, shares in (
+        ("chance best", [arm.chance_best for arm in it.arms]),
+        ("best for contexts", [arm.best_for for arm in it.arms]),
+    ):
+        if any(shares):
+            heads.append(head)
+            for row, share in zip(rows, shares, strict=True):
+                row.append("-" if share is None else f"{share:.0%}")
+    output.print_table(heads, rows)
+
+
+def _lines(it: Status) -> list[tuple[str, str]]:
+    join, lines = it.join, [("regret", _regret(it))]
+    if it.holdout:
+        lines += zip(("lift", ""), _lift(it), strict=False)
+    closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
+    lost = f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"
+    lines += [
+        ("decisions", f"{closed}, {join.not_shown:,} not shown, {join.pending:,} pending"),
+        (
+            "rewards",
+            f"{join.credited:,} joined, {join.without_decision:,} without a decision, {lost}",
+        ),
+        *(("source", f"{source.name}: {_fates(source)}") for source in it.sources),
+    ]
+    if join.delay_ms:
+        delays = ", ".join(f"{point} {duration(ms)}" for point, ms in join.delay_ms.items())
+        advice = ", which may be too short" if join.is_tight else ""
+        lines.append(
+            ("reward delay", f"{delays}; the window is {duration(join.window_ms)}{advice}")
+        )
+    if join.dead_letters:
+        counts = (f"{count:,} {reason}" for reason, count in sorted(join.dead_letters.items()))
+        lines.append(("dead letters", ", ".join(counts)))
+    if it.warm_start_rows:
+        lines.append(("warm start", f"{it.warm_start_rows:,} rows"))
+    return lines + [("" if at else "splits", split) for at, split in enumerate(it.splits)]
+
+
+def _fates(it: SourceStatus) -> str:
+    if not it.read:
+        return "nothing read yet"
+    used = f"{it.decided:,} decided" if it.decided else f"{it.credited:,} credited"
+    return (
+        f"{it.read:,} read, {it.filtered:,} filtered out, {used}, {it.duplicate:,} duplicates, "
+        f"{it.dead_letter:,} dead letters, {it.without_decision:,} without a decision"
+    )
+
+
+def _regret(it: Status) -> str:
+    regret = it.regret
+    if regret.estimate is None:
+        parts = ["no estimate yet" if regret.estimable else f"no estimate: {regret.why_none}"]
+    elif regret.lower is None:
+        parts = [f"estimated {figure(regret.estimate)}, against the current model"]
+    else:
+        interval = f"90% interval {figure(regret.lower)} to {figure(regret.upper)}"
+        parts = [f"estimated {figure(regret.estimate)} ({interval})"]
+    known = {"true pseudo": regret.pseudo, "true raw": regret.raw, "bound": regret.bound}
+    parts += [f"{kind} {figure(value)}" for kind, value in known.items() if value is not None]
+    return "; ".join(parts)
+
+
+def _lift(it: Status) -> list[str]:
+    if (lift := it.lift) is None:
+        return ["not yet: it needs outcomes both inside and outside the holdout"]
+    if lift.lower is None or lift.upper is None:
+        verdict = "too few units for an interval"
+    elif lift.lower <= 0 <= lift.upper:
+        verdict = "no clear difference yet"
+    else:
+        verdict = "better than the holdout" if lift.lower > 0 else "WORSE than the holdout"
+    return [
+        f"{with_interval(lift.value, lift.lower, lift.upper)} a decision: {verdict}",
+        f"mean reward {figure(lift.policy_mean)}, against {figure(lift.holdout_mean)} in "
+        f"{lift.holdout_outcomes:,} held-out outcomes",
+    ]
