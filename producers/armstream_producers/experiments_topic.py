@@ -1,6 +1,5 @@
 """Read and write the `experiments` topic, which holds the experiments and the sources."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -12,7 +11,8 @@ from armstream_producers.kafka_clients import (
     open_producer,
     partitions_of,
 )
-from armstream_schemas import ArmstreamError, Connection
+from armstream_producers.read_topic import read_until
+from armstream_schemas import Connection
 
 
 def read_records(connection: Connection) -> Iterator[Any]:
@@ -22,17 +22,6 @@ def read_records(connection: Connection) -> Iterator[Any]:
     with explained(connection), closing(open_consumer(connection)) as consumer:
         consumer.assign(partitions)
         yield from read_until(consumer, consumer.end_offsets(partitions), connection)
-
-
-def read_until(consumer: Any, ends: dict[Any, int], connection: Connection) -> Iterator[Any]:
-    """The records of a consumer's partitions, at least up to these offsets."""
-    deadline = time.monotonic() + 4 * REQUEST_TIMEOUT_MS / 1000
-    while any((consumer.position(it, REQUEST_TIMEOUT_MS) or 0) < end for it, end in ends.items()):
-        if time.monotonic() > deadline:
-            topic = next(iter(ends)).topic
-            raise ArmstreamError(f"timed out reading {topic} from {connection.brokers}")
-        for records in consumer.poll(timeout_ms=100).values():
-            yield from records
 
 
 def publish(connection: Connection, records: list[dict[str, Any]]) -> None:

@@ -8,8 +8,8 @@ from contextlib import closing
 from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from armstream_producers.experiments_topic import read_until
 from armstream_producers.kafka_clients import open_consumer
+from armstream_producers.read_topic import read_until
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.times import duration_ms
 from armstream_schemas.topic_layout import KEPT_BY_TIME, FoundTopic, retention_configs

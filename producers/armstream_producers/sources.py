@@ -1,11 +1,9 @@
 """Read, apply and delete sources. They share the `experiments` topic with the experiments."""
 
-import heapq
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -13,8 +11,8 @@ from kafka import TopicPartition, errors
 from msgspec.structs import replace
 
 from armstream_producers.changes import Difference
-from armstream_producers.experiments_topic import publish, read_records, read_until
-from armstream_producers.kafka_clients import explained, open_admin, open_consumer, partitions_of
+from armstream_producers.experiments_topic import publish, read_records
+from armstream_producers.kafka_clients import explained, open_admin, open_consumer
 from armstream_producers.old_workers import refuse_with_old_worker
 from armstream_producers.registry import read_experiments
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits
@@ -29,8 +27,6 @@ from armstream_schemas.stored_source import (
 )
 
 __all__ = ["SourceChange", "apply_sources", "delete_sources", "read_sources", "spell_source"]
-
-_recency = attrgetter("timestamp", "offset")
 
 
 @dataclass(frozen=True)
@@ -97,19 +93,6 @@ def delete_sources(connection: Connection, names: Collection[str]) -> None:
     for name in set(names) - live.keys():
         raise ArmstreamError(f"no source {name!r}{did_you_mean(name, live)}")
     publish(connection, [{"key": source_key(name), "value": None} for name in names])
-
-
-def last_records(connection: Connection, topic: str, count: int) -> list[Any]:
-    """The topic's latest committed records, as kafka-python's, oldest first."""
-    partitions = partitions_of(connection, topic)[topic]
-    with explained(connection), closing(open_consumer(connection)) as consumer:
-        consumer.assign(partitions)
-        starts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
-        for it in partitions:
-            # Transactions' markers, and aborted records, have offsets too.
-            consumer.seek(it, max(starts[it], ends[it] - 10 * count))
-        records = heapq.nlargest(count, read_until(consumer, ends, connection), key=_recency)
-    return records[::-1]
 
 
 def _misfit(source: Source, name: str, experiments: Mapping[str, Experiment]) -> str | None:

@@ -84,8 +84,8 @@ def read_log(
 
 def _read_topic(connection: Connection, columns: "Columns", of: str | None, start: int) -> "Log":
     from armstream.analysis.logs.log import read_outcomes
-    from armstream.cli.read_topic import offsets_since, reading, records
     from armstream_producers.kafka_clients import partitions_of
+    from armstream_producers.read_topic import offsets_since, reading, records
 
     topic = connection.topics.outcomes
     partitions = partitions_of(connection, topic)[topic]

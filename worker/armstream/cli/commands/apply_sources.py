@@ -6,7 +6,8 @@ import msgspec
 
 from armstream.cli.terminal import output
 from armstream.sources.settings import SourceSettings
-from armstream_producers.sources import SourceChange, last_records
+from armstream_producers.read_topic import last_records
+from armstream_producers.sources import SourceChange
 from armstream_schemas import ArmstreamError
 from armstream_schemas.source_file import spell_source
 

@@ -69,9 +69,10 @@ def _default_start(experiment: Experiment) -> int:
 
 
 def _read_topics(connection: Connection, search: "Search", id: str | None, start: int) -> None:
-    from armstream.cli.read_topic import offsets_since, reading, records, with_progress
+    from armstream.cli.terminal.topic_progress import with_progress
     from armstream.formats.records import Record
     from armstream_producers.kafka_clients import partitions_of
+    from armstream_producers.read_topic import offsets_since, reading, records
 
     readers = search.readers()
     topics = {role: getattr(connection.topics, role) for role in readers}

@@ -100,8 +100,8 @@ def _show_item(
 
 def latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
     """Newest first, and without their payloads, which may hold personal data."""
-    from armstream.cli.read_topic import reading, records
     from armstream_producers.kafka_clients import partitions_of
+    from armstream_producers.read_topic import reading, records
 
     topic = connection.topics.dead_letters
     partitions = partitions_of(connection, topic)[topic]

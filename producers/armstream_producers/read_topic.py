@@ -1,22 +1,26 @@
-"""Read what a topic holds now, for the commands that look back."""
+"""Read what a topic holds now, and then stop. To go on following one, see `tail`."""
 
+import heapq
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, explained, open_consumer
+from armstream_producers.kafka_clients import (
+    REQUEST_TIMEOUT_MS,
+    explained,
+    open_consumer,
+    partitions_of,
+)
 from armstream_schemas import ArmstreamError, Connection
 
 Offsets = Mapping[TopicPartition, int]
 # Longer than a dead worker's open transaction can hold a reader back.
 _PATIENCE_SECONDS = 120
-_RECORDS_A_TICK = 1_000
+_recency = attrgetter("timestamp", "offset")
 
 
 @contextmanager
@@ -54,23 +58,25 @@ def _up_to(consumer: KafkaConsumer, partition: TopicPartition, end: int) -> Iter
         yield from (record for record in polled if record.offset < end)
 
 
-def with_progress(
-    found: Iterator[Any], starts: Offsets, ends: Offsets, title: str
-) -> Generator[Any, None, None]:
-    """Pass on `records` between these offsets, under a bar if standard error is a terminal."""
-    console = Console(stderr=True)
-    sizes = [max(ends[it] - start, 0) for it, start in starts.items()]
-    # What to add to a record's offset for its place among them all.
-    shifts = {
-        it.partition: before - start
-        for (it, start), before in zip(starts.items(), accumulate(sizes, initial=0), strict=False)
-    }
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(title, total=sum(sizes))
-        for number, record in enumerate(found):
-            if number % _RECORDS_A_TICK == 0:
-                bar.update(task, completed=shifts[record.partition] + record.offset)
-            yield record
+def read_until(consumer: Any, ends: dict[Any, int], connection: Connection) -> Iterator[Any]:
+    """The records of a consumer's partitions, at least up to these offsets."""
+    deadline = time.monotonic() + 4 * REQUEST_TIMEOUT_MS / 1000
+    while any((consumer.position(it, REQUEST_TIMEOUT_MS) or 0) < end for it, end in ends.items()):
+        if time.monotonic() > deadline:
+            topic = next(iter(ends)).topic
+            raise ArmstreamError(f"timed out reading {topic} from {connection.brokers}")
+        for records in consumer.poll(timeout_ms=100).values():
+            yield from records
+
+
+def last_records(connection: Connection, topic: str, count: int) -> list[Any]:
+    """The topic's latest committed records, as kafka-python's, oldest first."""
+    partitions = partitions_of(connection, topic)[topic]
+    with explained(connection), closing(open_consumer(connection)) as consumer:
+        consumer.assign(partitions)
+        starts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
+        for it in partitions:
+            # Transactions' markers, and aborted records, have offsets too.
+            consumer.seek(it, max(starts[it], ends[it] - 10 * count))
+        records = heapq.nlargest(count, read_until(consumer, ends, connection), key=_recency)
+    return records[::-1]
