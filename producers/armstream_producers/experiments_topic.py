@@ -1,17 +1,15 @@
 """Read and write the `experiments` topic, which holds the experiments and the sources."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 from armstream_producers.kafka_clients import (
     REQUEST_TIMEOUT_MS,
     explained,
-    open_consumer,
     open_producer,
     partitions_of,
 )
-from armstream_producers.read_topic import read_until
+from armstream_producers.read_topic import read_until, reading
 from armstream_schemas import Connection
 
 
@@ -19,7 +17,7 @@ def read_records(connection: Connection) -> Iterator[Any]:
     """kafka-python's records, oldest first."""
     topic = connection.topics.experiments
     partitions = partitions_of(connection, topic)[topic]
-    with explained(connection), closing(open_consumer(connection)) as consumer:
+    with reading(connection) as consumer:
         consumer.assign(partitions)
         yield from read_until(consumer, consumer.end_offsets(partitions), connection)
 

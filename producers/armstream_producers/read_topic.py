@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from operator import attrgetter
 from typing import Any
@@ -15,9 +15,9 @@ from armstream_producers.kafka_clients import (
     open_consumer,
     partitions_of,
 )
+from armstream_producers.tail import Offsets
 from armstream_schemas import ArmstreamError, Connection
 
-Offsets = Mapping[TopicPartition, int]
 # Longer than a dead worker's open transaction can hold a reader back.
 _PATIENCE_SECONDS = 120
 _recency = attrgetter("timestamp", "offset")
@@ -58,8 +58,8 @@ def _up_to(consumer: KafkaConsumer, partition: TopicPartition, end: int) -> Iter
         yield from (record for record in polled if record.offset < end)
 
 
-def read_until(consumer: Any, ends: dict[Any, int], connection: Connection) -> Iterator[Any]:
-    """The records of a consumer's partitions, at least up to these offsets."""
+def read_until(consumer: KafkaConsumer, ends: Offsets, connection: Connection) -> Iterator[Any]:
+    """For short reads: all of a consumer's partitions at once, at least up to these offsets."""
     deadline = time.monotonic() + 4 * REQUEST_TIMEOUT_MS / 1000
     while any((consumer.position(it, REQUEST_TIMEOUT_MS) or 0) < end for it, end in ends.items()):
         if time.monotonic() > deadline:
@@ -72,7 +72,7 @@ def read_until(consumer: Any, ends: dict[Any, int], connection: Connection) -> I
 def last_records(connection: Connection, topic: str, count: int) -> list[Any]:
     """The topic's latest committed records, as kafka-python's, oldest first."""
     partitions = partitions_of(connection, topic)[topic]
-    with explained(connection), closing(open_consumer(connection)) as consumer:
+    with reading(connection) as consumer:
         consumer.assign(partitions)
         starts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
         for it in partitions:

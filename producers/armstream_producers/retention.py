@@ -9,7 +9,7 @@ from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from armstream_producers.kafka_clients import open_consumer
-from armstream_producers.read_topic import read_until
+from armstream_producers.read_topic import offsets_since, read_until
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.times import duration_ms
 from armstream_schemas.topic_layout import KEPT_BY_TIME, FoundTopic, retention_configs
@@ -48,9 +48,8 @@ def check_nothing_unread(
         return
     oldest_kept = time.time_ns() // 1_000_000 - ms
     with closing(open_consumer(connection)) as consumer:
-        starts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
-        kept = consumer.offsets_for_times(dict.fromkeys(partitions, oldest_kept))
-        cuts = {at: kept[at].offset if kept[at] else ends[at] for at in partitions}
+        starts = consumer.beginning_offsets(partitions)
+        cuts = offsets_since(consumer, partitions, oldest_kept)
         if not (cuts := {at: cut for at, cut in cuts.items() if cut > starts[at]}):
             return
         read = _read_by_workers(admin, connection, list(cuts))

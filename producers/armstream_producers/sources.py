@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from armstream_producers.changes import Difference
 from armstream_producers.experiments_topic import publish, read_records
-from armstream_producers.kafka_clients import explained, open_admin, open_consumer
+from armstream_producers.kafka_clients import explained, open_admin
 from armstream_producers.old_workers import refuse_with_old_worker
+from armstream_producers.read_topic import reading
 from armstream_producers.registry import read_experiments
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits
 from armstream_schemas.errors import did_you_mean
@@ -125,7 +126,7 @@ def _plan(connection: Connection, name: str, old: StoredSource | None, new: Sour
     starts = []
     # All that a remade topic holds came after the source began.
     if new.start == "latest" and not is_same_name:
-        with explained(connection), closing(open_consumer(connection)) as consumer:
+        with reading(connection) as consumer:
             ends = consumer.end_offsets(partitions)
         starts = [ends[it] for it in partitions]
     epoch = max(time.time_ns() // 1_000_000, old.epoch + 1 if old else 0)
