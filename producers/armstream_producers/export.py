@@ -12,8 +12,8 @@ from ruamel.yaml.representer import SafeRepresenter
 from armstream_producers.defaults import nested
 from armstream_producers.registry import read_experiments
 from armstream_producers.sources import read_sources, spell_source
-from armstream_schemas import ArmstreamError, Connection, Experiment
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas import Connection, Experiment
+from armstream_schemas.errors import no_such
 from armstream_schemas.setting_paths import flat_settings
 
 # Text that no reader of YAML takes for anything else. Helm's reads `no` as false.
@@ -37,7 +37,7 @@ def export(connection: Connection, names: Collection[str] = ()) -> dict[str, Any
     """All experiments and sources; or those named, with the sources that feed only them."""
     experiments, sources = read_experiments(connection), read_sources(connection)
     for name in set(names) - experiments.keys():
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+        raise no_such("experiment", name, experiments)
     chosen = set(names or experiments)
     document = {"experiments": {name: definition_of(experiments[name]) for name in sorted(chosen)}}
     feeding = [name for name in sorted(sources) if chosen.issuperset(sources[name].experiments)]

@@ -17,7 +17,7 @@ from armstream_producers.experiments_topic import publish, read_records
 from armstream_producers.kafka_clients import explained, open_admin
 from armstream_producers.old_workers import new_keys, refuse_with_old_worker
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.experiment import Conclusion
 from armstream_schemas.stored_experiment import (
     TUNING_HEADER,
@@ -88,7 +88,7 @@ def conclude_experiment(connection: Connection, name: str, winner: Winner | None
     """Serve the winner to everyone, or with None, reopen. Returns the experiment as it now is."""
     current = read_experiments(connection)
     if (old := current.get(name)) is None:
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, current)}")
+        raise no_such("experiment", name, current)
     conclusion = None
     if winner is not None:
         if problem := why_not_a_winner(old, winner):
@@ -107,7 +107,7 @@ def delete_experiments(connection: Connection, names: Collection[str]) -> None:
     """Remove experiments and their models. Pending decisions still get their outcomes."""
     live = {name for name, records in _read(connection).items() if records.live}
     for name in set(names) - live:
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, live)}")
+        raise no_such("experiment", name, live)
     publish(connection, [{"key": name.encode(), "value": None} for name in names])
 
 

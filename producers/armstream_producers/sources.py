@@ -17,7 +17,7 @@ from armstream_producers.old_workers import refuse_with_old_worker
 from armstream_producers.read_topic import reading
 from armstream_producers.registry import read_experiments
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.source import Source
 from armstream_schemas.source_file import parse_source, spell_source
 from armstream_schemas.stored_source import (
@@ -92,7 +92,7 @@ def delete_sources(connection: Connection, names: Collection[str]) -> None:
     """Stop reading. Windows no longer wait for these sources."""
     live = _read(connection)
     for name in set(names) - live.keys():
-        raise ArmstreamError(f"no source {name!r}{did_you_mean(name, live)}")
+        raise no_such("source", name, live)
     publish(connection, [{"key": source_key(name), "value": None} for name in names])
 
 

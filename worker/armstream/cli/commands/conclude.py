@@ -8,7 +8,7 @@ from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection, Experiment
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas.errors import no_such
 
 
 @with_settings
@@ -61,7 +61,7 @@ def _choose(
 
     experiments, snapshots = read_state(connection)
     if (experiment := experiments.get(name)) is None:
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+        raise no_such("experiment", name, experiments)
     if given is None and experiment.concluded:
         return experiment.concluded.winner, f"it has been since {experiment.concluded.time}"
     now = now_ms()

@@ -10,7 +10,7 @@ from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection, Experiment, slot_of
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas.errors import no_such
 
 if TYPE_CHECKING:
     from armstream.analysis.explain.search import Search
@@ -49,7 +49,7 @@ def explain(
     start = start_of(since) if since else None
     experiments = read_experiments(connection)
     if (live := experiments.get(name)) is None:
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+        raise no_such("experiment", name, experiments)
     if start is None:
         start = _default_start(live)
     search = Search(name, live, id, unit, limit)

@@ -11,7 +11,7 @@ from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection, DeadLetter, Experiment
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas.errors import no_such
 
 if TYPE_CHECKING:
     from armstream.formats.snapshots import Snapshot
@@ -43,7 +43,7 @@ def status(
         raise ArmstreamError("--item needs the experiment's NAME")
     experiments, snapshots, feeds = read_state_and_feeds(connection)
     if name is not None and name not in experiments:
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+        raise no_such("experiment", name, experiments)
     now = now_ms()
     if name is not None and item is not None:
         _show_item(name, experiments[name], snapshots.get(name), item, json)

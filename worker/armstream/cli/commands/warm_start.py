@@ -9,7 +9,7 @@ from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection
-from armstream_schemas.errors import did_you_mean
+from armstream_schemas.errors import no_such
 
 
 @with_settings
@@ -43,7 +43,7 @@ def warm_start(
 
     experiments = read_experiments(connection)
     if (live := experiments.get(name)) is None:
-        raise ArmstreamError(f"no experiment {name!r}{did_you_mean(name, experiments)}")
+        raise no_such("experiment", name, experiments)
     if item_column and not live.per_item:
         raise ArmstreamError(f"--item-column: {name!r} has no per_item, so it learns no items")
     columns = Columns(
