@@ -158,6 +158,10 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
         """When each arm that was written as a mapping is eligible."""
         return {str(arm.name): arm.lifetime for arm in self.arms if isinstance(arm, Arm)}
 
+    def out_of_date(self, now: int) -> set[str]:
+        """The declared arms that are outside their `from` and `until`."""
+        return {arm for arm, (start, until) in self.lifetimes.items() if not start <= now < until}
+
     @property
     def baseline_arm(self) -> str:
         """It is "" where the baseline is the order that a context offers."""

@@ -76,8 +76,7 @@ def look_up(
 def _chances(
     model: OfferModel, experiment: Experiment, item: str, names: list[str], now: int
 ) -> dict[str, float]:
-    lifetimes = experiment.lifetimes
-    over = {name for name, (start, end) in lifetimes.items() if not start <= now < end}
+    over = experiment.out_of_date(now)
     if not (eligible := [name for name in names if name not in over]):
         return {}
     [chances] = model.probabilities(model.encode([None], now)[0], Offered([eligible], [item]), now)

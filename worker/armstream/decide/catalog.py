@@ -61,11 +61,9 @@ class Entry(Struct, frozen=True):
 
     def available(self, now: int) -> frozenset[str]:
         """The arms that are inside their `from` and `until`."""
-        if not (lifetimes := self.experiment.lifetimes):
+        if not self.experiment.lifetimes:
             return self.arms
-        return self.arms - {
-            arm for arm, (start, end) in lifetimes.items() if not start <= now < end
-        }
+        return self.arms - self.experiment.out_of_date(now)
 
     def eligible(self, offers: Sequence[list[str] | None], now: int) -> list[list[str]]:
         """The arms that each context may get, in the order that it offers them, each once."""

@@ -16,18 +16,18 @@ class Eligibility:
     """`available` and `alive` are for the time last given to `advance`."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._names, self._lifetimes = experiment.arm_names, experiment.lifetimes
+        self._experiment, self._names = experiment, experiment.arm_names
         self._columns = {name: column for column, name in enumerate(self._names)}
         self._since, self._until = math.inf, -math.inf
 
     def advance(self, now: int) -> Mask:
         """Returns `alive`, which stays the same object until an arm starts or ends."""
         if not self._since <= now < self._until:
-            out = {name for name, (start, end) in self._lifetimes.items() if not start <= now < end}
+            out = self._experiment.out_of_date(now)
             self.available = [name for name in self._names if name not in out]
             self._available_set = frozenset(self.available)
             self.alive: Mask = np.array([name not in out for name in self._names], bool)
-            changes = [-math.inf, *chain.from_iterable(self._lifetimes.values()), math.inf]
+            changes = [-math.inf, *chain(*self._experiment.lifetimes.values()), math.inf]
             self._since = max(moment for moment in changes if moment <= now)
             self._until = min(moment for moment in changes if moment > now)
         return self.alive

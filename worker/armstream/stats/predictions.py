@@ -49,8 +49,7 @@ def predictions(results: Results) -> Predictions:
 
 def in_date(experiment: Experiment, now: int) -> list[str]:
     """The declared arms that are inside their `from` and `until`."""
-    spans = experiment.lifetimes.items()
-    outside = {arm for arm, (start, until) in spans if not start <= now < until}
+    outside = experiment.out_of_date(now)
     return [arm for arm in experiment.arm_names if arm not in outside]
 
 

@@ -74,8 +74,7 @@ def _choose(
         if leader is None:
             raise ArmstreamError(f"cannot conclude {name}: {evidence}; to choose, give --winner")
         return leader, evidence
-    start, until = experiment.lifetimes.get(given, (now, now + 1))
-    if not start <= now < until:
+    if given in experiment.out_of_date(now):
         raise ArmstreamError(f"cannot conclude {name}: {given!r} is outside its from and until")
     chosen = _read_action(experiment, given) if experiment.actions else given
     return chosen, evidence if chosen == leader else f"the winner is your choice; {evidence}"
