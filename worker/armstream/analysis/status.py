@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from armstream.analysis.health import Join, SourceStatus, join_of, sources_of
-from armstream.formats.snapshots import UNKNOWN, Snapshot
+from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.model.model import Model
 from armstream.stats import estimate
@@ -114,7 +114,7 @@ def examine(
 def in_force(experiment: Experiment, snapshot: Snapshot | None) -> Snapshot:
     """The snapshot, or an empty one if there has been none since the last reset."""
     lineage = lineage_of(experiment)
-    if snapshot and snapshot.lineage in (lineage, UNKNOWN):
+    if snapshot and snapshot.is_of(lineage):
         return snapshot
     return Snapshot(lineage, 0, 0, 0, {}, b"", pack(Ledger()))
 

@@ -135,6 +135,10 @@ class Catalog:
                 feeds[experiment] = (*feeds.get(experiment, ()), source)
         return None
 
+    def sources_of(self, name: str) -> tuple[str, ...]:
+        """The names of an experiment's sources of either kind."""
+        return self.feeds.get(name, ()) + self.context_feeds.get(name, ())
+
     def lineage(self, name: str) -> str | None:
         entry = self.entries.get(name)
         return entry.terms.lineage if entry else None

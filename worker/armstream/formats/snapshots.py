@@ -37,6 +37,10 @@ class Snapshot(Struct, omit_defaults=True):
     # which goes on changing: other threads may only `get` and `len`. None if it had no room.
     items: ItemRows | None = {}
 
+    def is_of(self, lineage: str) -> bool:
+        """False if it is from before a reset."""
+        return self.lineage in (lineage, UNKNOWN)
+
 
 class Part(Struct):
     """A piece of a packed snapshot, small enough for one record."""
@@ -91,7 +95,7 @@ class Snapshots:
     def of(self, name: str, lineage: str | None) -> Snapshot | None:
         """The experiment's snapshot, unless it is from before a reset."""
         snapshot = self.latest.get(name)
-        return snapshot if snapshot and lineage and snapshot.lineage in (lineage, UNKNOWN) else None
+        return snapshot if snapshot and lineage and snapshot.is_of(lineage) else None
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         """Take in one record. One that cannot be read fails only when its model is opened."""

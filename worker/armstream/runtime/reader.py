@@ -23,13 +23,10 @@ def read_state_and_feeds(
     with user_errors(connection):
         follower = asyncio.run(_read(connection))
     entries, of = follower.catalog.entries, follower.snapshots.of
-    feeds = follower.catalog.feeds.copy()
-    for name, sources in follower.catalog.context_feeds.items():
-        feeds[name] = feeds.get(name, ()) + sources
     return (
         {name: entry.experiment for name, entry in entries.items()},
         {name: it for name, entry in entries.items() if (it := of(name, entry.terms.lineage))},
-        feeds,
+        {name: it for name in entries if (it := follower.catalog.sources_of(name))},
     )
 
 

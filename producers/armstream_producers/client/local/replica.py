@@ -72,7 +72,7 @@ class Replica:
 
     def feeds(self, name: str) -> tuple[str, ...]:
         """The names of the experiment's sources."""
-        return self._catalog.feeds.get(name, ()) + self._catalog.context_feeds.get(name, ())
+        return self._catalog.sources_of(name)
 
     def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
         with self.lock:

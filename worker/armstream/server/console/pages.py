@@ -9,7 +9,7 @@ from armstream.analysis.items import live_items, look_up
 from armstream.analysis.trial import try_context
 from armstream.decide.catalog import Entry
 from armstream.formats.records import Refused
-from armstream.formats.snapshots import UNKNOWN, Snapshot
+from armstream.formats.snapshots import Snapshot
 from armstream.runtime.clock import now_ms
 from armstream.server.console.form import FEATURE_FIELD, context_of
 from armstream.server.console.letters import Letters
@@ -90,7 +90,7 @@ class Pages:
 
     def _snapshot(self, entry: Entry) -> Snapshot | None:
         snapshot = self._client.state()[1].get(entry.name)
-        return snapshot if snapshot and snapshot.lineage in (entry.terms.lineage, UNKNOWN) else None
+        return snapshot if snapshot and snapshot.is_of(entry.terms.lineage) else None
 
     def _render(self, template: str, query: Query, code: int = 200, /, **values: Any) -> Response:
         age = self._client.state_age()
