@@ -7,6 +7,8 @@ ID_BYTES = 256
 NAME_CHARS = 200
 REWARD_SIZE = 1e15
 REWARDS_PER_DECISION = 1_000
+# 1973 in milliseconds, and the year 5138 in seconds. So a time in seconds falls below it.
+EARLIEST_TIME = 10**11
 
 EXPERIMENTS = 10_000
 EXPERIMENT_BYTES = 900_000

@@ -17,8 +17,6 @@ ContextLike = Context | Mapping[str, Any]
 # An arm's name, or its name and features, as in {"name": "sku-1", "features": {"price": 30}}.
 ArmLike = str | int | OfferedArm | Mapping[str, Any]
 
-# In milliseconds this is 1973, and in seconds the year 5138.
-_EARLIEST_TIME = 10**11
 _FIELDS = {"experiment", "features", "id", "arms", "unit", "meta", "item"}
 _IDS_AT_ONCE = 64
 _unused_ids: list[str] = []
@@ -104,7 +102,7 @@ def checked_reward(event: Reward) -> Reward:
         event = replace(event, id=_text("an id", event.id))
     # Before it is encoded: JSON has no NaN, which would travel as null and read as absent.
     reward = None if event.reward is None else _number("a reward", event.reward)
-    if event.time is not None and _number("a time", event.time, math.inf) < _EARLIEST_TIME:
+    if event.time is not None and _number("a time", event.time, math.inf) < limits.EARLIEST_TIME:
         detail = f"the time {event.time} is before 1973: give Unix milliseconds, not seconds"
         raise RefusedError("out_of_range", detail)
     if event.reward_id is not None and event.reward_id != "":

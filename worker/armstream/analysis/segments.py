@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from armstream.analysis.figures import duration, figure
+from armstream.policies.arrays import Encoded, Mask
 from armstream.policies.base import Policy
 from armstream.stats.ledger import scale
 from armstream.stats.predictions import Predictions, predictions, thinned_sample
@@ -16,9 +16,6 @@ from armstream.stats.sample import arm_code
 from armstream_schemas.experiment import Feature
 from armstream_schemas.resolve import policy_class
 from armstream_schemas.times import duration_ms
-
-Mask = NDArray[np.bool_]
-Values = NDArray[np.float32]
 
 _MOST_FEATURES, _MOST_GROUPS, _RANGES = 6, 8, 5
 _LEAST_ROWS = 10
@@ -81,7 +78,7 @@ def _best_arm(results: Results, predicted: Predictions, label: str, rows: Mask) 
     return Segment(label, float(rows.mean()), *best, *runner_up)
 
 
-def _best_action(results: Results, x: Values, label: str, rows: Mask) -> Segment:
+def _best_action(results: Results, x: Encoded, label: str, rows: Mask) -> Segment:
     model, names = results.model, results.experiment.actions
     actions = model.best_actions(x[rows])  # type: ignore[union-attr]
     reward = np.mean(model.predict(x[rows], actions))  # type: ignore[arg-type, call-arg]
@@ -94,7 +91,7 @@ def _in_units(results: Results, scaled: float) -> float:
     return low + (high - low) * float(np.clip(scaled, 0, 1))
 
 
-def _groups(values: Values, feature: list[str | int] | Feature) -> Iterator[tuple[str, Mask]]:
+def _groups(values: Encoded, feature: list[str | int] | Feature) -> Iterator[tuple[str, Mask]]:
     """Each has a label, and marks its rows. `values` are as the model reads them."""
     given = values[~np.isnan(values)]
     if isinstance(feature, list) or feature.buckets:
@@ -115,7 +112,7 @@ def _category(feature: list[str | int] | Feature, code: int) -> str:
     return str(feature[code]) if code < len(feature) else "any other"
 
 
-def _ranges(values: Values, given: Values, low: float, high: float) -> Iterator[tuple[str, Mask]]:
+def _ranges(values: Encoded, given: Encoded, low: float, high: float) -> Iterator[tuple[str, Mask]]:
     """With about as many rows in each, or if there are few different values, one for each."""
 
     def text(value: float) -> str:

@@ -10,7 +10,7 @@ from armstream_schemas import Experiment
 
 # People look again and again, so a chance of 95% would often crown one of two equal arms.
 SURE = 0.99
-_LEAST_OUTCOMES = 30
+LEAST_OUTCOMES = 30
 _TOO_EARLY = "Too early to tell."
 _SET_A_HOLDOUT = "To measure what it earns over the baseline, give the experiment a holdout."
 
@@ -48,7 +48,7 @@ def clear_winner(status: Status) -> ArmStatus | None:
     """The arm that is very likely the best for everyone, if there is one."""
     rivals = [arm for arm in status.arms if arm.chance_best is not None]
     sure = (arm for arm in rivals if (arm.chance_best or 0) >= SURE and len(rivals) > 1)
-    return next((arm for arm in sure if arm.outcomes >= _LEAST_OUTCOMES), None)
+    return next((arm for arm in sure if arm.outcomes >= LEAST_OUTCOMES), None)
 
 
 def _gain(lift: Lift) -> str:

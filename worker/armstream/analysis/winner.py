@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armstream.analysis.verdict import SURE
+from armstream.analysis.verdict import LEAST_OUTCOMES, SURE
 from armstream.model.model import Model
 from armstream.stats import estimate
 from armstream.stats.predictions import in_date
 from armstream.stats.results import Results
 from armstream_schemas import Experiment
 
-_LEAST_OUTCOMES = 30
 # With features, a winner is the model's favourite in this share of contexts.
 _MOST_CONTEXTS = 0.95
 # Actions count as near each other within this share of each one's range.
@@ -44,14 +43,14 @@ def leader_of(results: Results, now: int) -> Leader:
     if cause := why_no_one_winner(experiment):
         return Leader(None, f"there is no one winner, as {cause}")
     outcomes = round(sum(arm.count for arm in results.ledger.arms.values()))
-    if outcomes < _LEAST_OUTCOMES:
+    if outcomes < LEAST_OUTCOMES:
         return Leader(None, f"it is too early to tell, after {outcomes} outcomes")
     if experiment.actions and isinstance(results.model, Model):
         return _leading_action(results, results.model)
     if not (chances := _chances_of_arms(results, now)):
         return Leader(None, "no arm is between its from and until")
     arm = max(chances, key=chances.__getitem__)
-    if (own := round(results.ledger.arm(arm).count)) < _LEAST_OUTCOMES:
+    if (own := round(results.ledger.arm(arm).count)) < LEAST_OUTCOMES:
         return Leader(None, f"it is too early to tell: {arm!r} leads, but has only {own} outcomes")
     evidence = f"{arm!r} is best with a chance of {chance_in_words(chances[arm])}"
     evidence += f", after {outcomes:,} outcomes"
@@ -90,7 +89,7 @@ def _leading_action(results: Results, model: Model) -> Leader:
     spans = np.array([it.max - it.min for it in actions.values()])
     is_near = (np.abs(sample.actions - best) <= _NEAR * spans).all(axis=1)
     near, far = (sample.rewards[rows].astype(float) for rows in (is_near, ~is_near))
-    if min(len(near), len(far)) < _LEAST_OUTCOMES:
+    if min(len(near), len(far)) < LEAST_OUTCOMES:
         return Leader(None, "it is too early to tell, as few actions have been compared")
     # As if each group had also met one reward at the other end of the range.
     low, high = results.experiment.reward.bounds

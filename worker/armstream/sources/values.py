@@ -101,7 +101,7 @@ def _iso_time(text: str) -> int:
     except ValueError:
         raise Unfit(_NO_TIME) from None
     time = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
-    if time < 10**11:
+    if time < limits.EARLIEST_TIME:
         raise Unfit(_TOO_EARLY)
     return time
 

@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from armstream.policies.arrays import Floats
 from armstream.stats import estimate
 from armstream.stats.ledger import OTHER_ARMS, Ledger
 from armstream.stats.report import Report
 from armstream.stats.results import Results
 from armstream.stats.timeline import ARMS_IN_A_POINT, Point, short_code
-
-Floats = NDArray[np.float64]
 
 
 class Curves(NamedTuple):

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from armstream.model.model import Model
+from armstream.policies.arrays import Floats
 from armstream.stats.arm_totals import ArmTotals
 from armstream.stats.ledger import OTHER_ARMS, Ledger, scale
 from armstream.stats.offers import UNLISTED, listed_offers
@@ -15,8 +15,6 @@ from armstream.stats.results import Results
 from armstream.stats.sample import arm_code
 from armstream_schemas import Experiment
 from armstream_schemas.resolve import takes_offers
-
-Floats = NDArray[np.float64]
 
 _STRENGTHS = 2.0 ** np.arange(11)
 _DRAWS = 1_000

@@ -15,13 +15,13 @@ from armstream.analysis.evaluate.values import (
     NOT_EXPLORED,
     ONLY_WHERE_ELIGIBLE,
     Evaluation,
-    Floats,
     Value,
     value_of,
 )
 from armstream.analysis.logs.log import Log
 from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.model.model import Model
+from armstream.policies.arrays import Floats
 from armstream.stats.ledger import scale
 from armstream_schemas import Experiment
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from armstream.policies.arrays import Floats
 
 _Z = 1.959964
 LEAST_EFFECTIVE_ROWS = 100

@@ -26,8 +26,6 @@ from armstream_schemas import Reward, limits
 
 T = TypeVar("T")
 
-# 1973 in milliseconds, and the year 5138 in seconds.
-EARLIEST_TIME = 10**11
 # Arguments of `bytes.translate` that keep line breaks, and a "{" for each opening bracket.
 _OUTLINE = bytes.maketrans(b"[", b"{"), bytes(set(range(256)) - set(b"{[\n"))
 _MAY_BE_DEEP = b"{" * (limits.NESTING + 1)
@@ -53,7 +51,7 @@ class _UsualReward(Struct, gc=False):
     unit: Short | None = None
     arm: Short | None = None
     reward_id: Short | None = None
-    time: Annotated[int, Meta(ge=EARLIEST_TIME)] | None = None
+    time: Annotated[int, Meta(ge=limits.EARLIEST_TIME)] | None = None
     shown: bool | None = None
     truth: None = None
     fallback: None = None
@@ -143,7 +141,7 @@ def _subject(event: Reward) -> tuple[str, Mark | None]:
 
 
 def check_milliseconds(field: str, time: float) -> None:
-    if time < EARLIEST_TIME:
+    if time < limits.EARLIEST_TIME:
         detail = f"{field} {time!s:.30} is before 1973: give Unix milliseconds, not seconds"
         raise Refused("out_of_range", detail)
 

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
 from armstream.engine.join.watermark import Watermark
+from armstream.engine.join.windows import BYTES_PER_PLACE
 from armstream.engine.shared import Shared
 from armstream.formats.state import Waiter
 
 WAIT_MS = 120_000
-
-_BYTES_PER_PLACE = 1024
 
 
 class Waiting:
@@ -50,7 +49,7 @@ class Waiting:
 
     def take_expired(self, watermark: Watermark, budget: Budget) -> Iterator[Waiter]:
         """Remove the rewards whose context had not come when their wait ended."""
-        enough = self.load - max(min(budget.rows, budget.size // _BYTES_PER_PLACE), 1)
+        enough = self.load - max(min(budget.rows, budget.size // BYTES_PER_PLACE), 1)
         for name in list(self._order):
             while self.load > enough and self._has_expired(name, watermark):
                 key = self._order[name].popleft()
@@ -86,4 +85,4 @@ class Waiting:
 
 
 def _load(waiter: Waiter) -> int:
-    return 1 + len(waiter.record.value or b"") // _BYTES_PER_PLACE
+    return 1 + len(waiter.record.value or b"") // BYTES_PER_PLACE

@@ -16,7 +16,8 @@ from armstream.formats.state import Joins, StoredReward
 from armstream.formats.units import Awaited
 
 _JOIN_ROWS = 1_000
-_BYTES_PER_PLACE = 1024
+# Under a cap, a large decision or reward takes up a place for each so many bytes.
+BYTES_PER_PLACE = 1024
 
 _Unpacked = dict[str, tuple[int, StoredDecision]]
 
@@ -111,7 +112,7 @@ class Windows:
             chunk = window.chunk
             window.unpacked = dict(zip(chunk.ids, enumerate(chunk.decisions()), strict=True))
             # Unless every reward needs it, and it is small, it stays only until the next is opened.
-            if chunk.terms.learn == "at_close" or chunk.size > _BYTES_PER_PLACE * len(chunk.ids):
+            if chunk.terms.learn == "at_close" or chunk.size > BYTES_PER_PLACE * len(chunk.ids):
                 if self._last_unpacked:
                     self._last_unpacked.unpacked = None
                 self._last_unpacked = window
@@ -207,4 +208,4 @@ class Windows:
 
 def _load(chunk: Chunk) -> int:
     """One for each decision; large ones count by their size, so that the cap bounds memory."""
-    return max(len(chunk.ids), len(chunk.packed_decisions) // _BYTES_PER_PLACE)
+    return max(len(chunk.ids), len(chunk.packed_decisions) // BYTES_PER_PLACE)

@@ -24,13 +24,12 @@ from armstream.analysis.evaluate.values import (
     NOT_EXPLORED,
     ONLY_WHERE_ELIGIBLE,
     Evaluation,
-    Floats,
     Value,
     total_of,
     value_of,
 )
 from armstream.analysis.logs.log import Log
-from armstream.policies.arrays import Mask
+from armstream.policies.arrays import Floats, Mask
 from armstream_schemas import Experiment
 
 MOST_FIXED_ARMS = 50
