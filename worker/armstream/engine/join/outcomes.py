@@ -17,6 +17,7 @@ from armstream_schemas import Outcome
 from armstream_schemas.events import PlacementOutcome
 
 _UPDATE_BYTES_PER_ROW = 100
+_OFTEN_EMPTY = [StoredDecision.__struct_fields__.index(it) for it in ("item", "arm_features")]
 
 
 def close(windows: Windows, window: Window, out: Outbox, only: list[str] | None = None) -> int:
@@ -65,7 +66,7 @@ def _write(
     name, terms = chunk.experiment, chunk.terms
     columns = list(zip(*map(astuple, decisions), strict=True))
     arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = columns
-    items, arm_features = (column if any(column) else [] for column in columns[-3:-1])
+    items, arm_features = (columns[at] if any(columns[at]) else [] for at in _OFTEN_EMPTY)
     rewards, statuses, delays, truths, mixed = zip(*results, strict=True)
     out.outcomes += keyed_events(
         Outcome,
