@@ -7,7 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from armstream.analysis.evaluate.offers.players import Learner
+from armstream.analysis.evaluate.offers.players import ModelPlayer
 from armstream.analysis.evaluate.offers.replay import MOST_IN_A_BLOCK
 from armstream.analysis.evaluate.offers.rounds import Rounds
 from armstream.analysis.evaluate.replay import blocks
@@ -72,7 +72,7 @@ def marginal_rows(count, seed=0):
 
 def learned_truth(rows, cascade):
     """What SHELF's policy earns, by position, as it learns from the rows a block at a time."""
-    learner, earned = Learner(SHELF), np.zeros(2)
+    learner, earned = ModelPlayer(SHELF), np.zeros(2)
     asked = Rounds(rankings(len(ARMS) + 1), 2, {})
     # A row for what is left below each arm, and one for the first position.
     left = ~np.eye(len(ARMS) + 1, len(ARMS), dtype=bool)

@@ -11,10 +11,11 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from armstream_producers.defaults import nested
 from armstream_producers.registry import read_experiments
-from armstream_producers.sources import read_sources, spell_source
+from armstream_producers.sources import read_sources
 from armstream_schemas import Connection, Experiment
 from armstream_schemas.errors import no_such
 from armstream_schemas.setting_paths import flat_settings
+from armstream_schemas.source_file import spell_source
 
 # Text that no reader of YAML takes for anything else. Helm's reads `no` as false.
 _BARE = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)\Z)[a-z][\w.-]*|\d+(ms|[smhdw])", re.I)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from armstream.analysis.evaluate.offers import replay
-from armstream.analysis.evaluate.offers.players import Learner
+from armstream.analysis.evaluate.offers.players import ModelPlayer
 from armstream.analysis.evaluate.offers.rounds import Rounds
 from armstream.analysis.evaluate.run import Question, answer
 from armstream.analysis.logs.columns import Columns
@@ -21,7 +21,7 @@ from benchmarks.estimates.ranked import ARMS, EVEN, LOGGER, SHELF, marginal_rows
 CANDIDATE = dict(zip(ARMS, (1, 6, 2, 1), strict=True))
 
 
-class Fixed(Learner):
+class Fixed(ModelPlayer):
     """A candidate that does not learn, so that its true value is known."""
 
     def chances(self, rounds, left):
@@ -36,7 +36,7 @@ def valued(rows, **question):
 
 @pytest.mark.parametrize("cascade", [True, False], ids=["given those above", "marginal"])
 def test_each_kind_of_probability_gives_the_true_values(cascade, monkeypatch):
-    monkeypatch.setattr(replay, "Learner", Fixed)
+    monkeypatch.setattr(replay, "ModelPlayer", Fixed)
     rows = rankings(8_000) if cascade else marginal_rows(8_000)
     values, found = valued(
         rows, from_file={"mine": SHELF}, probabilities=None if cascade else "marginal"
@@ -61,7 +61,7 @@ def test_each_kind_of_probability_gives_the_true_values(cascade, monkeypatch):
 
 def test_a_candidates_chances_are_those_that_a_worker_would_draw_with():
     shown = [it for row in rankings(200) for it in row.by_position()]
-    learner, model = Learner(SHELF), OfferModel(SHELF)
+    learner, model = ModelPlayer(SHELF), OfferModel(SHELF)
     learner.learn(shown)
     x, _ = model.encode([b""] * len(shown), 0)
     rewards, positions = np.array([it.reward for it in shown]), [it.position for it in shown]

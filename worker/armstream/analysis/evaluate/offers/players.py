@@ -28,7 +28,7 @@ class Uniform:
             yield self.chances(rounds, rounds.offered)
 
 
-class Learner:
+class ModelPlayer:
     """An experiment's model, of either kind."""
 
     def __init__(self, experiment: Experiment) -> None:

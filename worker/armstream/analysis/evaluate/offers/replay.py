@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Raw
 
-from armstream.analysis.evaluate.offers.players import Learner, Uniform
+from armstream.analysis.evaluate.offers.players import ModelPlayer, Uniform
 from armstream.analysis.evaluate.offers.rounds import Rounds
 from armstream.analysis.evaluate.replay import blocks
 from armstream.analysis.evaluate.values import (
@@ -61,8 +61,8 @@ def evaluate(
 ) -> Evaluation:
     """Value fixed arms, the uniform policy and each candidate. Each row lists its `arms`."""
     positions, arms = log.positions() or 1, _most_offered(log)
-    model, learners = Learner(base), {name: Learner(it) for name, it in candidates.items()}
-    players: dict[tuple[str, str], Uniform | Learner] = {("uniform", "uniform"): Uniform()}
+    model, learners = ModelPlayer(base), {name: ModelPlayer(it) for name, it in candidates.items()}
+    players: dict[tuple[str, str], Uniform | ModelPlayer] = {("uniform", "uniform"): Uniform()}
     players |= {(name, "candidate"): it for name, it in learners.items()}
     low, high = base.reward.bounds
     rewards, residuals, inverse = (np.empty((len(log.rows), positions)) for _ in range(3))
@@ -141,7 +141,7 @@ def _fixed(arm: str, rounds: Rounds, means: list[Floats], marginal: bool) -> Ite
 
 
 def _scores(
-    player: Uniform | Learner, rounds: Rounds, means: list[Floats], marginal: bool
+    player: Uniform | ModelPlayer, rounds: Rounds, means: list[Floats], marginal: bool
 ) -> Iterator[_Score]:
     left, rows = player.playable(rounds).copy(), np.arange(len(rounds.rows))
     arms, weights = left.sum(axis=1), np.ones(len(rows))
