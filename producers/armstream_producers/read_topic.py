@@ -65,8 +65,8 @@ def read_until(consumer: KafkaConsumer, ends: Offsets, connection: Connection) -
         if time.monotonic() > deadline:
             topic = next(iter(ends)).topic
             raise ArmstreamError(f"timed out reading {topic} from {connection.brokers}")
-        for records in consumer.poll(timeout_ms=100).values():
-            yield from records
+        for polled in consumer.poll(timeout_ms=100).values():
+            yield from polled
 
 
 def last_records(connection: Connection, topic: str, count: int) -> list[Any]:
@@ -78,5 +78,5 @@ def last_records(connection: Connection, topic: str, count: int) -> list[Any]:
         for it in partitions:
             # Transactions' markers, and aborted records, have offsets too.
             consumer.seek(it, max(starts[it], ends[it] - 10 * count))
-        records = heapq.nlargest(count, read_until(consumer, ends, connection), key=_recency)
-    return records[::-1]
+        latest = heapq.nlargest(count, read_until(consumer, ends, connection), key=_recency)
+    return latest[::-1]

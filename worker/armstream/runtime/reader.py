@@ -26,7 +26,7 @@ def read_state_and_feeds(
     return (
         {name: entry.experiment for name, entry in entries.items()},
         {name: it for name, entry in entries.items() if (it := of(name, entry.terms.lineage))},
-        {name: it for name in entries if (it := follower.catalog.sources_of(name))},
+        {name: feeds for name in entries if (feeds := follower.catalog.sources_of(name))},
     )
 
 
