@@ -1,4 +1,4 @@
-"""Speed and memory on a real broker. docs/performance.md gives the method and the results."""
+"""Speed and memory on a real broker. docs/benchmarks.md gives the method and the results."""
 
 import os
 

@@ -190,8 +190,11 @@ def test_undeclared_features_can_be_kept_out_of_every_topic(rig):
         arms = ["a", {"name": "b", "features": {"seller": "ann@example.com"}}]
         rig.context(id, features=features, arms=arms, unit=f"u{id}", partition=0)
     rig.context("refused", features=features, unit=1.5, arms="not a list")
+    rig.run()
+    rig.context("as text", features=json.dumps(features))
     rig.finish()
-    assert json.loads(b64decode(rig.dead_letters[0]["payload_base64"]))["features"] == KEPT
+    payloads = [json.loads(b64decode(it["payload_base64"])) for it in rig.dead_letters]
+    assert [it["features"] for it in payloads] == [KEPT, None]
     written = [it.value or b"" for at, log in rig.logs.items() if at[0] != "contexts" for it in log]
     assert any(b"phone" in it for it in written)
     assert not any(b"ann@" in it for it in [*written, json.dumps(rig.outcomes).encode()])

@@ -30,9 +30,9 @@ def with_declared_features(context: bytes | None, experiment: Experiment) -> byt
 
 
 def only_declared(features: Raw, declared: Container[str]) -> Raw:
-    """What is no JSON object is left as it is."""
+    """Nothing is kept of what is no JSON object."""
     if not _is_object(features):
-        return features
+        return NULL
     kept = {name: value for name, value in _object.decode(features).items() if name in declared}
     return Raw(msgspec.json.encode(kept))
 

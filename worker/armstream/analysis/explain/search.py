@@ -10,8 +10,8 @@ from armstream.analysis.explain.findings import Choice, Event, Explained, Findin
 from armstream.analysis.explain.pending import add_joined, pending_in
 from armstream.analysis.explain.sifting import Latest, as_text, events_of
 from armstream.decide.privacy import only_declared
-from armstream.decide.reading import BRACE, decode
-from armstream.formats.chunks import ABSENT, Chunk
+from armstream.decide.reading import decode
+from armstream.formats.chunks import Chunk
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Joins
 from armstream.formats.stored import unpack
@@ -136,8 +136,8 @@ class Search:
 
 
 def _drop_undeclared(it: Explained, experiment: Experiment) -> None:
-    is_object = it.features is not None and memoryview(it.features)[0] == BRACE
-    it.features = only_declared(it.features, experiment.features) if is_object else ABSENT
+    if it.features is not None:
+        it.features = only_declared(it.features, experiment.features)
     of_arms = (it.arm_features or {}).items()
     kept = {arm: only_declared(own, experiment.arm_features) for arm, own in of_arms}
     it.arm_features = kept or None

@@ -1,12 +1,8 @@
 """All that the page of one experiment shows, worked out from a snapshot and kept for a while."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
-
-import msgspec
-from ruamel.yaml import YAML
 
 from armstream.analysis.overview import Overview, overview_of
 from armstream.analysis.segments import Segment, reads_features, segments_of
@@ -16,6 +12,7 @@ from armstream.formats.snapshots import Snapshot
 from armstream.stats.curves import curves_of
 from armstream.stats.ledger import OTHER_ARMS
 from armstream.stats.timeline import ARMS_IN_A_POINT
+from armstream_producers.export import as_yaml, definition_of
 from armstream_schemas import Experiment
 
 if TYPE_CHECKING:
@@ -81,7 +78,7 @@ class Views:
             view = None
         is_same = view and view.status.updated == (snapshot and snapshot.time)
         if not view or now - view.made_at > (_STALE_MS if is_same else _FRESH_MS):
-            definition = view.definition if view else _as_yaml(name, experiment)
+            definition = view.definition if view else as_yaml({name: definition_of(experiment)})
             view = _view(name, experiment, snapshot, now, sources, definition)
         self._kept[name] = view
         if len(self._kept) > _MOST_KEPT:
@@ -126,12 +123,3 @@ def _colours(experiment: Experiment, busiest: list[str]) -> dict[str, str]:
     ordered = dict.fromkeys([*(arm for arm in experiment.arm_names if arm in named), *named])
     colours = {arm: f"c{number}" for number, arm in enumerate(ordered)}
     return colours | ({OTHER_ARMS: "other"} if OTHER_ARMS in busiest else {})
-
-
-def _as_yaml(name: str, experiment: Experiment) -> str:
-    """As it is in force, with its defaults, but without the settings that are off."""
-    settings = msgspec.json.decode(msgspec.json.encode(experiment))
-    yaml, text = YAML(typ="safe"), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump({name: {key: it for key, it in settings.items() if it and key != "epoch"}}, text)
-    return text.getvalue()
