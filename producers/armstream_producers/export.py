@@ -1,6 +1,7 @@
 """The live definitions, as a file that `apply` accepts with no change."""
 
 import io
+import logging
 import re
 from collections.abc import Collection
 from typing import Any
@@ -10,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from armstream_producers.defaults import nested
-from armstream_producers.registry import read_experiments
+from armstream_producers.registry import read_with_faults
 from armstream_producers.sources import read_sources
 from armstream_schemas import Connection, Experiment
 from armstream_schemas.errors import no_such
@@ -20,6 +21,8 @@ from armstream_schemas.source_file import spell_source
 # Text that no reader of YAML takes for anything else. Helm's reads `no` as false.
 _BARE = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)\Z)[a-z][\w.-]*|\d+(ms|[smhdw])", re.I)
 _UNSET: dict[str, Any] = flat_settings(msgspec.to_builtins(Experiment(arms="any"))) | {"arms": []}
+
+_log = logging.getLogger(__name__)
 
 
 class _Representer(SafeRepresenter):
@@ -36,7 +39,10 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 def export(connection: Connection, names: Collection[str] = ()) -> dict[str, Any]:
     """All experiments and sources; or those named, with the sources that feed only them."""
-    experiments, sources = read_experiments(connection), read_sources(connection)
+    (experiments, faults), sources = read_with_faults(connection), read_sources(connection)
+    for name in sorted(faults.keys() & (names or faults)):
+        instead = "exported as it was earlier" if name in experiments else "left out"
+        _log.warning("%r is %s: %r", name, instead, faults[name])
     for name in set(names) - experiments.keys():
         raise no_such("experiment", name, experiments)
     chosen = set(names or experiments)

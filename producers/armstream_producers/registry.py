@@ -46,6 +46,19 @@ def read_experiments(connection: Connection) -> dict[str, Experiment]:
     return _live_experiments(_read(connection))
 
 
+def read_with_faults(connection: Connection) -> tuple[dict[str, Experiment], dict[str, str]]:
+    """Also why a name's last record cannot be read here, as when its policy is not installed."""
+    stored, faults = _read(connection), {}
+    current = _live_experiments(stored)
+    for name, records in stored.items():
+        for record in records.live[-1:]:
+            try:
+                read_stored(name, record.value, dict(record.headers).get(TUNING_HEADER))
+            except ArmstreamError as error:
+                faults[name] = f"its latest definition cannot be read here ({error})"
+    return current, faults
+
+
 def apply_experiments(
     connection: Connection,
     definitions: Mapping[str, Any],
@@ -86,7 +99,10 @@ def apply_experiments(
 
 def conclude_experiment(connection: Connection, name: str, winner: Winner | None) -> Experiment:
     """Serve the winner to everyone, or with None, reopen. Returns the experiment as it now is."""
-    current = read_experiments(connection)
+    current, faults = read_with_faults(connection)
+    if name in faults:
+        # Publishing an earlier definition would undo the latest.
+        raise ArmstreamError(f"cannot conclude {name}: {faults[name]}")
     if (old := current.get(name)) is None:
         raise no_such("experiment", name, current)
     conclusion = None

@@ -1,13 +1,14 @@
 """An experiment's end, and its definition's way back to a file."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
 from armstream.cli.main import app
-from armstream_producers import Client
+from armstream_producers import Client, export, registry
 from armstream_producers.export import as_yaml, definition_of
 from armstream_producers.registry import apply_experiments, read_experiments
 from armstream_producers.sources import apply_sources, read_sources
@@ -47,6 +48,21 @@ def test_names_stay_text_for_every_reader_of_yaml(tmp_path):
     assert load_experiments(file) == dict.fromkeys(AWKWARD, experiment)
     # PyYAML reads YAML 1.1, as Helm does.
     assert yaml.safe_load(as_yaml(document)) == document
+
+
+def test_a_policy_that_is_not_installed_here_is_not_passed_over_in_silence(monkeypatch, caplog):
+    ours, theirs = b'{"arms": ["a", "b"]}', b'{"arms": ["a", "b"], "policy": "own"}'
+    stored = [(b"fine", ours), (b"new", theirs), (b"reset", ours), (b"reset", theirs)]
+    records = [SimpleNamespace(key=key, value=it, headers=[], offset=0) for key, it in stored]
+    monkeypatch.setattr(registry, "read_records", lambda _: records)
+    monkeypatch.setattr(export, "read_sources", lambda _: {})
+    export.export(None, ["fine"])
+    assert not caplog.text
+    assert list(export.export(None)["experiments"]) == ["fine", "reset"]
+    assert "'new' is left out" in caplog.text
+    assert "'reset' is exported as it was earlier" in caplog.text
+    with pytest.raises(ArmstreamError, match="no policy 'own'"):
+        registry.conclude_experiment(None, "reset", "a")
 
 
 @pytest.mark.kafka
