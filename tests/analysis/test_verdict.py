@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from armstream.analysis.overview import lift_words
 from armstream.analysis.status import status_of
 from armstream.analysis.verdict import verdict_of
+from armstream.cli.commands.status_show import show
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.stats.arm_totals import ArmTotals
@@ -53,3 +55,33 @@ def test_equal_arms_are_seldom_told_apart_by_someone_who_keeps_looking():
         for run in runs
     )
     assert misled <= 3
+
+
+def test_a_lift_always_has_its_unit_and_status_gives_both(capsys):
+    relative = Lift(-2, -3, -1, 8, 10, 9, 9)
+    assert lift_words(relative) == "-30% to -10%"
+    assert lift_words(Lift(2, 1, 3, 1, -1, 9, 9)) == "+1 to +3 per decision"
+    show(replace(status(100, [50, 50]), lift=relative), 1)
+    assert "-2 (-3 to -1) per decision, or -30% to -10%" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("chances", "said", "printed"),
+    [
+        ((0.012, 0.988), "best arm is 98%", "98%"),
+        ((0, 1), "very likely", ">99%"),
+        ((None, 1), "the only eligible arm", ">99%"),
+    ],
+)
+def test_a_chance_is_never_rounded_up(chances, said, printed, capsys):
+    it = status(100, [50, 50])
+    it.arms[0].chance_best, it.arms[1].chance_best = chances
+    assert said in str(verdict_of(it, EXPERIMENT))
+    show(it, 1)
+    assert printed in capsys.readouterr().out
+
+
+def test_no_arm_is_called_the_best_where_each_context_brings_its_own():
+    verdict = verdict_of(status(500, [50, 100]), parse_experiment("e", {"arms": "any"}))
+    assert verdict.tone == "open"
+    assert "each context brings its own arms" in verdict.details[0]

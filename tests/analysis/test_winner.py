@@ -29,7 +29,7 @@ def leader_after_traffic(definition, chance_of_click):
     return leader_of(results, rig.now)
 
 
-@pytest.mark.parametrize("definition", [AB, DEVICES])
+@pytest.mark.parametrize("definition", [AB, DEVICES, DEVICES | {"policy": "thompson"}])
 def test_an_arm_that_is_best_for_everyone_wins(definition):
     leader = leader_after_traffic(definition, lambda arm, _: 0.7 if arm == "b" else 0.2)
     assert leader == ("b", "'b' is best with a chance of over 99%, after 1,000 outcomes")
@@ -46,6 +46,12 @@ def test_the_winning_action_is_near_the_peak_and_on_a_step():
         (AB, lambda *_: 0.5, "too early to tell"),
         (PRICE, lambda *_: 0.5, "too early to tell"),
         (DEVICES, lambda arm, phone: [[0.1, 0.5], [0.9, 0.1]][phone][arm == "b"], "no one winner"),
+        (
+            DEVICES | {"policy": "thompson"},
+            lambda arm, phone: [[0.1, 0.4], [0.95, 0.05]][phone][arm == "b"],
+            "depends on the context",
+        ),
+        (AB | {"arm_features": {"x": [1, 2]}}, lambda arm, _: arm == "b", "its arms' features"),
     ],
 )
 def test_there_is_no_winner_among_equals_or_where_it_depends(definition, chance_of_click, cause):

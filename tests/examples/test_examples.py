@@ -103,7 +103,7 @@ def test_an_example_learns_and_ends_by_itself(run, example, experiments):
     assert [row[0] for row in rows] == experiments
     for _, _, mean, held_out, lift, dead_letters in rows:
         assert float(mean) > float(held_out) > 0
-        assert re.fullmatch(r"\+\S+ to \+\S+", lift)
+        assert re.fullmatch(r"\+\S+ to \+\S+(%| per decision)", lift)
         assert dead_letters == "0"
     assert not listens(console)
 

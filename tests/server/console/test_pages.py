@@ -4,18 +4,58 @@ import asyncio
 import html
 import re
 import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from pydantic import SecretStr
 
+from armstream.cli.commands.status_show import show
+from armstream.policies.base import ContextualPolicy, Policy
 from armstream.server import keys
 from armstream.server.console import listing, turns
 from armstream.server.console.listing import Listing
 from armstream.server.keys import Keys
-from testkit.console import RigClient, pages, play
+from armstream_schemas import resolve
+from testkit.console import RigClient, pages, play, status
 from testkit.engine import Rig
 
 DEVICE = {"device": ["phone", "desktop"]}
+
+
+class Even(Policy):
+    def shares(self, evidence, picks):
+        return np.full(len(evidence.outcomes), 1 / len(evidence.outcomes))
+
+
+class ByDevice(ContextualPolicy):
+    """Plays evenly, and keeps a mean for each arm and device."""
+
+    stored = per_arm = ("counts", "totals")
+
+    def __init__(self, experiment):
+        super().__init__(experiment)
+        self.counts, self.totals = np.zeros((2, 0, 2))
+
+    def learn(self, outcomes):
+        at = outcomes.arms, outcomes.x[:, 0].astype(int)
+        np.add.at(self.counts, at, 1)
+        np.add.at(self.totals, at, outcomes.rewards)
+
+    def predict(self, x, arms):
+        return (self.totals / np.maximum(self.counts, 1))[:arms, x[:, 0].astype(int)].T
+
+    def probabilities(self, x, eligible, evidence):
+        return eligible / eligible.sum(axis=1, keepdims=True)
+
+
+@pytest.fixture
+def own_policies(monkeypatch):
+    for name, kind in ("even", Even), ("by-device", ByDevice):
+        entry_point = SimpleNamespace(load=lambda kind=kind: kind)
+        monkeypatch.setitem(resolve._installed(), name, entry_point)
+    yield
+    resolve.policy_class.cache_clear()
 
 
 def text(response):
@@ -26,13 +66,14 @@ def text(response):
     "settings",
     [
         *({"arms": ["a", "b"], "policy": it} for it in ("ucb-tree", "linucb", "squarecb")),
+        *({"arms": ["a", "b"], "policy": it} for it in ("even", "by-device")),
         {"arms": ["a", "b"], "policy": "thompson", "min_exploration": 0.5},
         {"arms": "any", "arm_features": {"price": {"min": 0, "max": 9}}},
         {"arms": "any", "positions": 2},
     ],
     ids=str,
 )
-def test_every_policy_says_which_arm_wins_for_whom(settings):
+def test_every_policy_says_which_arm_wins_for_whom(settings, own_policies):
     rig, best = Rig(1), {"phone": "b", "desktop": "a"}
     rig.apply(features=DEVICE, **settings)
     offer = [{"name": "a", "features": {"price": 1}}, {"name": "b", "features": {"price": 8}}]
@@ -84,6 +125,27 @@ def test_a_pause_shows_in_a_trial_and_a_damaged_model_on_its_page():
     rig.snapshots.latest["e"].model = b"\x01damaged"
     assert "Its model cannot be opened" in text(pages(rig).experiment({"name": "e"}))
     assert "damaged" in text(pages(rig).trial({"name": "e"}))
+
+
+def test_a_winning_action_is_shown_in_full_and_is_not_served_during_a_pause(capsys):
+    rig, concluded = Rig(1), {"winner": {"price": 149.95}, "time": "2027-01-01"}
+    price = {"actions": {"price": {"min": 100, "max": 200}}, "baseline": {"price": 120.25}}
+    rig.apply(**price, concluded=concluded, paused=True)
+    play(rig, lambda *_: 1, steps=1)
+    assert rig.decisions[0]["action"] == price["baseline"]
+    shown = text(pages(rig).experiment({"name": "e"}))
+    assert "gets the baseline. Then everyone gets price 149.95" in shown
+    assert "price 120.25" in text(pages(rig).trial({"name": "e"}))
+    show(status(rig), rig.now)
+    assert "no longer paused, everyone gets price 149.95" in capsys.readouterr().out
+
+
+def test_a_row_turns_idle_by_its_last_decision_and_not_by_its_last_snapshot():
+    rig, rows = Rig(1), Listing(lambda name: ())
+    rig.apply(arms=["a", "b"])
+    play(rig, lambda *_: 1, steps=1)
+    pages = [rows.page(*RigClient(rig).state(), {}, rig.now + it) for it in (0, 300_000)]
+    assert [it.rows[0].state for it in pages] == ["running", "idle"]
 
 
 def test_the_list_works_out_only_the_rows_that_it_shows_and_each_once(monkeypatch):

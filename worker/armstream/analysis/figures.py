@@ -1,5 +1,10 @@
 """Estimates and times as the commands and the console write them."""
 
+import math
+from collections.abc import Iterable, Mapping
+
+from armstream_schemas.experiment import Action
+
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
 
 
@@ -31,14 +36,42 @@ def duration(ms: float) -> str:
 
 
 def winner_name(winner: str | dict[str, float]) -> str:
-    """An arm, or an action.
+    """An arm, or an action in full: rounded, it would be one that is not served.
 
-    >>> winner_name("long"), winner_name({"percent": 12.5})
-    ('long', 'percent 12.5')
+    >>> winner_name("long"), winner_name({"price": 149.95})
+    ('long', 'price 149.95')
     """
     if isinstance(winner, str):
         return winner
-    return ", ".join(f"{name} {figure(value)}" for name, value in winner.items())
+    return ", ".join(f"{name} {value:,.10g}" for name, value in winner.items())
+
+
+def action_to_show(values: Iterable[float], actions: Mapping[str, Action]) -> dict[str, float]:
+    """A model's best action: on a step, or else to about a thousandth of its range."""
+    return {
+        name: value if it.step else round(value, 3 - round(math.log10(it.max - it.min)))
+        for value, (name, it) in zip(values, actions.items(), strict=True)
+    }
+
+
+def chance_in_words(chance: float) -> str:
+    """Rounded down, so that it is never surer than the data.
+
+    >>> chance_in_words(0.9499), chance_in_words(0.29), chance_in_words(1.0)
+    ('94%', '29%', 'over 99%')
+    """
+    return "over 99%" if chance > 0.99 else f"{int(round(100 * chance, 6))}%"
+
+
+def odds(chance: float | None) -> str:
+    """The same, for a table.
+
+    >>> odds(0.004), odds(0.986), odds(1.0), odds(None)
+    ('<1%', '98%', '>99%', '-')
+    """
+    if chance is None:
+        return "-"
+    return "<1%" if chance < 0.01 else chance_in_words(chance).replace("over ", ">")
 
 
 def percent(share: float) -> str:

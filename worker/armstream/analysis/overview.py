@@ -70,12 +70,13 @@ def overview_of(
 
 
 def lift_words(lift: Lift | None) -> str:
-    """Its interval: as a share of the baseline's reward where that is sure to be above zero."""
+    """Its interval: as a share of the baseline's reward if that is known well enough."""
     if lift is None or lift.lower is None or lift.upper is None:
         return "too early" if lift else "-"
     ends = relative_lift(lift)
     write = percent if ends else figure
-    return " to ".join(f"{'+' * (it > 0)}{write(it)}" for it in ends or (lift.lower, lift.upper))
+    words = " to ".join(f"{'+' * (it > 0)}{write(it)}" for it in ends or (lift.lower, lift.upper))
+    return words if ends else f"{words} per decision"
 
 
 def relative_lift(lift: Lift) -> tuple[float, float] | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armstream.analysis.figures import duration, figure
+from armstream.analysis.figures import action_to_show, duration, figure
 from armstream.policies.arrays import Encoded, Mask
 from armstream.policies.base import Policy
 from armstream.stats.ledger import scale
@@ -79,10 +79,12 @@ def _best_arm(results: Results, predicted: Predictions, label: str, rows: Mask) 
 
 
 def _best_action(results: Results, x: Encoded, label: str, rows: Mask) -> Segment:
-    model, names = results.model, results.experiment.actions
+    model = results.model
     actions = model.best_actions(x[rows])  # type: ignore[union-attr]
     reward = np.mean(model.predict(x[rows], actions))  # type: ignore[arg-type, call-arg]
-    typical = dict(zip(names, np.median(actions, axis=0).tolist(), strict=True))
+    # One of the actions, as the mean of the middle two may lie between two steps.
+    middle = np.quantile(actions, 0.5, axis=0, method="lower")
+    typical = action_to_show(middle.tolist(), results.experiment.actions)
     return Segment(label, float(rows.mean()), typical, _in_units(results, float(reward)))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from armstream.analysis.figures import action_to_show
 from armstream.decide.baseline import baseline
 from armstream.decide.catalog import Entry
 from armstream.decide.checks import undecidable
@@ -45,7 +46,7 @@ def try_context(
     elif experiment.actions:
         fixed = served and served.action
         actions = np.array([list(fixed.values())]) if fixed else model.best_actions(x)
-        action = dict(zip(experiment.actions, actions[0].tolist(), strict=True))
+        action = fixed or action_to_show(actions[0].tolist(), experiment.actions)
         return [Prospect(action, None, low + (high - low) * float(model.predict(x, actions)[0]))]
     else:
         columns = [experiment.arm_names.index(arm) for arm in arms]

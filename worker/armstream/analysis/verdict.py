@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from armstream.analysis.figures import figure, percent
+from armstream.analysis.figures import chance_in_words, figure, percent
 from armstream.analysis.overview import lift_words, relative_lift
 from armstream.analysis.status import ArmStatus, Status
 from armstream.stats.lift import Lift
@@ -35,20 +35,24 @@ def verdict_of(status: Status, experiment: Experiment) -> Verdict:
         sentence = f"This experiment {earns} {_gain(lift)} than the baseline."
         return Verdict("good" if lift.value > 0 else "bad", sentence, [arms])
     about_lift = _about_unclear_lift(lift, experiment)
-    if clear_winner(status):
+    if clear_winner(status) and not experiment.any_arms:
         return Verdict("good", arms, [about_lift])
     if experiment.concluded:
         return Verdict("open", "It was concluded with no clear result.", [arms, about_lift])
-    if experiment.holdout or any(arm.chance_best for arm in status.arms):
+    if experiment.holdout or (len(_rivals(status)) > 1 and not experiment.any_arms):
         return Verdict("open", _TOO_EARLY, [arms, about_lift])
     return Verdict("open", "Its gain is not being measured.", [arms, about_lift])
 
 
 def clear_winner(status: Status) -> ArmStatus | None:
     """The arm that is very likely the best for everyone, if there is one."""
-    rivals = [arm for arm in status.arms if arm.chance_best is not None]
+    rivals = _rivals(status)
     sure = (arm for arm in rivals if (arm.chance_best or 0) >= SURE and len(rivals) > 1)
     return next((arm for arm in sure if arm.outcomes >= LEAST_OUTCOMES), None)
+
+
+def _rivals(status: Status) -> list[ArmStatus]:
+    return [arm for arm in status.arms if arm.chance_best is not None]
 
 
 def _gain(lift: Lift) -> str:
@@ -73,11 +77,16 @@ def _about_arms(status: Status, experiment: Experiment) -> str:
         return "Each item has its own best arm."
     if experiment.actions:
         return "It chooses an action from a range, and so has no best arm."
-    if winner := clear_winner(status):
+    winner = clear_winner(status)
+    if experiment.any_arms and winner:
+        return f"“{winner.name}” has the highest mean, but each context brings its own arms."
+    if winner:
         return f"“{winner.name}” is very likely the best arm."
     leader = max(status.arms, key=lambda arm: arm.chance_best or 0)
-    if leader.chance_best:
-        chance = percent(min(leader.chance_best, SURE))
+    if len(_rivals(status)) == 1 and not experiment.any_arms:
+        return f"“{leader.name}” is the only eligible arm."
+    if leader.chance_best and not experiment.any_arms:
+        chance = chance_in_words(min(leader.chance_best, SURE))
         return f"“{leader.name}” leads. Its chance of being the best arm is {chance}."
     favourites = sorted(status.arms, key=lambda arm: -(arm.best_for or 0))[:3]
     parts = [f"“{it.name}” for {percent(it.best_for)}" for it in favourites if it.best_for]

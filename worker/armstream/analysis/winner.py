@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armstream.analysis.figures import chance_in_words
+from armstream.analysis.segments import reads_features, segments_of
 from armstream.analysis.verdict import LEAST_OUTCOMES, SURE
 from armstream.model.model import Model
 from armstream.stats import estimate
@@ -32,6 +34,8 @@ def why_no_one_winner(experiment: Experiment) -> str | None:
         return "each page has its own best ranking"
     if experiment.any_arms:
         return "each context brings its own arms"
+    if experiment.arm_features and len(experiment.declared_arm_features) < len(experiment.arms):
+        return "each context brings its arms' features"
     if experiment.actions and experiment.features:
         return "each context has its own best action"
     return None
@@ -54,14 +58,12 @@ def leader_of(results: Results, now: int) -> Leader:
         return Leader(None, f"it is too early to tell: {arm!r} leads, but has only {own} outcomes")
     evidence = f"{arm!r} is best with a chance of {chance_in_words(chances[arm])}"
     evidence += f", after {outcomes:,} outcomes"
-    if experiment.features:
-        shares = estimate.shares_where_best(results) if results.ledger.sample.seen else {}
-        if (share := shares.get(arm, 0)) < _MOST_CONTEXTS:
-            return Leader(
-                None,
-                f"there is no one winner so far, as the best arm depends on the context: {arm!r} "
-                f"earns the most, but is best for only {share:.0%} of contexts",
-            )
+    if experiment.features and (share := _share_where_best(results, arm)) < _MOST_CONTEXTS:
+        return Leader(
+            None,
+            f"there is no one winner so far, as the best arm depends on the context: {arm!r} "
+            f"earns the most, but is best for only {share:.0%} of contexts",
+        )
     return _if_sure(arm, chances[arm], evidence)
 
 
@@ -73,13 +75,15 @@ def _chances_of_arms(results: Results, now: int) -> dict[str, float]:
     return dict(zip(arms, chances, strict=True))
 
 
-def chance_in_words(chance: float) -> str:
-    """Rounded down, so that it is never surer than the data.
-
-    >>> chance_in_words(0.9499), chance_in_words(1.0)
-    ('94%', 'over 99%')
-    """
-    return "over 99%" if chance > 0.99 else f"{int(100 * chance)}%"
+def _share_where_best(results: Results, arm: str) -> float:
+    if not results.ledger.sample.seen:
+        return 0
+    if reads_features(results):
+        return estimate.shares_where_best(results).get(arm, 0)
+    # A model that ignores features favours one arm everywhere, so the sampled rewards must tell.
+    by_feature = segments_of(results).values()
+    lost = (sum(it.share for it in groups if it.best != arm) for groups in by_feature)
+    return 1 - max(lost, default=0)
 
 
 def _leading_action(results: Results, model: Model) -> Leader:

@@ -1,7 +1,8 @@
 """An experiment's status, as text."""
 
-from armstream.analysis.figures import duration, figure, winner_name, with_interval
+from armstream.analysis.figures import duration, figure, odds, winner_name, with_interval
 from armstream.analysis.health import SourceStatus
+from armstream.analysis.overview import lift_words, relative_lift
 from armstream.analysis.status import Status
 from armstream.cli.terminal import output
 
@@ -16,7 +17,8 @@ def show(it: Status, now: int) -> None:
     output.say(f"{it.name}: {it.policy}{', PAUSED' if it.paused else ''}, {learned}")
     if it.concluded:
         winner = winner_name(it.concluded.winner)
-        output.say(f"CONCLUDED at {it.concluded.time}: everyone gets {winner}.")
+        when = "once it is no longer paused, " * it.paused
+        output.say(f"CONCLUDED at {it.concluded.time}: {when}everyone gets {winner}.")
         output.say("Arms, regret and lift are as they stood then.")
     output.say()
     _show_arms(it)
@@ -45,7 +47,7 @@ def _show_arms(it: Status) -> None:
         if any(shares):
             heads.append(head)
             for row, share in zip(rows, shares, strict=True):
-                row.append("-" if share is None else f"{share:.0%}")
+                row.append(odds(share))
     output.print_table(heads, rows)
 
 
@@ -110,8 +112,9 @@ def _lift(it: Status) -> list[str]:
         verdict = "no clear difference yet"
     else:
         verdict = "better than the holdout" if lift.lower > 0 else "WORSE than the holdout"
+    share = f", or {lift_words(lift)}" if relative_lift(lift) else ""
     return [
-        f"{with_interval(lift.value, lift.lower, lift.upper)} a decision: {verdict}",
+        f"{with_interval(lift.value, lift.lower, lift.upper)} per decision{share}: {verdict}",
         f"mean reward {figure(lift.policy_mean)}, against {figure(lift.holdout_mean)} in "
         f"{lift.holdout_outcomes:,} held-out outcomes",
     ]

@@ -82,7 +82,9 @@ class Listing:
         self, name: str, experiment: Experiment, snapshot: Snapshot | None, now: int
     ) -> Overview:
         sources = tuple(self._sources(name))
-        version = snapshot and (snapshot.lineage, snapshot.version, now - snapshot.time > IDLE_MS)
+        # It turns idle some time after its last decision, which may be before its last snapshot.
+        minute = snapshot and now - snapshot.time <= IDLE_MS and now // 60_000
+        version = snapshot and (snapshot.lineage, snapshot.version, minute)
         kept = self._kept.get(name)
         if not (kept and kept.experiment is experiment and kept.basis == (version, sources)):
             overview = overview_of(name, experiment, snapshot, now, sources)

@@ -47,6 +47,7 @@ _templates.globals |= {"link": link, "scale_around": Scale.around}
 _templates.filters |= {
     "figure": figures.figure,
     "percent": figures.percent,
+    "odds": figures.odds,
     "duration": lambda ms: figures.duration(max(ms, 0)),
     "arm": figures.winner_name,
     "whole": "{:,.0f}".format,
