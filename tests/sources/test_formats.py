@@ -2,6 +2,7 @@ import json
 import random
 from base64 import b64encode
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -74,6 +75,15 @@ def test_avro_has_debeziums_decimals_and_a_union_at_the_top(read, registry):
         {"unit": str(2**62 + 1), "reward": 59.5},
         "source 'orders': rewards.reward (amount) is not a finite number within ±1e+15",
     ]
+
+
+def test_an_avro_id_may_be_a_uuid_in_bytes_or_a_decimal_with_a_scale(read, registry):
+    uuid = {"type": "fixed", "name": "Who", "size": 16, "logicalType": "uuid"}
+    scaled = uuid | {"name": "Id", "logicalType": "decimal", "precision": 38, "scale": 10}
+    who, id = UUID(int=2**127 + 5), 2**62 + 1
+    value = prefix(registry, record(who=uuid, id=scaled)) + who.bytes + (id * 10**10).to_bytes(16)
+    events = read([value], format="avro", rewards={"unit": "who", "reward": 1, "reward_id": "id"})
+    assert events == [{"unit": str(who), "reward": 1, "reward_id": str(id)}]
 
 
 def test_hostile_avro_neither_crashes_nor_hangs(read, registry):

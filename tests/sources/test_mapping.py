@@ -14,7 +14,8 @@ BY_UNIT = {"unit": "who", "reward": "amount"}
     [
         *(NINE // 1000, NINE / 1000, NINE, NINE * 1000, NINE * 10**6, str(NINE)),
         *("2026-12-01T08:00:00Z", "2026-12-01 08:00", "2026-12-01T08:00:00.000000001z"),
-        "2026-12-01T09:00+01:00[Europe/Paris]",
+        *("2026-12-01T09:00+01:00[Europe/Paris]", "2026-12-01 09:00:00.000 +0100 CET"),
+        *("2026-12-01 08:00:00 UTC", "2026-12-01 09:00:00.000 +01:00", "2026-12-01 03:00:00-05"),
     ],
 )
 def test_a_time_may_have_any_usual_spelling(mapped, time):
@@ -40,10 +41,12 @@ def test_records_are_filtered_and_rewards_scaled(mapped):
         ({"who": {"name": "secret"}}, "rewards.unit (who) is an object"),
         ({"who": "secret" * 50}, "rewards.unit (who) is longer than 256 bytes"),
         ({"who": "secret\ud800"}, "rewards.unit (who) met a value"),
+        ({"who": 2.0**53}, "rewards.unit (who) is a floating-point number too large"),
         ({"amount": "secret"}, "rewards.reward (amount) is text that is not a number"),
         ({"amount": float("nan")}, "rewards.reward (amount) is not a finite number"),
         ({"amount": 10**400}, "rewards.reward (amount) is not a finite number"),
         ({"at": "secret"}, "rewards.time (at) is text that is neither"),
+        ({"at": "2026-12-01 09:00:00 CET"}, "rewards.time (at) is text that is neither"),
         ({"at": 5}, "rewards.time (at) is not a Unix time"),
         ({"size": "secret"}, "where (abs(size) > `0`) met a value that it cannot use"),
     ],

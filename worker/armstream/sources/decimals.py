@@ -15,4 +15,6 @@ def from_unscaled(digits: bytes, scale: int) -> int | float:
     if len(digits) > _MOST_BYTES or abs(scale) > _MOST_SCALE:
         return math.nan
     unscaled, power = int.from_bytes(digits, signed=True), int(10 ** abs(scale))
-    return unscaled * power if scale <= 0 else unscaled / power
+    if scale <= 0:
+        return unscaled * power
+    return unscaled / power if unscaled % power else unscaled // power

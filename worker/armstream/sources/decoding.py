@@ -49,7 +49,8 @@ class Decoder:
     async def _look_up(self, prefix: bytes) -> Decode:
         id, kind = int.from_bytes(prefix[1:], signed=True), self._format.SCHEMA_TYPE
         if len(prefix) < PREFIX_BYTES or prefix[0] != 0 or id < 0:
-            return _refusing("it does not begin with a schema's id; check the source's format")
+            fault = "it does not begin with a schema's id, and one in a header is not read"
+            return _refusing(f"{fault}; check the source's format")
         try:
             schema = await self._registry.schema(id, self._format.QUERY)
             if schema.kind != kind:

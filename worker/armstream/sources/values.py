@@ -1,6 +1,7 @@
 """Check what an expression found, and spell it as an event does. No problem quotes the value."""
 
 import math
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +13,11 @@ _UNITS = (10**17, 1e-6), (10**14, 1e-3), (10**11, 1), (10**8, 1000)
 _TIMES_END = 10**20
 _TOO_EARLY = "is not a Unix time after 1973"
 _NO_TIME = "is text that is neither ISO 8601 nor a Unix time"
+# Beside ISO 8601: the zone's name after an offset, as in +01:00[Europe/Paris] and +0100 CET; UTC in
+# words; and a space before an offset.
+_TRIMMINGS = re.compile(r"\[.*|(?<=[+-]\d{4}) [A-Z]+$| ?(UTC|GMT)$| (?=[+-]\d)")
+# From here on, one float stands for several whole numbers.
+_INEXACT = 2**53
 _KINDS = {bool: "a boolean", float: "a fraction", int: "a number", bytes: "bytes", list: "a list"}
 
 
@@ -24,6 +30,8 @@ def as_name(value: Any) -> str:
     if type(value) is str:
         text = value
     elif type(value) is int or (type(value) is float and value % 1 == 0):
+        if type(value) is float and abs(value) >= _INEXACT:
+            raise Unfit("is a floating-point number too large to be exact")
         text = str(int(value))
     else:
         raise _wrong_kind(value, "text or a whole number")
@@ -93,9 +101,8 @@ def _as_arm(arm: Any) -> Any:
 
 
 def _iso_time(text: str) -> int:
-    if text[-1:] in "]z ":
-        # Java adds the zone's name, as in +01:00[Europe/Paris].
-        text = text.partition("[")[0].strip().upper()
+    if " " in text or text[-1:] in "]zCT":
+        text = _TRIMMINGS.sub("", text.upper().strip()).strip()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

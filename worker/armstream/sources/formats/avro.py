@@ -3,6 +3,7 @@
 import json
 from io import BytesIO
 from typing import Any
+from uuid import UUID
 
 import fastavro
 from fastavro import _read_py
@@ -14,8 +15,8 @@ from armstream.sources.registry import Schema
 
 SCHEMA_TYPE, QUERY = "AVRO", ""
 
-# A logical type of our own, which gives a number that JMESPath can compare.
-_NUMBER = "armstream-number"
+# Logical types of our own, which give numbers and text that JMESPath can compare.
+_NUMBER, _UUID = "armstream-number", "armstream-uuid"
 
 
 def _read_number(data: Any, schema: Any, _: Any) -> int | float:
@@ -25,6 +26,7 @@ def _read_number(data: Any, schema: Any, _: Any) -> int | float:
 
 
 LOGICAL_READERS.update({f"{kind}-{_NUMBER}": _read_number for kind in ("bytes", "fixed", "record")})
+LOGICAL_READERS[f"fixed-{_UUID}"] = lambda data, *_: str(UUID(bytes=data))
 
 
 def decoder_for(schema: Schema) -> Decode:
@@ -68,6 +70,8 @@ class _Simplifier:
             return simple | {"logicalType": _NUMBER, "scale": int(node.get("scale", 0))}
         if node.get("connect.name") == "io.debezium.data.VariableScaleDecimal":
             return simple | {"logicalType": _NUMBER}
+        if node.get("logicalType") == "uuid" and node.get("size") == 16:
+            return simple | {"logicalType": _UUID}
         return simple
 
     def _check_size(self, node: dict[str, Any]) -> None:
