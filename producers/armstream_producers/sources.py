@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import msgspec
 from kafka import TopicPartition, errors
-from msgspec.structs import replace
 
 from armstream_producers.changes import Difference
 from armstream_producers.experiments_topic import publish, read_records
@@ -22,6 +21,7 @@ from armstream_schemas.source import Source
 from armstream_schemas.source_file import parse_source, spell_source
 from armstream_schemas.stored_source import (
     StoredSource,
+    UnreadableSource,
     read_stored_source,
     source_key,
     source_name,
@@ -41,8 +41,8 @@ class SourceChange:
 
 
 def read_sources(connection: Connection) -> dict[str, Source]:
-    """Every live source."""
-    return {name: it.source for name, it in _read(connection).items()}
+    """Every live source that this release can read."""
+    return _definitions(_read(connection))
 
 
 def apply_sources(
@@ -68,7 +68,7 @@ def plan_sources(
     if len(stored.keys() | sources.keys()) > max(limits.SOURCES, len(stored)):
         raise ArmstreamError(f"that would make more than {limits.SOURCES:,} sources")
     experiments = {**read_experiments(connection), **coming}
-    for name, source in ({name: it.source for name, it in stored.items()} | sources).items():
+    for name, source in (_definitions(stored) | sources).items():
         for experiment in source.experiments:
             is_touched = name in sources or experiment in coming
             if is_touched and (problem := _misfit(source, experiment, experiments)):
@@ -115,13 +115,14 @@ def _misfit(source: Source, name: str, experiments: Mapping[str, Experiment]) ->
 
 def _plan(connection: Connection, name: str, old: StoredSource | None, new: Source) -> SourceChange:
     partitions, topic_id = _describe(connection, name, new.topic)
-    before = dict(_flat(spell_source(old.source))) if old else {}
+    is_known = not isinstance(old, UnreadableSource)
+    before = dict(_flat(spell_source(old.source))) if old and is_known else {}
     after = dict(_flat(spell_source(new))) if old else {}
     keys = [key for key in before | after if before.get(key) != after.get(key)]
     differences = [Difference(key, before.get(key), after.get(key)) for key in keys]
     is_same_name = old is not None and old.source.topic == new.topic
     if old and is_same_name and old.topic_id in (None, topic_id):
-        stored = replace(old, source=new)
+        stored = StoredSource(new, old.epoch, old.starts, old.topic_id)
         return SourceChange(name, "update" if keys else "unchanged", stored, differences)
     starts = []
     # All that a remade topic holds came after the source began.
@@ -160,6 +161,10 @@ def _flat(definition: dict[str, Any], above: str = "") -> Iterator[tuple[str, An
             yield from _flat(value, f"{above}{key}.")
         else:
             yield above + key, value
+
+
+def _definitions(stored: dict[str, StoredSource]) -> dict[str, Source]:
+    return {name: it.source for name, it in stored.items() if not isinstance(it, UnreadableSource)}
 
 
 def _read(connection: Connection) -> dict[str, StoredSource]:

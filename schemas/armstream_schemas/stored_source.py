@@ -3,7 +3,7 @@
 import msgspec
 
 from armstream_schemas.errors import ArmstreamError
-from armstream_schemas.source import Source
+from armstream_schemas.source import ContextMapping, RewardMapping, Source
 
 # No UTF-8 has this first byte, so no experiment has such a key. Release 0.1.0 passes over it.
 _PREFIX = b"\xffsource/"
@@ -21,6 +21,33 @@ class StoredSource(msgspec.Struct):
     topic_id: str | None = None
 
 
+class UnreadableSource(StoredSource):
+    """Stands in for one of a later release, so that it keeps its place and its windows wait.
+
+    Of its `source`, only the topic and the experiments are true.
+    """
+
+    problem: str = ""
+
+
+class _Fed(msgspec.Struct):
+    experiments: set[str] = set()
+    experiment: str = ""
+
+
+class _Outline(msgspec.Struct):
+    topic: str
+    rewards: _Fed | None = None
+    contexts: _Fed | None = None
+
+
+class _StoredOutline(msgspec.Struct):
+    source: _Outline
+    epoch: int
+    starts: list[int] = []
+    topic_id: str | None = None
+
+
 def source_key(name: str) -> bytes:
     return _PREFIX + name.encode()
 
@@ -33,7 +60,22 @@ def source_name(key: bytes | None) -> str | None:
 
 
 def read_stored_source(name: str, value: bytes) -> StoredSource:
+    """It may be an UnreadableSource. Raises ArmstreamError for what is no source of any release."""
     try:
         return msgspec.json.decode(value, type=StoredSource)
     except (ValueError, RecursionError) as error:
-        raise ArmstreamError(f"sources.{name}: {error}") from None
+        problem = f"{error!s:.300}"
+    try:
+        return _stand_in(msgspec.json.decode(value, type=_StoredOutline), problem)
+    except (ValueError, RecursionError):
+        raise ArmstreamError(f"sources.{name}: {problem}") from None
+
+
+def _stand_in(stored: _StoredOutline, problem: str) -> UnreadableSource:
+    topic, rewards, contexts = msgspec.structs.astuple(stored.source)
+    if contexts and not rewards:
+        source = Source(topic, contexts=ContextMapping(contexts.experiment, id="@"))
+    else:
+        fed = sorted(rewards.experiments) if rewards else []
+        source = Source(topic, rewards=RewardMapping(experiments=fed, id="@", reward=0))
+    return UnreadableSource(source, stored.epoch, stored.starts, stored.topic_id, problem)

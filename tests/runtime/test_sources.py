@@ -77,6 +77,35 @@ async def test_an_edited_source_keeps_its_place_and_a_new_epoch_starts_anew(kafk
         ]
 
 
+async def test_a_later_releases_source_keeps_its_place_and_its_windows_wait(kafka):
+    def edit_with_a_later_release():
+        key, value = (last := kafka.records[TOPICS.experiments][-1]).key, json.loads(last.value)
+        value["source"]["format"] = "thrift"
+        kafka.append(TOPICS.experiments, key, json.dumps(value).encode())
+
+    for name in ("e", "free"):
+        kafka.apply(name, reward={"window": "50ms"})
+    kafka.apply_source("orders", topic="shop", rewards=BY_ID)
+    shop(kafka, [1], paid="junk")
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: kafka.events(TOPICS.dead_letters))
+        edit_with_a_later_release()
+        await worker.until(lambda: worker.metric(STUCK))
+    # Compaction leaves only the definition that it cannot read.
+    kafka.records[TOPICS.experiments][-2].value = None
+    shop(kafka, [7], paid=1)
+    for name in ("e", "free"):
+        kafka.send(TOPICS.contexts, [7], experiment=name)
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: worker.metric(STUCK) and kafka.events(TOPICS.outcomes))
+        assert [it["experiment"] for it in kafka.events(TOPICS.outcomes)] == ["free"]
+        assert "upgrade the worker" in worker.services.sources.current["orders"].problems[None]
+        kafka.apply_source("orders", topic="shop", rewards=BY_ID)
+        await worker.until(lambda: kafka.events(TOPICS.outcomes)[1:])
+    assert kafka.events(TOPICS.outcomes)[1]["status"] == "rewarded"
+    assert len(kafka.events(TOPICS.dead_letters)) == 1
+
+
 async def test_a_registry_that_is_down_holds_only_its_sources_experiment(kafka, caplog):
     for name in ("fed", "free"):
         kafka.apply(name, reward={"window": "50ms"})

@@ -17,7 +17,7 @@ from armstream.runtime.transport import Partition, Transport
 from armstream.sources.mapping import Mapper
 from armstream.sources.registry import Registry
 from armstream_schemas import ArmstreamError
-from armstream_schemas.stored_source import StoredSource
+from armstream_schemas.stored_source import StoredSource, UnreadableSource
 
 TICK_SECONDS = 0.4
 RETRY_SECONDS = 1.0
@@ -62,6 +62,7 @@ class Watch:
     async def run(self) -> None:
         while not is_cancelled():
             try:
+                self._check_definition()
                 async with self.access.connect(self.topic) as transport:
                     while not is_cancelled():
                         await self._tick(transport)
@@ -84,6 +85,13 @@ class Watch:
         ids = {self.stored.topic_id, transport.topic_id(self.topic)} - {None}
         if len(ids) > 1:
             raise ArmstreamError(f"{self.topic} was deleted and made again: apply the source again")
+
+    def _check_definition(self) -> None:
+        if isinstance(self.stored, UnreadableSource):
+            raise ArmstreamError(
+                f"this release cannot read its definition ({self.stored.problem}): "
+                "upgrade the worker, or apply the source again with this release"
+            )
 
     async def _tick(self, transport: Transport) -> None:
         await transport.refresh()
