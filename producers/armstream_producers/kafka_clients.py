@@ -153,7 +153,8 @@ def _open(kind: Any, connection: Connection, **options: Any) -> Any:
 
     try:
         return kind(
-            client_id="armstream",
+            # Not the workers' id: all who share one share its quota, and a worker may use it up.
+            client_id="armstream-client",
             bootstrap_timeout_ms=CONNECT_TIMEOUT_MS,
             request_timeout_ms=REQUEST_TIMEOUT_MS,
             reconnect_backoff_max_ms=1_000,

@@ -7,6 +7,7 @@ import pytest
 from armstream.runtime.feed import Feed
 from armstream.runtime.kafka import fetcher
 from armstream.runtime.kafka.transport import open_transport
+from armstream_producers import Client
 from testkit import topics
 from testkit.adjustable import AdjustableCluster
 from testkit.waiting import PATIENCE, wait_for
@@ -26,6 +27,11 @@ def test_a_worker_finds_a_moved_broker_keeps_to_a_quota_and_creates_no_topic(tri
             wait_for(lambda: "a quota slows the slot" in worker.log(), "a throttle")
             assert 0 < worker.metric("armstream_decisions_total") < 20_000
             wait_for(lambda: worker.metric("armstream_input_lag", topic="contexts"), "lag")
+            with Client(connection, listen=False) as application:
+                # Under the worker's quota, these would take over 1,000 s.
+                for _ in range(100):
+                    application.send("e", meta="x" * 200_000)
+                application.flush(PATIENCE)
 
             topics.delete(connection, trial.topics.rewards)
             wait_for(lambda: trial.topics.rewards in worker.log(), "the worker to miss the topic")
