@@ -19,12 +19,12 @@ def test_closing_is_bounded_by_expanded_bytes():
     assert len(rig.outcomes) == 50
 
 
-def test_hundreds_of_busy_experiments_are_saved_within_about_a_second():
+def test_hundreds_of_busy_experiments_are_saved_within_a_second():
     rig = Rig(1)
     for number in range(300):
         rig.apply(f"e{number}", arms=["a"])
         rig.context(1, f"e{number}")
-    for _ in range(7):
+    for _ in range(5):
         rig.run(200)
     assert len(rig.snapshots.latest) == 300
 

@@ -7,6 +7,8 @@ import pytest
 from armstream.engine.budget import OverBudget
 from armstream.engine.slot import Slot
 from armstream.runtime import runner
+from armstream.runtime.observe import metrics
+from armstream.stats.report_cache import ReportCache
 from testkit.memory import TOPICS, MemoryWorker
 
 CONTEXT_LAG = 'armstream_input_lag{slot="0",topic="contexts"}'
@@ -164,3 +166,19 @@ async def test_a_worker_that_was_frozen_exports_no_ledger_until_it_has_caught_up
         monkeypatch.setattr(runner.time, "monotonic", lambda: real() + 11)
         assert worker.metric(PULLS) is None
         await worker.until(lambda: worker.metric(PULLS))
+
+
+async def test_a_slow_scrape_does_not_add_to_the_age_of_a_model(kafka, monkeypatch):
+    kafka.send(TOPICS.contexts, range(20))
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: worker.metric(PULLS))
+        saved = worker.services.shared.snapshots.latest["e"].time
+        clock, scrape = [saved + 500], ReportCache.scrape
+
+        def slowly(*arguments):
+            clock[0] += 3_000
+            return scrape(*arguments)
+
+        monkeypatch.setattr(metrics, "now_ms", lambda: clock[0])
+        monkeypatch.setattr(ReportCache, "scrape", slowly)
+        assert worker.metric('armstream_model_age_seconds{experiment="e"}') == 0.5

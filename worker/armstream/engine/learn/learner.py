@@ -19,7 +19,7 @@ from armstream_schemas import ArmstreamError, slot_of
 # Every worker loads each snapshot, so with many experiments a learner writes few at each turn.
 _SNAPSHOTS_IN_A_TURN = 5
 # It adds those whose changes have waited this long, while the turn is under so many bytes.
-_OVERDUE_MS = 1_000
+_OVERDUE_MS = 500
 _TURN_BYTES = 2_000_000
 # With more busy experiments than this, they wait longer, or snapshots would take all the CPU.
 _MANY_BUSY, _MS_FOR_EACH_MORE = 1_000, 2

@@ -42,7 +42,8 @@ class Metrics:
     def render(self) -> str:
         runners, counters = list(self._runners.values()), self._services.counters
         working = sum(bool(runner.slot) for runner in runners)
-        reports, now = self._owned_reports(runners), now_ms()
+        # The time comes first, as newer snapshots arrive while many reports are worked out.
+        now, reports = now_ms(), self._owned_reports(runners)
         samples = [
             (m.SLOTS, ("working",), working),
             (m.SLOTS, ("restoring",), len(runners) - working),
@@ -50,7 +51,7 @@ class Metrics:
             *self._sources(),
             *((m.MODEL_UNREADABLE, (it,), 1) for it in self._services.shared.models.unreadable),
             *(sample for runner in runners for sample in self._slot(runner)),
-            *((m.MODEL_AGE, (it.experiment,), (now - it.time) / 1000) for it in reports),
+            *((m.MODEL_AGE, (it.experiment,), max(now - it.time, 0) / 1000) for it in reports),
         ]
         parts = [
             lines_of(samples),
