@@ -33,7 +33,8 @@ def demo(
 ) -> None:
     """Race four policies on a real worker, and draw their regret live, here and in the console.
 
-    It needs no Kafka: a broker is embedded, unless --brokers names a real cluster.
+    It needs no Kafka: a broker is embedded, unless --brokers names a real cluster. There its
+    prefix is armstream-demo, unless you give one.
 
     With --experiments, your own program sends the traffic. Its client finds the broker by itself,
     and ARMSTREAM_URL is the server's address.
