@@ -102,7 +102,8 @@ def compressed(decisions: bytes) -> bytes:
     """What `Chunk.packed_decisions` holds for a JSON list of stored decisions."""
     if len(decisions) < _WORTH_COMPRESSING:
         return decisions
-    return _compress(decisions)
+    # Copied, because zstandard's result holds on to as much memory as its input took.
+    return memoryview(_compress(decisions)).tobytes()
 
 
 # For the engine's thread alone. Making these costs more than using them on a small chunk.
