@@ -12,12 +12,12 @@ from testkit.waiting import PATIENCE
 class Gate:
     """Writes records in an open transaction, so that they all appear at the moment of `open`."""
 
-    def __init__(self, connection, topic, name="gate"):
+    def __init__(self, connection, topic):
         self._topic = topic
         self._producer = producer(
             connection,
             {
-                "transactional.id": f"{topic}.{name}",
+                "transactional.id": f"{topic}.gate",
                 "transaction.timeout.ms": 900_000,
                 "queue.buffering.max.messages": 0,
                 "retry.backoff.ms": 10,
@@ -38,9 +38,6 @@ class Gate:
 
     def open(self):
         self._producer.commit_transaction(PATIENCE)
-
-    def abort(self):
-        self._producer.abort_transaction(PATIENCE)
 
 
 class Tap:

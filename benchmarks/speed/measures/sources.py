@@ -22,7 +22,9 @@ from testkit.schema_registry import SchemaRegistry
 BY_ID, BY_UNIT, HOT = "By id", "By unit, own topic", "By unit, JSON source, beside a hot unit"
 JSON, AVRO, PROTOBUF = (f"By unit, {it} source" for it in ("JSON", "Avro", "Protobuf"))
 FORMATS = {BY_ID: None, BY_UNIT: None, JSON: "json", AVRO: "avro", PROTOBUF: "protobuf"}
-ROUNDS, PENDING, HOT_DECISIONS = 200_000, 1_000_000, 100_000
+ROUNDS, PENDING, HOT_DECISIONS = 50_000, 1_000_000, 100_000
+# Time enough to decide a run's contexts, and then to write their rewards.
+_WINDOW = "5s"
 _WAVES = 10
 _HOT_UNIT = b"robot"
 # In each run. They are spread over its decisions, each of which can take 1,000.
@@ -51,6 +53,7 @@ def measure(bench):
         progress(f"{name}: {spread(figures['rates'][name])}")
     for name in (BY_ID, BY_UNIT):
         with _shop(bench, name != BY_ID, None) as shop:
+            shop.play(size)
             figures["bytes"][name] = shop.bytes_a_decision(bench.size(PENDING / _WAVES))
     return figures
 
@@ -69,7 +72,7 @@ def _shop(bench, by_unit, format):
             tap.check_drained()
 
 
-def _experiment(by_unit, window="1s"):
+def _experiment(by_unit, window=_WINDOW):
     return experiment(window=window, by_unit="last" if by_unit else None)
 
 
@@ -91,14 +94,11 @@ class _Shop:
         self._contexts, self._rewards = (
             Gate(connection, it) for it in (connection.topics.contexts, topic)
         )
-        # While this is open, no window closes. The rewards' times can then be the decisions' own.
-        self._hold = Gate(connection, topic, name="hold")
 
     def play(self, size, hot=()):
-        """Rounds per CPU second. Idling while the rewards are written counts too."""
+        """Rounds per CPU second. Idling until the windows close counts too."""
         contestant, (wave, units) = self._contestant, self._wave(size)
         self._contexts.load(wave.ids, partial(_context, wave, units))
-        self._hold.load([None], lambda _: b"")
         before = contestant.cpu_seconds()
         self._contexts.open()
         made = {it.id.encode(): it.time for it in map(_read, self._decisions.take(size))}
@@ -106,7 +106,6 @@ class _Shop:
         rewards += [self._reward(wave, _HOT_UNIT, at, it) for at, it in enumerate(hot)]
         self._rewards.load([key for key, _ in rewards], lambda at: rewards[at][1])
         self._rewards.open()
-        self._hold.abort()
         paid = {it.id.encode(): it.reward for it in map(_read, self._outcomes.take(size))}
         self._closed += size
         contestant.wait_until_learned(self._closed)
@@ -124,11 +123,10 @@ class _Shop:
             self._contexts.load(wave.ids, partial(_context, wave, [unit] * size if unit else units))
             self._contexts.open()
             times += [_read(it).time for it in self._decisions.take(size)]
-        self._set_window("1s")
+        self._set_window(_WINDOW)
         return times
 
     def bytes_a_decision(self, step):
-        self.play(step)
         before = usage.resident_bytes(self._contestant.process.pid)
         self.open_for_a_day(step)
         check_pending(self._contestant.worker, step * _WAVES)
