@@ -15,11 +15,11 @@ import uuid
 from contextlib import nullcontext
 from itertools import count, cycle
 
+from armstream.admin import registry
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
-from armstream.stats.ledger import Ledger
-from armstream.stats.timeline import Timeline
-from armstream_producers import registry
+from armstream.results.books.ledger import Ledger
+from armstream.results.books.timeline import Timeline
 from armstream_schemas import Connection, parse_experiment
 from benchmarks.http import EXPERIMENTS, KEY, request
 from testkit.console import pages, play

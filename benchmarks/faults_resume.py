@@ -15,8 +15,8 @@ import statistics
 import time
 import uuid
 
+from armstream.admin import registry
 from armstream.runtime.settings import WorkerSettings
-from armstream_producers import registry
 from testkit import topics
 from testkit.fleet import Fleet
 from testkit.kafka import FAST_JVM, Cluster

@@ -18,8 +18,8 @@ from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
 from armstream.model.model import Model
-from armstream.simulation.run import as_batch
-from armstream.stats.ledger import Ledger
+from armstream.offline.simulation.run import as_batch
+from armstream.results.books.ledger import Ledger
 from armstream_producers.worlds import WORLDS, World
 from armstream_schemas.experiment_file import parse_experiment
 

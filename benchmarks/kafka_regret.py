@@ -14,7 +14,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from armstream.simulation.race import Settings, Simulation
+from armstream.offline.simulation.race import Settings, Simulation
 from armstream_producers.worlds import WORLDS
 from testkit import topics
 from testkit.fleet import Fleet

@@ -17,7 +17,8 @@ from contextlib import ExitStack, suppress
 
 import vowpalwabbit
 
-from armstream_producers import Client, registry
+from armstream.admin import registry
+from armstream_producers import Client
 from armstream_schemas import ArmstreamError
 from benchmarks.estimates.tables import head, row
 from testkit import topics

@@ -19,7 +19,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from armstream_producers import registry
+from armstream.admin import registry
 from benchmarks.speed.usage import cpu_seconds
 from testkit import topics
 from testkit.adjustable import AdjustableCluster

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
+from armstream.admin.registry import read_experiments
 from armstream.model.model import Model
 from armstream.runtime.reader import read_state
-from armstream_producers.registry import read_experiments
 from armstream_schemas import Connection
 from testkit import load, topics
 from testkit.audit import audit

@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 
-from armstream.simulation.race import Settings, Simulation
+from armstream.offline.simulation.race import Settings, Simulation
 from armstream_producers.worlds import WORLDS
 
 # The world, and the settings without and with its variant.

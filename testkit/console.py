@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armstream.analysis.status import status_of
+from armstream.results.status import status_of
 from armstream.server.console.pages import Pages
 
 

@@ -15,7 +15,7 @@ from armstream.engine.slot import Slot
 from armstream.formats.records import Batch, Record, Refused, Sourced
 from armstream.formats.snapshots import Snapshots
 from armstream.formats.stored import unpack
-from armstream.stats.ledger import Ledger
+from armstream.results.books.ledger import Ledger
 from armstream_schemas import Topics, parse_experiment, slot_of
 
 TOPICS = Topics(*Topics._fields)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from armstream_producers import registry
+from armstream.admin import registry
 from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet

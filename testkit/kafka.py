@@ -119,7 +119,7 @@ class Cluster:
 
     def connection(self, partitions=4, **settings):
         """A connection under a fresh prefix, with its topics made."""
-        from armstream_producers.admin import create_topics
+        from armstream.admin.topics import create_topics
 
         prefix = f"t{uuid.uuid4().hex[:10]}"
         connection = Connection(**{"brokers": self.brokers, "prefix": prefix, **settings})

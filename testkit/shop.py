@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import fastavro
 import requests
 
-from armstream_producers import registry, sources
+from armstream.admin import registry, sources
 from testkit import topics
 from testkit.load import GRACE, REAL_VALUES, REWARD, WINDOW, Lane, LocalLane
 from testkit.schema_registry import SchemaRegistry

@@ -11,8 +11,8 @@ from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
 from armstream.model.model import Model
-from armstream.stats.ledger import Ledger
-from armstream.stats.report import quick_report, report
+from armstream.results.books.ledger import Ledger
+from armstream.results.report import quick_report, report
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import outcomes

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from armstream.formats.updates import Update
-from armstream.stats.ledger import Ledger
+from armstream.results.books.ledger import Ledger
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import outcomes
 from benchmarks.estimates.tables import head, row

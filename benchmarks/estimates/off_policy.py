@@ -6,10 +6,10 @@ import gzip
 import msgspec
 import numpy as np
 
-from armstream.analysis.evaluate import replay as evaluate
-from armstream.analysis.evaluate.setup import experiment_of
-from armstream.analysis.logs.columns import Columns
-from armstream.analysis.logs.log import Log, read_file
+from armstream.offline.evaluate import replay as evaluate
+from armstream.offline.evaluate.setup import experiment_of
+from armstream.offline.logs.columns import Columns
+from armstream.offline.logs.log import Log, read_file
 from armstream_producers.worlds import WORLDS
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.play import Game

@@ -5,14 +5,14 @@ from collections import Counter, deque
 import msgspec
 import numpy as np
 
-from armstream.analysis.logs.outcome import LoggedOutcome
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Opened, Update
 from armstream.model.model import Model
-from armstream.stats.ledger import Ledger
-from armstream.stats.offers import count_offers
-from armstream.stats.report import report
+from armstream.offline.logs.outcome import LoggedOutcome
+from armstream.results.books.ledger import Ledger
+from armstream.results.books.offers import count_offers
+from armstream.results.report import report
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
 

@@ -7,13 +7,13 @@ from itertools import permutations
 
 import numpy as np
 
-from armstream.analysis.evaluate.offers.players import ModelPlayer
-from armstream.analysis.evaluate.offers.replay import MOST_IN_A_BLOCK
-from armstream.analysis.evaluate.offers.rounds import Rounds
-from armstream.analysis.evaluate.replay import blocks
-from armstream.analysis.evaluate.run import Question, answer
-from armstream.analysis.logs.log import Log
-from armstream.analysis.logs.outcome import LoggedOutcome, Placed
+from armstream.offline.evaluate.offers.players import ModelPlayer
+from armstream.offline.evaluate.offers.replay import MOST_IN_A_BLOCK
+from armstream.offline.evaluate.offers.rounds import Rounds
+from armstream.offline.evaluate.replay import blocks
+from armstream.offline.evaluate.run import Question, answer
+from armstream.offline.logs.log import Log
+from armstream.offline.logs.outcome import LoggedOutcome, Placed
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.tables import head, row
 

@@ -6,8 +6,8 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
+from armstream.admin import registry
 from armstream.decide.catalog import Entry
-from armstream_producers import registry
 from armstream_schemas import slot_of
 from benchmarks.items.cost import filled
 from benchmarks.speed.bench import SLOTS, Bench

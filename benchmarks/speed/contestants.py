@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from armstream.admin import registry
 from armstream.runtime.settings import WorkerSettings
-from armstream_producers import registry
 from benchmarks.speed import usage
 from benchmarks.speed.audit import WrongOutput
 from benchmarks.speed.bench import SLOTS

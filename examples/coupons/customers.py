@@ -7,7 +7,7 @@ import uuid
 from checkout import place_order
 from storefront import offers_for
 
-from armstream_producers.kafka_clients import open_producer
+from armstream.connect.kafka_clients import open_producer
 from armstream_schemas import Connection
 
 # Half price sells the most and earns the least. Offers picked at random earn no more than none.

@@ -1,4 +1,4 @@
-"""What talks to a worker from outside: the client, administration and simulated traffic."""
+"""What writes events: the client, and simulated worlds with their traffic."""
 
 from armstream_producers.client import AsyncClient, Client, Fallback, NoDecisionError, RefusedError
 

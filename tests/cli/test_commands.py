@@ -9,8 +9,8 @@ import uuid
 import pytest
 from typer.main import get_command
 
+from armstream.admin.registry import read_experiments
 from armstream.cli.main import app, main
-from armstream_producers.registry import read_experiments
 from testkit.jars import ROOT
 from testkit.kafka import free_port
 

@@ -7,11 +7,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from armstream.admin import export, registry
+from armstream.admin.export import as_yaml, definition_of
+from armstream.admin.registry import apply_experiments, read_experiments
+from armstream.admin.sources import apply_sources, read_sources
 from armstream.cli.main import app
-from armstream_producers import Client, export, registry
-from armstream_producers.export import as_yaml, definition_of
-from armstream_producers.registry import apply_experiments, read_experiments
-from armstream_producers.sources import apply_sources, read_sources
+from armstream_producers import Client
 from armstream_schemas import ArmstreamError, load_experiments, parse_experiment
 from testkit.topics import end_offsets
 from testkit.waiting import PATIENCE, wait_for

@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from armstream.admin.registry import read_experiments
 from armstream.cli.commands.demo.screen import screen
 from armstream.cli.commands.demo.standings import Standing
 from armstream.cli.terminal.output import console
-from armstream_producers.registry import read_experiments
 from armstream_schemas import Connection
 from testkit.server import call
 from testkit.topics import read

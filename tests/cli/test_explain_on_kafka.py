@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
+from armstream.admin.registry import apply_experiments
 from armstream.cli.main import main
 from armstream.runtime.clock import now_ms
 from armstream_producers import Client
-from armstream_producers.registry import apply_experiments
 from testkit.topics import read, send
 from testkit.waiting import wait_for
 from testkit.workers import Worker, environment

@@ -10,8 +10,8 @@ from string import Template
 
 import pytest
 
+from armstream.admin.sources import apply_sources
 from armstream_producers import Client
-from armstream_producers.sources import apply_sources
 from deploy.dashboards import FOLDER
 from testkit import orders, topics
 from testkit.waiting import PATIENCE, wait_for

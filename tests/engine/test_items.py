@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 import pytest
 
-from armstream.analysis.items import live_items, look_up
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.learn import learner
 from armstream.formats.snapshots import Part, Snapshots, item_record, read_key
 from armstream.formats.stored import unpack
 from armstream.policies.items.rows import item_keys
+from armstream.results.items import live_items, look_up
 from armstream_producers.client.local.replica import Replica
 from armstream_schemas import ArmstreamError
 from testkit.engine import TOPICS, Rig

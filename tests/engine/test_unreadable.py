@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from armstream.analysis.status import status_of
 from armstream.formats.snapshots import split
-from armstream.stats.report_cache import ReportCache
+from armstream.results.report_cache import ReportCache
+from armstream.results.status import status_of
 from armstream_schemas import slot_of
 
 DAMAGE = {

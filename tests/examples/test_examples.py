@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from armstream_producers.registry import apply_experiments, read_experiments
-from armstream_producers.sources import read_sources
+from armstream.admin.registry import apply_experiments, read_experiments
+from armstream.admin.sources import read_sources
 from testkit.server import call
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import ARMSTREAM

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from armstream_producers import registry
+from armstream.admin import registry
 from testkit import topics
 from testkit.workers import Worker
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from armstream.analysis.items import live_items, look_up
+from armstream.results.items import live_items, look_up
 from armstream.runtime.reader import read_state
 from armstream_producers import Client
 from testkit import topics

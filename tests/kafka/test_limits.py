@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from armstream_producers import registry
+from armstream.admin import registry
 from testkit import topics
 from testkit.waiting import wait_for
 from testkit.workers import Worker

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from armstream.admin import registry
 from armstream.runtime.kafka.startup import check_topics, user_errors
 from armstream.runtime.reader import read_state
-from armstream_producers import Client, RefusedError, registry
+from armstream_producers import Client, RefusedError
 from armstream_schemas import ArmstreamError, Connection
 from testkit import topics
 from testkit.jars import ROOT

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from armstream_producers.registry import apply_experiments, read_experiments
-from armstream_producers.sources import apply_sources, delete_sources, read_sources
+from armstream.admin.registry import apply_experiments, read_experiments
+from armstream.admin.sources import apply_sources, delete_sources, read_sources
 from armstream_schemas import ArmstreamError
 from testkit import orders, topics
 from testkit.orders import FORMATS, order

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from armstream.stats import bounds
+from armstream.results import bounds
 from armstream_producers.worlds.plain import INSTANCE_A, INSTANCE_B
 from armstream_schemas.experiment_file import parse_experiment
 

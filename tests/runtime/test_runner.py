@@ -6,9 +6,9 @@ import pytest
 
 from armstream.engine.budget import OverBudget
 from armstream.engine.slot import Slot
+from armstream.results.report_cache import ReportCache
 from armstream.runtime import runner
 from armstream.runtime.observe import metrics
-from armstream.stats.report_cache import ReportCache
 from testkit.memory import TOPICS, MemoryWorker
 
 CONTEXT_LAG = 'armstream_input_lag{slot="0",topic="contexts"}'

@@ -11,8 +11,8 @@ from aiokafka.conn import OAuthAuthenticator
 from kafka.net.sasl.oauth import SaslMechanismOAuth
 from pydantic import ValidationError
 
+from armstream.connect.network import Tokens
 from armstream.runtime.kafka.login import AsyncTokens
-from armstream_producers.network import Tokens
 from armstream_schemas import ArmstreamError, Connection
 from testkit.kafka import free_port
 from testkit.tokens import TOKEN_START, TokenServer

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from armstream_producers import registry
+from armstream.admin import registry
 from testkit import topics
 from testkit.server import Server
 from testkit.workers import Worker

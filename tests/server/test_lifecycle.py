@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from armstream.admin import registry
 from armstream.server.metrics import METRICS
 from armstream.server.settings import ServerSettings
-from armstream_producers import registry
 from armstream_schemas import Connection
 from testkit import topics
 from testkit.jars import ROOT

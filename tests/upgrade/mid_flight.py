@@ -15,7 +15,7 @@ import numpy as np
 from armstream.formats.history import History
 from armstream.formats.stored import pack
 from armstream.model.model import Model
-from armstream.stats.ledger import Stretch
+from armstream.results.books.ledger import Stretch
 from armstream_schemas import slot_of
 from testkit.engine import Rig
 

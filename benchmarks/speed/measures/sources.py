@@ -6,8 +6,8 @@ from functools import partial
 
 import msgspec
 
-from armstream_producers.registry import apply_experiments
-from armstream_producers.sources import apply_sources
+from armstream.admin.registry import apply_experiments
+from armstream.admin.sources import apply_sources
 from benchmarks.speed import usage
 from benchmarks.speed.audit import WrongOutput
 from benchmarks.speed.bench import SLOTS, progress

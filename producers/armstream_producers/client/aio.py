@@ -9,9 +9,9 @@ from functools import partial
 from time import monotonic
 from typing import Any, Self
 
+from armstream.admin.changes import Change
 from armstream.decide.catalog import Entry
 from armstream.formats.snapshots import Snapshot
-from armstream_producers.changes import Change
 from armstream_producers.client.answers import FallbackArm
 from armstream_producers.client.core import Core
 from armstream_producers.client.events import ArmLike, ContextLike, make_context, with_fallback

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from armstream_producers import registry
-from armstream_producers.changes import Change
+from armstream.admin import registry
+from armstream.admin.changes import Change
+from armstream.connect.kafka_clients import partitions_of
 from armstream_producers.client import events, process
 from armstream_producers.client.answers import Fallback, RefusedDecisionError, RefusedError
 from armstream_producers.client.background import Background
@@ -21,7 +22,6 @@ from armstream_producers.client.local.replica import Replica
 from armstream_producers.client.local.watcher import Watcher
 from armstream_producers.client.requests import Requests, Started
 from armstream_producers.client.sending.sender import Receipt, Sender
-from armstream_producers.kafka_clients import partitions_of
 from armstream_schemas import ArmstreamError, Connection, Context, Decision, Experiment, Reward
 
 log = logging.getLogger(__name__)

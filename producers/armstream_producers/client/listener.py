@@ -10,11 +10,11 @@ from typing import Any
 
 import msgspec
 
+from armstream.connect.kafka_clients import explained, open_admin
+from armstream.connect.tail import Tail
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
 from armstream_producers.client.sending.buffer import Outgoing
 from armstream_producers.client.sending.sender import Sender
-from armstream_producers.kafka_clients import explained, open_admin
-from armstream_producers.tail import Tail
 from armstream_schemas import Connection, DeadLetter, Decision
 
 log = logging.getLogger(__name__)

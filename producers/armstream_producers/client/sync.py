@@ -5,8 +5,8 @@ from concurrent.futures import wait
 from datetime import datetime
 from typing import Any, Self
 
+from armstream.admin.changes import Change
 from armstream.formats.snapshots import Snapshot
-from armstream_producers.changes import Change
 from armstream_producers.client.answers import FallbackArm
 from armstream_producers.client.core import Core
 from armstream_producers.client.events import ArmLike, ContextLike, make_context, with_fallback

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import msgspec
 
+from armstream.connect.tail import Tail
 from armstream_producers.client import Client
 from armstream_producers.client.sending.sender import Sender
-from armstream_producers.tail import Tail
 from armstream_producers.traffic.events import contexts_for, rewards_for
 from armstream_producers.traffic.pace import Pace
 from armstream_producers.traffic.tracks import Track

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from armstream_producers import registry
+from armstream.admin import registry
 from armstream_producers.worlds import World
 from armstream_schemas import ArmstreamError, Connection, Experiment, parse_experiment
 

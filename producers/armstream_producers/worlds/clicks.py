@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armstream_producers.csv.sheet import Sheet, read_sheet
+from armstream.csv.sheet import Sheet, read_sheet
 from armstream_producers.worlds.base import Floats
 from armstream_producers.worlds.plain import Means
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from armstream_producers.csv.sheet import Sheet, read_sheet
-from armstream_producers.csv.values import spreadsheet_day
+from armstream.csv.sheet import Sheet, read_sheet
+from armstream.csv.values import spreadsheet_day
 from armstream_producers.worlds.base import Contexts, Floats, Integers, Numbers, World
 from armstream_schemas import limits
 

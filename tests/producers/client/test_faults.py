@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from armstream_producers import Client, Fallback, kafka_clients
+from armstream.connect import kafka_clients
+from armstream_producers import Client, Fallback
 from armstream_producers.client.sending import producer
 from armstream_schemas import ArmstreamError, Reward
 from testkit.kafka import Cluster, free_port

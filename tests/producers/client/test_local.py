@@ -11,8 +11,9 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Consumer
 
+from armstream.admin import registry
 from armstream.formats.snapshots import part_key
-from armstream_producers import AsyncClient, Client, NoDecisionError, RefusedError, registry
+from armstream_producers import AsyncClient, Client, NoDecisionError, RefusedError
 from armstream_producers.client import listener
 from armstream_schemas import Reward
 from testkit import topics

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from armstream_producers import Client, NoDecisionError, RefusedError, kafka_clients
+from armstream.connect import kafka_clients
+from armstream_producers import Client, NoDecisionError, RefusedError
 from armstream_schemas import ArmstreamError, Connection, Context, Decision, Reward, slot_of
 from testkit.kafka import free_port
 from testkit.topics import admin, producer, read, records, send

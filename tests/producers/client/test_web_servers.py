@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from armstream_producers import registry
+from armstream.admin import registry
 from testkit import topics
 from testkit.kafka import free_port
 from testkit.waiting import PATIENCE, wait_for

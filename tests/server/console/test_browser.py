@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from armstream.admin import registry
 from armstream.server.console.render import link
-from armstream_producers import Client, registry
+from armstream_producers import Client
 from testkit import topics
 from testkit.kafka import Cluster
 from testkit.server import Server

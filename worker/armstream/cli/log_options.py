@@ -10,8 +10,8 @@ from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.times import duration_ms, instant_ms
 
 if TYPE_CHECKING:
-    from armstream.analysis.logs.columns import Columns
-    from armstream.analysis.logs.log import Log
+    from armstream.offline.logs.columns import Columns
+    from armstream.offline.logs.log import Log
 
 _PANEL = "Reading the log"
 
@@ -70,7 +70,7 @@ def is_topic(connection: Connection, source: str) -> bool:
 def read_log(
     connection: Connection, source: str, columns: "Columns", of: str | None, since: str | None
 ) -> "Log":
-    from armstream.analysis.logs.log import read_file
+    from armstream.offline.logs.log import read_file
 
     start = start_of(since) if since else 0
     if is_topic(connection, source):
@@ -83,9 +83,9 @@ def read_log(
 
 
 def _read_topic(connection: Connection, columns: "Columns", of: str | None, start: int) -> "Log":
-    from armstream.analysis.logs.log import read_outcomes
-    from armstream_producers.kafka_clients import partitions_of
-    from armstream_producers.read_topic import offsets_since, reading, records
+    from armstream.connect.kafka_clients import partitions_of
+    from armstream.connect.read_topic import offsets_since, reading, records
+    from armstream.offline.logs.log import read_outcomes
 
     topic = connection.topics.outcomes
     partitions = partitions_of(connection, topic)[topic]

@@ -25,9 +25,9 @@ from armstream.engine.units.sighting import sight
 from armstream.formats.records import Refused
 from armstream.formats.relay import Relayed
 from armstream.formats.updates import TEACHING, Opened
-from armstream.stats.estimate import is_one_choice
-from armstream.stats.ledger import ledger_names
-from armstream.stats.offers import count_offers
+from armstream.results.books.ledger import ledger_names
+from armstream.results.books.offers import count_offers
+from armstream.results.estimate import is_one_choice
 from armstream_schemas import Decision
 
 

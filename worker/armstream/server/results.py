@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from armstream.analysis.status import Status, status_of
+from armstream.results.status import Status, status_of
 from armstream.runtime.clock import now_ms
 from armstream.server.errors import RequestError
 from armstream.server.operation import Operation, json_response

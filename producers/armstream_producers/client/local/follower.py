@@ -3,10 +3,10 @@
 import time
 from contextlib import ExitStack
 
+from armstream.connect.tail import Tail
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
 from armstream_producers.client.local.replica import Replica
 from armstream_producers.client.local.watcher import Watcher
-from armstream_producers.tail import Tail
 from armstream_schemas import ArmstreamError, Connection
 
 _PATIENCE_SECONDS = 15.0

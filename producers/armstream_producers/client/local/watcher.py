@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from kafka import errors
 from kafka.admin import OffsetSpec
 
+from armstream.admin.old_workers import COORDINATOR_SECONDS, group_of, has_old_worker
+from armstream.connect.kafka_clients import explain, explained, open_admin, partitions_of
+from armstream.connect.tail import Offsets
 from armstream_producers.client.background import Background
 from armstream_producers.client.local.replica import Replica
-from armstream_producers.kafka_clients import explain, explained, open_admin, partitions_of
-from armstream_producers.old_workers import COORDINATOR_SECONDS, group_of, has_old_worker
-from armstream_producers.tail import Offsets
 from armstream_schemas import Connection
 
 log = logging.getLogger(__name__)

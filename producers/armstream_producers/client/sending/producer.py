@@ -12,10 +12,10 @@ from typing import Any
 from kafka import TopicPartition, errors
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 
+from armstream.connect.kafka_clients import REQUEST_TIMEOUT_MS
+from armstream.connect.network import Network
 from armstream_producers.client.sending.buffer import Outgoing
 from armstream_producers.client.sending.partition import Partition, ProducerId
-from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS
-from armstream_producers.network import Network
 from armstream_schemas import slot_of
 
 _RETRY_SECONDS = 0.1

@@ -6,12 +6,12 @@ import time
 from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, suppress
 
+from armstream.connect.kafka_clients import explain, explained, open_network
+from armstream.connect.network import Network
 from armstream_producers.client.background import Background
 from armstream_producers.client.events import encode
 from armstream_producers.client.sending.buffer import OVERHEAD_BYTES, Buffer, Key, Outgoing
 from armstream_producers.client.sending.producer import Producer
-from armstream_producers.kafka_clients import explain, explained, open_network
-from armstream_producers.network import Network
 from armstream_schemas import ArmstreamError, Connection, Context, Reward
 
 log = logging.getLogger(__name__)

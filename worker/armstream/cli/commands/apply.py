@@ -12,7 +12,7 @@ from armstream.sources.settings import SourceSettings
 from armstream_schemas.source_file import load_file
 
 if TYPE_CHECKING:
-    from armstream_producers.changes import Change, Difference
+    from armstream.admin.changes import Change, Difference
 
 _DONE = {"create": "created", "update": "updated", "reset": "reset"}
 _RESTARTS = {
@@ -40,9 +40,9 @@ def apply(
     json: Json = False,
 ) -> None:
     """Check a file of experiments and sources, show what changes, and publish. Never deletes."""
+    from armstream.admin.registry import apply_experiments
+    from armstream.admin.sources import plan_sources, publish_sources
     from armstream.cli.commands import apply_sources
-    from armstream_producers.registry import apply_experiments
-    from armstream_producers.sources import plan_sources, publish_sources
 
     given = load_file(file)
     # The sources are checked first and published last, so that a mistake publishes nothing.

@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from armstream.admin.sources import SourceChange
 from armstream.cli.terminal import output
+from armstream.connect.read_topic import last_records
 from armstream.sources.settings import SourceSettings
-from armstream_producers.read_topic import last_records
-from armstream_producers.sources import SourceChange
 from armstream_schemas import ArmstreamError
 from armstream_schemas.source_file import spell_source
 

@@ -29,8 +29,8 @@ def conclude(
     json: Json = False,
 ) -> None:
     """Serve the winner to everyone, and keep the results as they stand."""
-    from armstream_producers.conclusions import in_words
-    from armstream_producers.registry import conclude_experiment
+    from armstream.admin.conclusions import in_words
+    from armstream.admin.registry import conclude_experiment
 
     if reopen and winner is not None:
         raise ArmstreamError("give either --winner or --reopen")
@@ -54,10 +54,10 @@ def _choose(
     connection: Connection, name: str, given: str | None
 ) -> tuple[str | dict[str, float], str]:
     """The winner, and what speaks for it."""
-    from armstream.analysis.status import in_force
-    from armstream.analysis.winner import leader_of
+    from armstream.results.results import Results
+    from armstream.results.status import in_force
+    from armstream.results.winner import leader_of
     from armstream.runtime.reader import read_state
-    from armstream.stats.results import Results
 
     experiments, snapshots = read_state(connection)
     if (experiment := experiments.get(name)) is None:

@@ -19,8 +19,8 @@ def delete(
     json: Json = False,
 ) -> None:
     """Remove an experiment and its model, or a source. Pending decisions still get outcomes."""
-    from armstream_producers.registry import delete_experiments
-    from armstream_producers.sources import delete_sources
+    from armstream.admin.registry import delete_experiments
+    from armstream.admin.sources import delete_sources
 
     if source:
         delete_sources(connection, names)
@@ -36,8 +36,8 @@ def delete(
 
 def _check_sources(connection: Connection, names: list[str]) -> None:
     """A source would make a dead letter of every record for an experiment that is gone."""
-    from armstream_producers.registry import read_experiments
-    from armstream_producers.sources import read_sources
+    from armstream.admin.registry import read_experiments
+    from armstream.admin.sources import read_sources
 
     for name, source in read_sources(connection).items():
         if name in names and name not in read_experiments(connection):

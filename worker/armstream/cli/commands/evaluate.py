@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from armstream.analysis.figures import figure
 from armstream.cli import log_options
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
+from armstream.results.figures import figure
 from armstream_schemas import Connection, load_experiments
 
 if TYPE_CHECKING:
-    from armstream.analysis.evaluate.values import Estimate, Evaluation
+    from armstream.offline.evaluate.values import Estimate, Evaluation
 
 
 @with_settings
@@ -51,8 +51,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Estimate from logged outcomes what each arm, and other policies, would have earned."""
-    from armstream.analysis.evaluate.run import Question, answer
-    from armstream.analysis.logs.columns import Columns
+    from armstream.offline.evaluate.run import Question, answer
+    from armstream.offline.logs.columns import Columns
 
     from_file = load_experiments(candidates) if candidates else {}
     is_topic = log_options.is_topic(connection, source)
@@ -73,7 +73,7 @@ def evaluate(
     log = log_options.read_log(connection, source, columns, experiment, since)
     live = None
     if is_topic and log.rows:
-        from armstream_producers.registry import read_experiments
+        from armstream.admin.registry import read_experiments
 
         live = read_experiments(connection).get(log.rows[0].experiment or "")
     question = Question(
@@ -89,7 +89,7 @@ def evaluate(
 
 
 def _show(result: "Evaluation") -> None:
-    from armstream.analysis.logs.log import listing
+    from armstream.offline.logs.log import listing
 
     is_ranking = bool(result.scope)
     each = " for a whole ranking" * is_ranking

@@ -13,7 +13,7 @@ from armstream_schemas import ArmstreamError, Connection, Experiment, slot_of
 from armstream_schemas.errors import no_such
 
 if TYPE_CHECKING:
-    from armstream.analysis.explain.search import Search
+    from armstream.results.explain.search import Search
 
 _HOUR_MS = 3_600_000
 
@@ -40,9 +40,9 @@ def explain(
     json: Json = False,
 ) -> None:
     """Show what an id or a unit was served and why, and the rewards that joined."""
-    from armstream.analysis.explain.search import Search
+    from armstream.admin.registry import read_experiments
     from armstream.cli.commands.explain_show import advise, show
-    from armstream_producers.registry import read_experiments
+    from armstream.results.explain.search import Search
 
     if (id is None) == (unit is None) or not (id or unit):
         raise ArmstreamError("give either --id ID or --unit UNIT")
@@ -70,9 +70,9 @@ def _default_start(experiment: Experiment) -> int:
 
 def _read_topics(connection: Connection, search: "Search", id: str | None, start: int) -> None:
     from armstream.cli.terminal.topic_progress import with_progress
+    from armstream.connect.kafka_clients import partitions_of
+    from armstream.connect.read_topic import offsets_since, reading, records
     from armstream.formats.records import Record
-    from armstream_producers.kafka_clients import partitions_of
-    from armstream_producers.read_topic import offsets_since, reading, records
 
     readers = search.readers()
     topics = {role: getattr(connection.topics, role) for role in readers}

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from msgspec import Raw
 
-from armstream.analysis.explain.findings import Choice, Event, Explained, Findings
-from armstream.analysis.figures import duration
 from armstream.cli.terminal import output
+from armstream.results.explain.findings import Choice, Event, Explained, Findings
+from armstream.results.figures import duration
 from armstream_schemas import Experiment
 
 _ARMS_LISTED = 20

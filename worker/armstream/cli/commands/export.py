@@ -23,7 +23,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Print the live experiments and sources, as a file that `apply` accepts with no change."""
-    from armstream_producers import export
+    from armstream.admin import export
 
     document = export.export(connection, names or ())
     if json:

@@ -1,8 +1,8 @@
 """`armstream list`"""
 
-from armstream.analysis.figures import percent
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
+from armstream.results.figures import percent
 from armstream.runtime.clock import now_ms
 from armstream_schemas import Connection
 
@@ -10,7 +10,7 @@ from armstream_schemas import Connection
 @with_settings
 def list_experiments(connection: Connection, json: Json = False) -> None:
     """Show a line for each experiment: its state, traffic, leading arm, lift and problems."""
-    from armstream.analysis.overview import lift_words, overview_of
+    from armstream.results.overview import lift_words, overview_of
     from armstream.runtime.reader import read_state_and_feeds
 
     experiments, snapshots, feeds = read_state_and_feeds(connection)

@@ -10,7 +10,7 @@ from armstream.cli.terminal import output
 from armstream_schemas import ArmstreamError
 
 if TYPE_CHECKING:
-    from armstream.simulation.race import Result
+    from armstream.offline.simulation.race import Result
     from armstream_producers.worlds import World
 
 _MOST_ROUNDS, _MOST_RUNS, _LARGEST_BATCH = 10**9, 10_000, 100_000
@@ -148,10 +148,10 @@ def simulate(
 ) -> None:
     """Run policies against a simulated world or a data file, and print or plot their regret."""
     from armstream.cli.terminal.progress import play_with_progress
-    from armstream.simulation.race import Settings, Simulation, even_split, field_for
+    from armstream.offline.simulation.race import Settings, Simulation, even_split, field_for
 
     if plot:
-        from armstream.simulation import plot as plotting
+        from armstream.offline.simulation import plot as plotting
 
         plotting.check_target(plot)
     worlds = _worlds(means, world, data, label, per_item)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 from typer import Argument, Option
 
-from armstream.analysis.figures import duration, figure, with_interval
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
+from armstream.results.figures import duration, figure, with_interval
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection, DeadLetter, Experiment
 from armstream_schemas.errors import no_such
@@ -35,8 +35,8 @@ def status(
 
     For a line about each experiment, use `armstream list`.
     """
-    from armstream.analysis.status import status_of
     from armstream.cli.commands.status_show import show
+    from armstream.results.status import status_of
     from armstream.runtime.reader import read_state_and_feeds
 
     if item is not None and name is None:
@@ -75,7 +75,7 @@ def status(
 def _show_item(
     name: str, experiment: Experiment, snapshot: "Snapshot | None", item: str, json: bool
 ) -> None:
-    from armstream.analysis.items import look_up
+    from armstream.results.items import look_up
 
     now = now_ms()
     if (found := look_up(experiment, snapshot, item, now)) is None:
@@ -100,8 +100,8 @@ def _show_item(
 
 def latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
     """Newest first, and without their payloads, which may hold personal data."""
-    from armstream_producers.kafka_clients import partitions_of
-    from armstream_producers.read_topic import reading, records
+    from armstream.connect.kafka_clients import partitions_of
+    from armstream.connect.read_topic import reading, records
 
     topic = connection.topics.dead_letters
     partitions = partitions_of(connection, topic)[topic]

@@ -1,10 +1,10 @@
 """An experiment's status, as text."""
 
-from armstream.analysis.figures import duration, figure, odds, winner_name, with_interval
-from armstream.analysis.health import SourceStatus
-from armstream.analysis.overview import lift_words, relative_lift
-from armstream.analysis.status import Status
 from armstream.cli.terminal import output
+from armstream.results.figures import duration, figure, odds, winner_name, with_interval
+from armstream.results.health import SourceStatus
+from armstream.results.overview import lift_words, relative_lift
+from armstream.results.status import Status
 
 
 def show(it: Status, now: int) -> None:

@@ -57,8 +57,8 @@ def topics(
     json: Json = False,
 ) -> None:
     """Create the missing topics, and check those that exist."""
-    from armstream_producers.admin import create_topics
-    from armstream_producers.retention import kept_by_time
+    from armstream.admin.retention import kept_by_time
+    from armstream.admin.topics import create_topics
 
     reports = create_topics(connection, partitions, replication_factor, min_isr, retention)
     if json:

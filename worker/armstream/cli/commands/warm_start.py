@@ -34,12 +34,12 @@ def warm_start(
     json: Json = False,
 ) -> None:
     """Teach a live experiment from a log. Rows that it has been taught before are left out."""
-    from armstream.analysis.logs.columns import Columns
-    from armstream.analysis.logs.log import listing
-    from armstream.analysis.logs.teachable import note_old_items, prepare
-    from armstream.analysis.warm_start import OVERLAPPING
+    from armstream.admin.registry import read_experiments
     from armstream.cli.commands.warm_start_send import Teacher
-    from armstream_producers.registry import read_experiments
+    from armstream.offline.logs.columns import Columns
+    from armstream.offline.logs.log import listing
+    from armstream.offline.logs.teachable import note_old_items, prepare
+    from armstream.offline.warm_start import OVERLAPPING
 
     experiments = read_experiments(connection)
     if (live := experiments.get(name)) is None:

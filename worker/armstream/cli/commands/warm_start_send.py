@@ -9,17 +9,17 @@ from collections import Counter
 
 from kafka import KafkaConsumer
 
-from armstream.analysis.logs.log import Log
-from armstream.analysis.warm_start import TAUGHT, plan
+from armstream.connect.kafka_clients import REQUEST_TIMEOUT_MS, open_producer, partitions_of
+from armstream.connect.read_topic import offsets_since, reading, records
 from armstream.formats.history import History, Stretch
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import Update
+from armstream.offline.logs.log import Log
+from armstream.offline.warm_start import TAUGHT, plan
+from armstream.results.books.ledger import Ledger
 from armstream.runtime.clock import now_ms
 from armstream.runtime.reader import read_state
-from armstream.stats.ledger import Ledger
-from armstream_producers.kafka_clients import REQUEST_TIMEOUT_MS, open_producer, partitions_of
-from armstream_producers.read_topic import offsets_since, reading, records
 from armstream_schemas import ArmstreamError, Connection, Experiment, slot_of
 from armstream_schemas.stored_experiment import lineage_of
 

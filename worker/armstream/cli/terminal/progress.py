@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from armstream.cli.terminal import output
-from armstream.simulation.race import Result, Simulation
+from armstream.offline.simulation.race import Result, Simulation
 
 _LINE_SECONDS = 10
 

@@ -10,8 +10,8 @@ from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import TEACHING, Closed, Update
 from armstream.model.model import Model
 from armstream.model.offer_model import AnyModel, OfferModel
-from armstream.stats.ledger import Ledger, scaled_rewards
-from armstream.stats.positions import by_position
+from armstream.results.books.ledger import Ledger, scaled_rewards
+from armstream.results.books.positions import by_position
 from armstream_schemas import Experiment
 
 SNAPSHOT_MS = 200

@@ -8,13 +8,13 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from armstream.engine.outbox import Counted
 from armstream.formats.updates import Fate
+from armstream.results.report import Report
+from armstream.results.report_cache import ReportCache
 from armstream.runtime.clock import now_ms
 from armstream.runtime.observe import metric_list as m
 from armstream.runtime.observe.exposition import Lines, Sample, histogram_lines, lines_of, page
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
-from armstream.stats.report import Report
-from armstream.stats.report_cache import ReportCache
 from armstream_schemas import slot_of
 
 # An idle follower hears from Kafka every second, of what was there a second before.

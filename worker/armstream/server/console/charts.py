@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from armstream.analysis.figures import figure, percent
-from armstream.stats.curves import Curves
+from armstream.results.curves import Curves
+from armstream.results.figures import figure, percent
 
 _SVG = "{http://www.w3.org/2000/svg}"
 # In inches of 72 points. The template's viewBox is the same size.

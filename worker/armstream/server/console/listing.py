@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from armstream.analysis.overview import IDLE_MS, Overview, overview_of
 from armstream.formats.snapshots import Snapshot
+from armstream.results.overview import IDLE_MS, Overview, overview_of
 from armstream_schemas import Experiment
 
 PAGE_ROWS = 50

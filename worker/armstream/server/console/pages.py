@@ -5,11 +5,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from armstream.analysis.items import live_items, look_up
-from armstream.analysis.trial import try_context
 from armstream.decide.catalog import Entry
 from armstream.formats.records import Refused
 from armstream.formats.snapshots import Snapshot
+from armstream.results.items import live_items, look_up
+from armstream.results.trial import try_context
 from armstream.runtime.clock import now_ms
 from armstream.server.console.form import FEATURE_FIELD, context_of
 from armstream.server.console.letters import Letters

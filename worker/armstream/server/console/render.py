@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
-from armstream.analysis import figures
-from armstream.analysis.overview import lift_words
+from armstream.results import figures
+from armstream.results.overview import lift_words
 from armstream.server.console.view import Scale
 from armstream_schemas.times import instant_ms
 

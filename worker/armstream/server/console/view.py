@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from armstream.analysis.overview import Overview, overview_of
-from armstream.analysis.segments import Segment, reads_features, segments_of
-from armstream.analysis.status import ArmStatus, Status, examine
-from armstream.analysis.verdict import Verdict, verdict_of
+from armstream.admin.export import as_yaml, definition_of
 from armstream.formats.snapshots import Snapshot
-from armstream.stats.curves import curves_of
-from armstream.stats.ledger import OTHER_ARMS
-from armstream.stats.timeline import ARMS_IN_A_POINT
-from armstream_producers.export import as_yaml, definition_of
+from armstream.results.books.ledger import OTHER_ARMS
+from armstream.results.books.timeline import ARMS_IN_A_POINT
+from armstream.results.curves import curves_of
+from armstream.results.overview import Overview, overview_of
+from armstream.results.segments import Segment, reads_features, segments_of
+from armstream.results.status import ArmStatus, Status, examine
+from armstream.results.verdict import Verdict, verdict_of
 from armstream_schemas import Experiment
 
 if TYPE_CHECKING:

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import msgspec
 
-from armstream.analysis.figures import figure
-from armstream.analysis.overview import lift_words
-from armstream.analysis.status import Status
+from armstream.admin.registry import apply_experiments, delete_experiments
+from armstream.admin.sources import apply_sources, delete_sources
 from armstream.cli.commands.demo.broker import apart, demo_cluster, is_embedded
 from armstream.cli.commands.demo.program import find_program, running
 from armstream.cli.commands.demo.worker_process import WorkerProcess, environment, worker_process
 from armstream.cli.terminal import output
 from armstream.cli.terminal.signals import stop_request
+from armstream.results.figures import figure
+from armstream.results.overview import lift_words
+from armstream.results.status import Status
 from armstream.server.results import Statuses
-from armstream_producers.registry import apply_experiments, delete_experiments
-from armstream_producers.sources import apply_sources, delete_sources
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.experiment_file import ExperimentFile
 from armstream_schemas.source_file import load_file

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from armstream.admin.topics import DEFAULT_SLOTS, create_topics
 from armstream.cli.commands.demo.mock_cluster import mock_cluster
-from armstream_producers.admin import DEFAULT_SLOTS, create_topics
-from armstream_producers.kafka_clients import describe, explained, open_admin
+from armstream.connect.kafka_clients import describe, explained, open_admin
 from armstream_schemas import Connection
 
 _PREFIX = "armstream-demo"

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 from rich.live import Live
 
+from armstream.admin.registry import delete_experiments
 from armstream.cli.commands.demo import screen
 from armstream.cli.commands.demo.broker import demo_cluster, is_embedded
 from armstream.cli.commands.demo.standings import Standing, update_standings
@@ -15,7 +16,6 @@ from armstream.cli.commands.demo.worker_process import WorkerProcess, worker_pro
 from armstream.cli.commands.demo.world import Headlines
 from armstream.cli.terminal import output
 from armstream.cli.terminal.signals import stop_request
-from armstream_producers.registry import delete_experiments
 from armstream_producers.traffic import Pace, Player, prepare_tracks
 from armstream_schemas import ArmstreamError, Connection
 

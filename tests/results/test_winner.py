@@ -1,0 +1,59 @@
+import random
+
+import pytest
+
+from armstream.results.results import Results
+from armstream.results.winner import leader_of
+from testkit.engine import Rig
+
+AB = {"arms": ["a", "b"]}
+DEVICES = AB | {"features": {"device": ["phone", "desk"]}}
+PRICE = {"actions": {"price": {"min": 0, "max": 10, "step": 0.1}}, "baseline": {"price": 5}}
+
+
+def leader_after_traffic(definition, chance_of_click):
+    rig, luck = Rig(slots=1), random.Random(0)
+    rig.apply(**definition, reward={"window": "1s"}, min_exploration=0.3)
+    for _ in range(10):
+        made = len(rig.decisions)
+        for id in range(made, made + 100):
+            rig.context(id, features={"device": "phone" if id % 2 else "desk"})
+        rig.run()
+        for it in rig.decisions[made:]:
+            chance = chance_of_click(it.get("arm") or it["action"]["price"], int(it["id"]) % 2)
+            rig.reward(it["id"], int(luck.random() < chance))
+        rig.run()
+        rig.run(2_000)
+    rig.finish()
+    results = Results(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"])
+    return leader_of(results, rig.now)
+
+
+@pytest.mark.parametrize("definition", [AB, DEVICES, DEVICES | {"policy": "thompson"}])
+def test_an_arm_that_is_best_for_everyone_wins(definition):
+    leader = leader_after_traffic(definition, lambda arm, _: 0.7 if arm == "b" else 0.2)
+    assert leader == ("b", "'b' is best with a chance of over 99%, after 1,000 outcomes")
+
+
+def test_the_winning_action_is_near_the_peak_and_on_a_step():
+    winner, _ = leader_after_traffic(PRICE, lambda price, _: 0.9 - 0.25 * abs(price - 7))
+    assert winner["price"] == round(winner["price"], 1) == pytest.approx(7, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("definition", "chance_of_click", "cause"),
+    [
+        (AB, lambda *_: 0.5, "too early to tell"),
+        (PRICE, lambda *_: 0.5, "too early to tell"),
+        (DEVICES, lambda arm, phone: [[0.1, 0.5], [0.9, 0.1]][phone][arm == "b"], "no one winner"),
+        (
+            DEVICES | {"policy": "thompson"},
+            lambda arm, phone: [[0.1, 0.4], [0.95, 0.05]][phone][arm == "b"],
+            "depends on the context",
+        ),
+        (AB | {"arm_features": {"x": [1, 2]}}, lambda arm, _: arm == "b", "its arms' features"),
+    ],
+)
+def test_there_is_no_winner_among_equals_or_where_it_depends(definition, chance_of_click, cause):
+    winner, evidence = leader_after_traffic(definition, chance_of_click)
+    assert (winner, cause in evidence) == (None, True)

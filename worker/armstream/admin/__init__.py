@@ -1,0 +1,1 @@
+"""Change a deployment: its topics, and the definitions of its experiments and sources."""

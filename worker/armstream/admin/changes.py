@@ -1,0 +1,177 @@
+"""What applying a definition does to a stored experiment. No Kafka here."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from armstream.admin.conclusions import check_conclusion, how_to_reopen, in_words
+from armstream.admin.defaults import keep_defaults
+from armstream_schemas import ArmstreamError, Experiment, Feature
+from armstream_schemas.resolve import model_basis, policy_class, tuning_of, untuned
+from armstream_schemas.times import duration_ms
+
+Restart = Literal["model", "lift", "locks"]
+
+
+class Difference(msgspec.Struct):
+    """One setting that changes. `key` is its path, such as "reward.window"."""
+
+    key: str
+    before: Any
+    after: Any
+
+
+class Change(msgspec.Struct):
+    """What happens to one experiment. `experiment` is the result, with its epoch.
+
+    `notes` are whole sentences about what whoever applies it may not expect.
+    """
+
+    name: str
+    action: Literal["create", "update", "reset", "unchanged"]
+    experiment: Experiment
+    differences: list[Difference] = []
+    restarts: list[Restart] = []
+    notes: list[str] = []
+
+
+def plan_change(
+    name: str, old: Experiment | None, new: Experiment, *, reset: bool, new_epoch: int
+) -> Change:
+    """Compare two resolved experiments. Raises ArmstreamError if the model cannot carry over."""
+    if old is None:
+        change = Change(name, "create", replace(new, epoch=new_epoch))
+    elif reset:
+        new = replace(new, epoch=new_epoch)
+        change = Change(name, "reset", new, _differences(old, new), _restarts(old, new))
+    else:
+        change = _plan_update(name, old, keep_defaults(name, old, new))
+    check_conclusion(name, old, change.experiment)
+    if old and old.concluded and change.experiment.concluded == old.concluded:
+        when = " once it is no longer paused" * change.experiment.paused
+        change.notes.append(
+            f"It stays concluded, and serves {in_words(old.concluded.winner)} to everyone{when}. "
+            f"To go on learning, {how_to_reopen(name)}."
+        )
+    elif old and old.concluded and not change.experiment.concluded:
+        change.notes.append("It was concluded, and the reset reopens it.")
+    return change
+
+
+def note_uneven_holdouts(changes: list[Change], stored: Mapping[str, Experiment]) -> None:
+    """Add a note to each change whose holdout_group has members that hold out other shares."""
+    groups: defaultdict[str | None, dict[float, str]] = defaultdict(dict)
+    for name, experiment in (dict(stored) | {it.name: it.experiment for it in changes}).items():
+        groups[experiment.holdout_group].setdefault(experiment.holdout, name)
+    for change in changes:
+        if (group := change.experiment.holdout_group) is None:
+            continue
+        least, most = min(shares := groups[group]), max(shares)
+        if least != most:
+            change.notes.append(
+                f"In holdout_group {group!r}, {shares[least]} holds out {least * 100:g}% and "
+                f"{shares[most]} {most * 100:g}%. Only {least * 100:g}% of units are held out of "
+                "every member, and only they show the joint effect: give all the same holdout."
+            )
+        elif not most:
+            change.notes.append("Its holdout_group holds nobody out until you give a holdout.")
+
+
+def _plan_update(name: str, old: Experiment, new: Experiment) -> Change:
+    _check_model_carries_over(name, old, new)
+    # Their spelling names the model and orders its columns, so it stays as it was.
+    policy = {"name": old.policy_name, **old.policy_options, **tuning_of(new)}
+    new = replace(new, policy=policy, features=old.features, actions=old.actions)
+    new = replace(new, arm_features=old.arm_features, epoch=old.epoch)
+    # A file from before the conclusion does not mention it, and must not undo it.
+    new = replace(new, concluded=new.concluded or old.concluded)
+    if differences := _differences(old, new):
+        return Change(name, "update", new, differences, _restarts(old, new))
+    return Change(name, "unchanged", old)
+
+
+def _check_model_carries_over(name: str, old: Experiment, new: Experiment) -> None:
+    before, after = _meaning(old), _meaning(new)
+    if not (broken := [key for key in before if before[key] != after[key]]):
+        return
+    hint = ""
+    if old.policy_name != new.policy_name:
+        hint = f"; its policy would go from {old.policy_name} to {new.policy_name}"
+        # The user may have named no policy, and changed only what it must choose among.
+        broken += ["arms (a list, or any)"] if old.any_arms != new.any_arms else []
+        broken += ["positions"] if old.positions != new.positions else []
+    for key in ("features", "arm_features"):
+        for feature, was in before[key].items():
+            now = after[key].get(feature)
+            if isinstance(was, set) and isinstance(now, set) and now - was:
+                hint = f"; with {feature}: {{buckets: 64}}, new categories need no reset"
+    raise ArmstreamError(
+        f"experiments.{name}: a change of {' and '.join(broken)} makes its model meaningless; "
+        f"to forget what it has learned and start again, use --reset {name}{hint}"
+    )
+
+
+def _meaning(experiment: Experiment) -> dict[str, Any]:
+    """The model's basis, in a form that is equal however it is spelt or ordered."""
+    name = experiment.policy_name
+    return model_basis(experiment) | {
+        "policy": (name, policy_class(name).read_options(untuned(experiment))),
+        "features": {key: _feature_meaning(it) for key, it in experiment.features.items()},
+        "arm_features": {key: _feature_meaning(it) for key, it in experiment.arm_features.items()},
+        "per_item": bool(experiment.per_item),
+    }
+
+
+def _feature_meaning(feature: list[str | int] | Feature) -> Any:
+    if isinstance(feature, list):
+        return set(map(str, feature))
+    return replace(feature, cycle=feature.cycle and f"{duration_ms(feature.cycle)}ms")
+
+
+def _restarts(old: Experiment, new: Experiment) -> list[Restart]:
+    reset = old.epoch != new.epoch
+    before, after = ((it.holdout, it.holdout_group, it.baseline) for it in (old, new))
+    locks_end = new.is_stopped or not new.lock or _locked_choices_end(old, new)
+    restarts: dict[Restart, Any] = {
+        "model": reset,
+        "lift": old.holdout and (reset or before != after),
+        "locks": old.lock and not old.is_stopped and locks_end,
+    }
+    return [what for what, does in restarts.items() if does]
+
+
+def _locked_choices_end(old: Experiment, new: Experiment) -> bool:
+    """A lock on an arm outlives a reset, and one on an action does not."""
+    if old.actions:
+        return old.epoch != new.epoch
+    if bool(old.per_item) != bool(new.per_item):
+        return True
+    return not new.any_arms and (old.any_arms or not set(old.arm_names) <= set(new.arm_names))
+
+
+def _differences(old: Experiment, new: Experiment) -> list[Difference]:
+    before, after = (msgspec.json.decode(msgspec.json.encode(it)) for it in (old, new))
+    return [it for it in _compare("", before, after) if it.key != "epoch"]
+
+
+def _compare(path: str, before: Any, after: Any) -> Iterator[Difference]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _compare(f"{path}.{key}", before.get(key), after.get(key))
+    elif not _is_same(before, after):
+        yield Difference(path.removeprefix("."), before, after)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """A program may give the arm 7, or an arm's feature 9.5, which a file can only give as text."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+    text, value = (one, other) if isinstance(one, str) else (other, one)
+    if not (isinstance(text, str) and isinstance(value, int | float)):
+        return bool(one == other)
+    return text in (spelt := str(value).lower(), spelt.removesuffix(".0"))

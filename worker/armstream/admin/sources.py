@@ -1,0 +1,181 @@
+"""Read, apply and delete sources. They share the `experiments` topic with the experiments."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from kafka import TopicPartition, errors
+
+from armstream.admin.changes import Difference
+from armstream.admin.experiments_topic import publish, read_records
+from armstream.admin.old_workers import refuse_with_old_worker
+from armstream.admin.registry import read_experiments
+from armstream.connect.kafka_clients import explained, open_admin
+from armstream.connect.read_topic import reading
+from armstream_schemas import ArmstreamError, Connection, Experiment, limits
+from armstream_schemas.errors import did_you_mean, no_such
+from armstream_schemas.source import Source
+from armstream_schemas.source_file import parse_source, spell_source
+from armstream_schemas.stored_source import (
+    StoredSource,
+    UnreadableSource,
+    read_stored_source,
+    source_key,
+    source_name,
+)
+
+__all__ = ["SourceChange", "apply_sources", "delete_sources", "read_sources", "spell_source"]
+
+
+@dataclass(frozen=True)
+class SourceChange:
+    """`restart` means that it reads another topic now, or one that was deleted and made again."""
+
+    name: str
+    action: Literal["create", "update", "restart", "unchanged"]
+    stored: StoredSource
+    differences: list[Difference]
+
+
+def read_sources(connection: Connection) -> dict[str, Source]:
+    """Every live source that this release can read."""
+    return _definitions(_read(connection))
+
+
+def apply_sources(
+    connection: Connection, definitions: Mapping[str, Any], *, dry_run: bool = False
+) -> list[SourceChange]:
+    """Create or change sources, each given as a mapping or a Source. Deletes none."""
+    changes = plan_sources(connection, definitions)
+    if not dry_run:
+        publish_sources(connection, changes)
+    return changes
+
+
+def plan_sources(
+    connection: Connection,
+    definitions: Mapping[str, Any],
+    coming: Mapping[str, Experiment] | None = None,
+) -> list[SourceChange]:
+    """Check everything, as it will be once the experiments `coming` are applied too."""
+    sources = {name: parse_source(name, given) for name, given in definitions.items()}
+    stored, coming = _read(connection), coming or {}
+    if not (sources or stored):
+        return []
+    if len(stored.keys() | sources.keys()) > max(limits.SOURCES, len(stored)):
+        raise ArmstreamError(f"that would make more than {limits.SOURCES:,} sources")
+    experiments = {**read_experiments(connection), **coming}
+    for name, source in (_definitions(stored) | sources).items():
+        for experiment in source.experiments:
+            is_touched = name in sources or experiment in coming
+            if is_touched and (problem := _misfit(source, experiment, experiments)):
+                raise ArmstreamError(f"sources.{name}: {problem}")
+    changes = [_plan(connection, name, stored.get(name), new) for name, new in sources.items()]
+    if changed := [it.name for it in changes if it.action != "unchanged"]:
+        refuse_with_old_worker(connection, f"sources.{changed[0]}")
+    return changes
+
+
+def publish_sources(connection: Connection, changes: list[SourceChange]) -> None:
+    changed = [it for it in changes if it.action != "unchanged"]
+    records = [
+        {"key": source_key(it.name), "value": msgspec.json.encode(it.stored)} for it in changed
+    ]
+    if records:
+        publish(connection, records)
+
+
+def delete_sources(connection: Connection, names: Collection[str]) -> None:
+    """Stop reading. Windows no longer wait for these sources."""
+    live = _read(connection)
+    for name in set(names) - live.keys():
+        raise no_such("source", name, live)
+    publish(connection, [{"key": source_key(name), "value": None} for name in names])
+
+
+def _misfit(source: Source, name: str, experiments: Mapping[str, Experiment]) -> str | None:
+    """Why every record of the source would be a dead letter for that experiment."""
+    if not (experiment := experiments.get(name)):
+        cure = did_you_mean(name, experiments) or "; apply it first, or put it in the same file"
+        return f"no experiment {name!r}{cure}"
+    rewards, contexts = source.rewards, source.contexts
+    if rewards and rewards.unit and not experiment.reward.by_unit:
+        return f"its rewards name a unit, so {name!r} needs reward: {{by_unit: last}}, or first"
+    if rewards and not rewards.arm and experiment.positions > 1:
+        return f"{name!r} has positions, so give rewards.arm"
+    if contexts and not contexts.arms and experiment.any_arms:
+        return f"{name!r} has arms: any, so give contexts.arms"
+    if contexts and not contexts.item and experiment.per_item:
+        return f"{name!r} has per_item, so give contexts.item"
+    return None
+
+
+def _plan(connection: Connection, name: str, old: StoredSource | None, new: Source) -> SourceChange:
+    partitions, topic_id = _describe(connection, name, new.topic)
+    is_known = not isinstance(old, UnreadableSource)
+    before = dict(_flat(spell_source(old.source))) if old and is_known else {}
+    after = dict(_flat(spell_source(new))) if old else {}
+    keys = [key for key in before | after if before.get(key) != after.get(key)]
+    differences = [Difference(key, before.get(key), after.get(key)) for key in keys]
+    is_same_name = old is not None and old.source.topic == new.topic
+    if old and is_same_name and old.topic_id in (None, topic_id):
+        stored = StoredSource(new, old.epoch, old.starts, old.topic_id)
+        return SourceChange(name, "update" if keys else "unchanged", stored, differences)
+    starts = []
+    # All that a remade topic holds came after the source began.
+    if new.start == "latest" and not is_same_name:
+        with reading(connection) as consumer:
+            ends = consumer.end_offsets(partitions)
+        starts = [ends[it] for it in partitions]
+    epoch = max(time.time_ns() // 1_000_000, old.epoch + 1 if old else 0)
+    stored = StoredSource(new, epoch, starts, topic_id)
+    return SourceChange(name, "restart" if old else "create", stored, differences)
+
+
+def _describe(
+    connection: Connection, name: str, topic: str
+) -> tuple[list[TopicPartition], str | None]:
+    """The topic's partitions, and its id."""
+    topics = connection.topics
+    if topic in set(topics) - {topics.decisions, topics.outcomes}:
+        raise ArmstreamError(f"sources.{name}: {topic} is armstream's own; name another topic")
+    with explained(connection), open_admin(connection) as admin:
+        [found] = admin.describe_topics([topic])
+        error = errors.for_code(found["error_code"])
+        if error is errors.UnknownTopicOrPartitionError:
+            cure = did_you_mean(topic, admin.list_topics()) or "; create it first"
+            raise ArmstreamError(f"sources.{name}: there is no topic {topic!r}{cure}")
+        if error is not errors.NoError:
+            raise error(topic)
+    id = str(found.get("topic_id") or "").replace("-", "")
+    partitions = [TopicPartition(topic, number) for number in range(len(found["partitions"]))]
+    return partitions, id if id.strip("0") else None
+
+
+def _flat(definition: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in definition.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{above}{key}.")
+        else:
+            yield above + key, value
+
+
+def _definitions(stored: dict[str, StoredSource]) -> dict[str, Source]:
+    return {name: it.source for name, it in stored.items() if not isinstance(it, UnreadableSource)}
+
+
+def _read(connection: Connection) -> dict[str, StoredSource]:
+    stored: dict[str, StoredSource] = {}
+    for record in read_records(connection):
+        if (name := source_name(record.key)) is None:
+            continue
+        if record.value is None:
+            stored.pop(name, None)
+            continue
+        # Any program may write to the topic, so pass over what is not a source.
+        with suppress(ArmstreamError):
+            stored[name] = read_stored_source(name, record.value)
+    return stored

@@ -1,0 +1,125 @@
+"""When the model hears of each decision, reward and outcome.
+
+This stands in for the engine's join. Here each decision has one reward, known from the start, so
+there is nothing to match, and no record to write and read again.
+"""
+
+import heapq
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from armstream.decide.columns import Decisions
+from armstream.formats.updates import TEACHING
+from armstream.model.model import Model
+from armstream.model.offer_model import AnyModel, OfferModel
+from armstream.offline.simulation.credit import Credit
+from armstream.policies.arrays import Floats
+from armstream_producers.worlds import Feedback
+from armstream_schemas.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All in rounds."""
+
+    rounds: int
+    batch: int | None = None  # Decisions that are drawn from one model. None: it grows.
+    delay: int = 0  # From a decision to its outcome: the window.
+    reward_delay: float = 0.0  # The mean wait for a reward. One that misses the window is lost.
+
+
+class Delays:
+    """Decisions that wait for their window to close, and rewards on their way."""
+
+    def __init__(
+        self, model: AnyModel, experiment: Experiment, timing: Timing, round_ms: int
+    ) -> None:
+        self._model, self._timing, self._round_ms = model, timing, round_ms
+        self._early = experiment.reward.learn == "early"
+        self._credit = (
+            Credit(experiment.reward, timing.delay) if experiment.reward.by_unit else None
+        )
+        self._closings: deque[tuple[int, Callable[[], None]]] = deque()
+        self._arrivals: list[tuple[float, str, float, int]] = []
+
+    def open(self, start: int, decisions: Decisions, feedback: Feedback) -> None:
+        """Take in a batch of decisions, the first of which was made in the round `start`."""
+        closes = start + decisions.count + self._timing.delay
+        waits = feedback.delay * self._timing.reward_delay
+        if self._credit:
+            units = [unit or "" for unit in decisions.contexts.units]
+            rewards = self._credit.open(start, units, feedback.reward, waits)
+            self._closings.append((closes, partial(self._credit.close, units)))
+        elif feedback.by_position is None:
+            rewards = np.where(waits <= self._timing.delay, feedback.reward, 0.0)
+        else:
+            rewards = np.where(waits[:, None] <= self._timing.delay, feedback.by_position, 0.0)
+
+        if not (rows := [row for row, it in enumerate(decisions.reasons) if it in TEACHING]):
+            return
+        model, teaching = self._model, decisions.pick(rows)
+        if isinstance(model, OfferModel):
+            self._closings.append((closes, lambda: _teach(model, teaching, rewards[rows])))
+            return
+        model.opened(Counter(teaching.arms), teaching.times[0])
+        delays = self._expect(start, teaching, rewards[rows], waits[rows]) if self._early else None
+        self._closings.append((closes, lambda: _close(model, teaching, rewards[rows], delays)))
+
+    def advance_to(self, number: int) -> None:
+        """Tell the model all that has happened before a round."""
+        if self._credit:
+            self._credit.advance_to(number)
+        arrived = []
+        while self._arrivals and self._arrivals[0][0] <= number:
+            arrived.append(heapq.heappop(self._arrivals))
+        if arrived and isinstance(self._model, Model):
+            _, arms, rewards, times = zip(*arrived, strict=True)
+            self._model.hinted(list(arms), rewards, times)
+        while self._closings and self._closings[0][0] <= number:
+            self._closings.popleft()[1]()
+
+    def _expect(
+        self, start: int, decisions: Decisions, rewards: Floats, waits: Floats
+    ) -> list[int | None]:
+        """Under `learn: early`: send the rewards on their way, and return their delays in ms."""
+        delays: list[int | None] = [None] * decisions.count
+        for row in np.flatnonzero(rewards).tolist():
+            wait, arm, time = float(waits[row]), decisions.arms[row], decisions.times[row]
+            delays[row] = int(wait * self._round_ms)
+            heapq.heappush(self._arrivals, (start + wait, arm, float(rewards[row]), time))
+        return delays
+
+
+def actions_of(decisions: Decisions) -> Floats | None:
+    """A row for each decision, if the arms are continuous."""
+    actions = [list(action.values()) for action in decisions.actions if action]
+    return np.array(actions) if actions else None
+
+
+def _close(
+    model: Model, decisions: Decisions, rewards: Floats, delays: list[int | None] | None
+) -> None:
+    outcomes = decisions.arms, decisions.encoded, rewards, decisions.times
+    hinted = None if delays is None else rewards.tolist()
+    model.closed(*outcomes, actions=actions_of(decisions), delays=delays, hinted=hinted)
+
+
+def _teach(model: OfferModel, decisions: Decisions, rewards: Floats) -> None:
+    """A row for each arm that was shown."""
+    shown = [[it.arm for it in ranking] for ranking in decisions.rankings]
+    shown = shown or [[arm] for arm in decisions.arms]
+    sizes = np.fromiter(map(len, shown), np.intp)
+    rows, positions = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
+    items = decisions.contexts.items
+    model.taught(
+        [arm for arms in shown for arm in arms],
+        model.by_position(decisions.encoded, rows, positions),
+        rewards.reshape(len(shown), -1)[rows, positions],
+        decisions.times[:1] * len(rows),
+        items=[items[row] or "" for row in rows.tolist()] if items else (),
+        positions=positions.tolist(),
+    )

@@ -1,0 +1,1 @@
+"""The running totals that a learner keeps beside its model, and stores in each snapshot."""

@@ -1,0 +1,88 @@
+"""What became of an experiment's records: how rewards joined, and what its sources gave."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import get_args
+
+from msgspec import Struct
+
+from armstream.formats.updates import Fate
+from armstream.results.books.ledger import DELAY_EDGES, Ledger
+from armstream_schemas import Experiment
+from armstream_schemas.events import Status as OutcomeStatus
+
+_PERCENTILES = (50, 90, 99)
+# Rewards that come this close to the window's end suggest that others miss it.
+_TIGHT_WINDOW = 0.8
+
+
+class Join(Struct):
+    """`delay_ms` has percentiles of the time from a decision to its first reward."""
+
+    pending: int
+    rewarded: int
+    defaulted: int
+    not_shown: int
+    unmatched: int
+    late: int
+    clipped: int
+    dead_letters: dict[str, int]
+    window_ms: int
+    delay_ms: dict[str, int]
+    # Rewards that have found their decision, whether or not its window has closed.
+    credited: int = 0
+    duplicates: int = 0
+    without_decision: int = 0
+
+    @property
+    def is_tight(self) -> bool:
+        return self.delay_ms.get("p99", 0) > _TIGHT_WINDOW * self.window_ms
+
+
+class SourceStatus(Struct):
+    """What became of a source's records, for one experiment."""
+
+    name: str
+    read: int = 0
+    filtered: int = 0
+    decided: int = 0
+    credited: int = 0
+    duplicate: int = 0
+    dead_letter: int = 0
+    without_decision: int = 0
+
+
+def join_of(ledger: Ledger, experiment: Experiment) -> Join:
+    def total(fate: Fate) -> int:
+        return sum(fates.get(fate, 0) for fates in ledger.fates.values())
+
+    return Join(
+        pending=max(ledger.decisions - sum(ledger.statuses.values()), 0),
+        **{kind: ledger.statuses.get(kind, 0) for kind in get_args(OutcomeStatus)},
+        unmatched=ledger.dead_letters.get("unmatched", 0),
+        late=ledger.dead_letters.get("late", 0),
+        clipped=ledger.clipped,
+        dead_letters=ledger.dead_letters,
+        window_ms=experiment.reward.window_ms,
+        delay_ms=delay_percentiles(ledger.delays),
+        credited=total("credited"),
+        duplicates=total("duplicate"),
+        without_decision=total("without_decision"),
+    )
+
+
+def sources_of(ledger: Ledger, sources: Iterable[str]) -> list[SourceStatus]:
+    names = sorted({*sources, *ledger.fates} - {""})
+    return [SourceStatus(name, **ledger.fates.get(name, {})) for name in names]
+
+
+def delay_percentiles(delays: dict[int, int]) -> dict[str, int]:
+    """Each is the middle of its bin, and so within a tenth of the truth."""
+    bins = sorted(delays)
+    so_far = list(accumulate(delays[at] for at in bins))
+    edges = [0, *DELAY_EDGES, DELAY_EDGES[-1] + 1]
+    found = {}
+    for percent in _PERCENTILES if bins else ():
+        at = next(at for at, n in zip(bins, so_far, strict=True) if 100 * n >= percent * so_far[-1])
+        found[f"p{percent}"] = (edges[at] + edges[at + 1] - 1) // 2
+    return found

@@ -1,0 +1,122 @@
+"""The figures that /metrics and `status` show for an experiment, in the user's reward units."""
+
+from msgspec import Struct
+
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.updates import Fates
+from armstream.results import estimate
+from armstream.results.books.arm_totals import ArmTotals, summed
+from armstream.results.books.ledger import OTHER_ARMS, Ledger
+from armstream.results.bounds import regret_bound
+from armstream.results.results import Results
+from armstream_schemas import Experiment
+
+
+class ArmReport(Struct):
+    """With continuous arms, or `arms: any`, there is one, named ""."""
+
+    name: str
+    pulls: int
+    outcomes: int
+    reward_sum: float
+    # Over usable rewards, clipped to the range, those of warm starts included.
+    mean_reward: float | None = None
+
+
+class Report(Struct):
+    """A field is None where its metric is absent. After a conclusion, only the totals go on."""
+
+    experiment: str
+    model: int
+    # When the snapshot was made, in Unix ms.
+    time: int
+    # The experiment's arms in its own order, then those that were removed.
+    arms: list[ArmReport]
+    clipped_rewards: int
+    pseudo_regret: float | None = None
+    raw_regret: float | None = None
+    regret_estimate: float | None = None
+    regret_estimate_lower: float | None = None
+    regret_estimate_upper: float | None = None
+    regret_bound: float | None = None
+    lift: float | None = None
+    lift_lower: float | None = None
+    lift_upper: float | None = None
+    fates: Fates = {}
+
+
+def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
+    """From a snapshot of the experiment's lineage. Raises ArmstreamError if it is unreadable."""
+    return report_of(name, Results(experiment, snapshot), snapshot)
+
+
+def report_of(name: str, results: Results, snapshot: Snapshot) -> Report:
+    """For a caller that has opened the snapshot already."""
+    result = _totals(name, results, snapshot)
+    # A model that cannot be opened is an error even where no figure needs it.
+    _ = results.model
+    if estimate.why_no_estimate(results.ledger, results.experiment) is None:
+        _add_estimates(result, results)
+    return result
+
+
+def quick_report(
+    name: str, experiment: Experiment, snapshot: Snapshot, earlier: Report | None
+) -> Report:
+    """Like `report`, but the regret estimates, which take most of its time, are `earlier`'s."""
+    result = _totals(name, Results(experiment, snapshot), snapshot)
+    if earlier:
+        result.regret_estimate = earlier.regret_estimate
+        result.regret_estimate_lower = earlier.regret_estimate_lower
+        result.regret_estimate_upper = earlier.regret_estimate_upper
+        result.regret_bound = earlier.regret_bound
+    return result
+
+
+def _labelled(ledger: Ledger, experiment: Experiment) -> dict[str, ArmTotals]:
+    """Anyone can send a new name under `arms: any`, and each would be a series of its own."""
+    if experiment.any_arms:
+        return {OTHER_ARMS: summed(ledger.arms.values())}
+    return {arm: ledger.arm(arm) for arm in [*experiment.arm_names, *ledger.arms]}
+
+
+def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
+    ledger, experiment = results.ledger, results.experiment
+    live = _labelled(results.live, experiment)
+    stood = live if ledger is results.live else _labelled(ledger, experiment)
+    result = Report(
+        name,
+        snapshot.version,
+        snapshot.time,
+        [
+            ArmReport(
+                arm, of.pulls, of.outcomes, of.reward_sum, stood.get(arm, of).mean(experiment)
+            )
+            for arm, of in live.items()
+        ],
+        results.live.clipped,
+        pseudo_regret=ledger.pseudo_regret if ledger.truths else None,
+        raw_regret=ledger.raw_regret,
+        fates=results.live.fates,
+    )
+    if ledger.holdout and (lift := ledger.holdout.lift(experiment)):
+        result.lift, result.lift_lower, result.lift_upper = lift.value, lift.lower, lift.upper
+    return result
+
+
+def _add_estimates(result: Report, results: Results) -> None:
+    ledger, experiment = results.ledger, results.experiment
+    low, high = experiment.reward.bounds
+    if experiment.features or experiment.actions:
+        if ledger.sample.seen:
+            regret = estimate.regret_with_context(results)
+            result.regret_estimate = (high - low) * regret
+        return
+    if points := estimate.regret_without_context(results):
+        result.regret_estimate_lower, result.regret_estimate, result.regret_estimate_upper = (
+            (high - low) * regret for regret in points
+        )
+    live = [ledger.arm(name) for name in experiment.arm_names]
+    means = [arm.total / arm.count for arm in live if arm.count]
+    if (bound := regret_bound(experiment, ledger.decisions, means)) is not None:
+        result.regret_bound = (high - low) * bound

@@ -1,0 +1,32 @@
+"""What an experiment's results are worked out from: its snapshot, or how it stood at its end."""
+
+from functools import cached_property
+
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.stored import unpack
+from armstream.model.offer_model import AnyModel, open_model
+from armstream.results.books.ledger import Ledger
+from armstream_schemas import Experiment
+from armstream_schemas.times import instant_ms
+
+
+class Results:
+    """`live` goes on counting all traffic. `ledger`, `model` and `time` stop at a conclusion.
+
+    Raises ArmstreamError if the snapshot is unreadable, and so may `model`.
+    """
+
+    def __init__(self, experiment: Experiment, snapshot: Snapshot) -> None:
+        self.experiment = experiment
+        self.live = self.ledger = unpack(snapshot.ledger, Ledger)
+        self.time = snapshot.time
+        self._state: bytes | None = snapshot.model or None
+        if conclusion := experiment.concluded:
+            self.time = instant_ms(conclusion.time)
+            # If no update has come since, the snapshot itself is how things stood.
+            if (stood := self.live.stood) and stood.time == conclusion.time:
+                self.ledger, self._state = unpack(stood.ledger, Ledger), stood.model or self._state
+
+    @cached_property
+    def model(self) -> AnyModel:
+        return open_model(self.experiment, self._state)

@@ -1,0 +1,196 @@
+"""All that `armstream status` says of an experiment: its report, and what is too dear to scrape."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from armstream.formats.snapshots import Snapshot
+from armstream.formats.stored import pack
+from armstream.model.model import Model
+from armstream.results import estimate
+from armstream.results.books.arm_totals import ArmTotals, summed
+from armstream.results.books.ledger import OTHER_ARMS, Ledger
+from armstream.results.books.lift import Lift
+from armstream.results.health import Join, SourceStatus, join_of, sources_of
+from armstream.results.predictions import in_date
+from armstream.results.report import Report, report_of
+from armstream.results.results import Results
+from armstream_schemas import ArmstreamError, Experiment
+from armstream_schemas.experiment import Conclusion
+from armstream_schemas.stored_experiment import lineage_of
+
+# Under `arms: any`, so many arms are shown by name, and the rest together.
+NAMED_ARMS = 20
+
+
+class ArmStatus(Struct):
+    """`mean_reward` is over usable rewards, clipped to the range, those of warm starts included."""
+
+    name: str
+    pulls: int
+    outcomes: int
+    reward_sum: float
+    mean_reward: float | None
+    share: float
+    # Whether the experiment still lists it and it is in date.
+    eligible: bool
+    # With features, the best arm depends on the context, so `best_for` takes its place.
+    chance_best: float | None = None
+    best_for: float | None = None
+    # The 95% interval of `mean_reward`.
+    lower: float | None = None
+    upper: float | None = None
+
+
+class Regret(Struct):
+    """The estimate's interval is from its 5% to its 95% point."""
+
+    estimable: bool
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    bound: float | None
+    pseudo: float | None
+    raw: float | None
+    why_none: str | None = None
+
+
+class Status(Struct):
+    """`updated` is the time of the learner's last snapshot, if it has made one in this epoch."""
+
+    name: str
+    policy: str
+    epoch: int
+    paused: bool
+    holdout: float
+    model: int
+    updated: int | None
+    decisions: int
+    outcomes: int
+    warm_start_rows: int
+    arms: list[ArmStatus]
+    regret: Regret
+    lift: Lift | None
+    join: Join
+    splits: list[str]
+    # Why the stored model cannot be opened. The figures are then those of an empty one.
+    unreadable: str | None = None
+    # With this, `arms`, `regret`, `lift` and `splits` are as they stood at its time.
+    concluded: Conclusion | None = None
+    sources: list[SourceStatus] = []
+
+
+def status_of(
+    name: str,
+    experiment: Experiment,
+    snapshot: Snapshot | None,
+    now: int,
+    sources: Iterable[str] = (),
+) -> Status:
+    """`sources` are those that feed it now. Any other that it has read from is shown too."""
+    return examine(name, experiment, snapshot, now, sources)[0]
+
+
+def examine(
+    name: str, experiment: Experiment, snapshot: Snapshot | None, now: int, sources: Iterable[str]
+) -> tuple[Status, Results, Report]:
+    """The status, and what it was made from."""
+
+    def of(snapshot: Snapshot) -> tuple[Status, Results, Report]:
+        results = Results(experiment, snapshot)
+        figures = report_of(name, results, snapshot)
+        return _status(results, figures, now, sources), results, figures
+
+    unreadable = None
+    try:
+        return of(in_force(experiment, snapshot))
+    except ArmstreamError as error:
+        unreadable = str(error)
+    status, results, figures = of(in_force(experiment, None))
+    return replace(status, unreadable=unreadable), results, figures
+
+
+def in_force(experiment: Experiment, snapshot: Snapshot | None) -> Snapshot:
+    """The snapshot, or an empty one if there has been none since the last reset."""
+    lineage = lineage_of(experiment)
+    if snapshot and snapshot.is_of(lineage):
+        return snapshot
+    return Snapshot(lineage, 0, 0, 0, {}, b"", pack(Ledger()))
+
+
+def _status(results: Results, figures: Report, now: int, sources: Iterable[str]) -> Status:
+    experiment, ledger, live, model = (
+        results.experiment,
+        results.ledger,
+        results.live,
+        results.model,
+    )
+    why_none = estimate.why_no_estimate(ledger, experiment)
+    return Status(
+        name=figures.experiment,
+        policy=experiment.policy_name,
+        epoch=experiment.epoch,
+        paused=experiment.paused,
+        holdout=experiment.holdout,
+        model=figures.model,
+        updated=figures.time or None,
+        decisions=live.decisions,
+        outcomes=sum(live.statuses.values()),
+        warm_start_rows=live.taught_rows,
+        arms=_arms(results, results.time if experiment.concluded else now),
+        regret=Regret(
+            why_none is None,
+            figures.regret_estimate,
+            figures.regret_estimate_lower,
+            figures.regret_estimate_upper,
+            figures.regret_bound,
+            figures.pseudo_regret,
+            figures.raw_regret,
+            why_none,
+        ),
+        lift=ledger.holdout.lift(experiment) if ledger.holdout else None,
+        join=join_of(live, experiment),
+        splits=model.describe() if isinstance(model, Model) else [],
+        concluded=experiment.concluded,
+        sources=sources_of(live, sources),
+    )
+
+
+def _shown_arms(ledger: Ledger, experiment: Experiment) -> dict[str, ArmTotals]:
+    if not experiment.any_arms:
+        return {name: ledger.arm(name) for name in [*experiment.arm_names, *ledger.arms]}
+    named = [name for name in ledger.busiest() if name != OTHER_ARMS][:NAMED_ARMS]
+    shown = {name: ledger.arms[name] for name in named}
+    others = [arm for name, arm in ledger.arms.items() if name not in shown]
+    return shown | ({OTHER_ARMS: summed(others)} if others else {})
+
+
+def _arms(results: Results, now: int) -> list[ArmStatus]:
+    experiment, ledger = results.experiment, results.ledger
+    shown = _shown_arms(ledger, experiment)
+    eligible = dict.fromkeys(in_date(experiment, now) if experiment.arm_names else shown)
+    pulls = max(sum(arm.pulls for arm in shown.values()), ledger.decisions, 1)
+    chances: dict[str, float] = {}
+    best_for: dict[str, float] = {}
+    if eligible and estimate.is_one_choice(experiment):
+        rivals = [it for it in ledger.arms if it != OTHER_ARMS] if experiment.any_arms else eligible
+        found = estimate.chances_of_being_best([ledger.arm(name) for name in rivals])
+        chances = dict(zip(rivals, found, strict=True))
+    elif eligible and ledger.sample.seen and not experiment.actions:
+        best_for = dict.fromkeys(experiment.arm_names, 0.0) | estimate.shares_where_best(results)
+    return [
+        ArmStatus(
+            name,
+            arm.pulls,
+            arm.outcomes,
+            arm.reward_sum,
+            arm.mean(experiment),
+            arm.pulls / pulls,
+            name in eligible,
+            chances.get(name),
+            best_for.get(name),
+            *arm.interval(experiment) or (None, None),
+        )
+        for name, arm in shown.items()
+    ]

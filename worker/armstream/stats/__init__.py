@@ -1,1 +1,0 @@
-"""What happened in an experiment: its ledger, regret estimate and lift."""
