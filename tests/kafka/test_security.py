@@ -178,7 +178,7 @@ def test_every_command_works(secure, way, tmp_path):
         succeed(operator, "delete", "offer")
 
 
-def test_an_application_with_fewer_acls_takes_the_round_trip(secure, caplog):
+def test_an_application_needs_only_the_acls_for_its_way_of_deciding(secure):
     watcher = secure.connection(partitions=1)
     prefix = watcher.prefix
     application = login(secure, "PLAIN", "application", prefix)
@@ -206,8 +206,7 @@ def test_an_application_with_fewer_acls_takes_the_round_trip(secure, caplog):
             Client(application, local=True)
         allow("Read", "experiments", "policies")
         with Client(application, local=True) as client:
-            assert gets_the_workers_answer(client, "group hidden")
-    assert f"cannot describe the group {prefix}.slots" in caplog.text
+            assert client.decide("offer", timeout=0).reason == "policy"
 
 
 @pytest.mark.parametrize("way", ["PLAIN", "SCRAM-SHA-512", "SCRAM, no TLS"])

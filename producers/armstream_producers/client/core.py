@@ -182,7 +182,7 @@ class Core:
         if self._listens:
             self._threads.append(self._listener)
         if self._local:
-            watcher = Watcher(self._connection, self.replica)
+            watcher = Watcher(self._connection)
             self._follower = Follower(self._connection, self.replica, watcher)
             self._threads += [watcher, self._follower]
         return self._threads

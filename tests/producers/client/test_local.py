@@ -6,10 +6,8 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
-from confluent_kafka import Consumer
 
 from armstream.admin import registry
 from armstream.formats.snapshots import part_key
@@ -71,6 +69,8 @@ def test_a_local_decision_is_joined_and_learned_like_any_other(served, client, n
     assert decision.arm in ("b", "c")
     assert (outcome["features"], outcome["unit"]) == ({"x": 0.5}, "7")
     assert (outcome["arms"], outcome["reward"]) == (["b", "c", "z"], 1)
+    [context] = topics.read(served, served.topics.contexts, 1, experiment=name)
+    assert context["arms"] == context["decision"]["arms"] == ["b", "c", "z"]
     wait_for(lambda: name in client.state()[1], "a model")
     with Client(served, local=[name]) as later:
         assert later.decide(name).model > 0
@@ -185,26 +185,6 @@ def test_a_later_format_or_a_missing_policy_takes_the_round_trip(connection):
 
 def falls_back(client, name):
     return client.decide(name, timeout=0, fallback="a").reason == "fallback"
-
-
-def test_it_takes_the_round_trip_only_while_an_old_worker_is_in_the_group(connection):
-    def member(client_id):
-        group = {"group.id": f"{connection.prefix}.slots", "client.id": client_id}
-        consumer = Consumer(topics.client_config(connection) | group)
-        consumer.subscribe([connection.topics.slots])
-        wait_for(lambda: consumer.poll(0) or consumer.assignment(), "its slots")
-        return closing(consumer)
-
-    registry.apply_experiments(connection, {"e": {"arms": ["a", "b"]}})
-    with member("armstream-0123456789ab"):
-        client = Client(connection, local=True)
-        assert falls_back(client, "e")
-    with client, member("armstream-v2-0123456789ab"):
-        wait_for(lambda: not falls_back(client, "e"), "local decisions")
-        decision = client.decide("e")
-    # All that an old worker reads of the record, should it join before the client notices.
-    [context] = topics.read(connection, connection.topics.contexts, 1, id=decision.id)
-    assert context["arms"] == [decision.arm]
 
 
 def test_the_async_client_decides_and_rewards(served, new):

@@ -116,9 +116,8 @@ def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context
     logged = Context(
         it.id, entry.name, it.features, context.arms, it.unit, it.meta, decided, it.item
     )
-    if not entry.takes_offers:
-        # This makes a worker of release 0.1.0, which ignores `decision`, give the same arm.
-        decided.arms, logged.arms = it.arms, [arm] if arm else None
+    if entry.arms:
+        decided.arms = it.arms
     decision = Decision(
         id=it.id,
         experiment=entry.name,

@@ -36,7 +36,6 @@ class Replica:
         self.offsets: Offsets = {}
         # By time.monotonic(): all that was published before then has been read.
         self.current_at = 0.0
-        self.has_old_worker = True
         self._topics = topics
         self._names = names
         self._catalog = Catalog()
@@ -52,8 +51,6 @@ class Replica:
 
     def model(self, name: str) -> Loaded | None:
         """None if the worker must decide. Raises Refused. Hold `lock` while you use it."""
-        if self.has_old_worker:
-            return None
         if name not in self._ready:
             if name not in self._catalog.entries and name not in self._catalog.faulty:
                 if not self._follows(name):
