@@ -1,10 +1,9 @@
 """How to reach a cluster. Every field is also an environment variable, ARMSTREAM_<FIELD>."""
 
-import os
 import re
 import ssl
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -16,7 +15,7 @@ from armstream_schemas.topics import Topics
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
 
-_EXTENSION = r"([A-Za-z]+)=([!-+\--~]+)"
+EXTENSION = r"([A-Za-z]+)=([!-+\--~]+)"
 
 
 class Connection(BaseSettings):
@@ -101,7 +100,7 @@ class Connection(BaseSettings):
     @field_validator("sasl_oauth_extensions")
     @classmethod
     def _check_extensions(cls, pairs: str | None) -> str | None:
-        if pairs and not re.fullmatch(f"{_EXTENSION}(, ?{_EXTENSION})*", pairs):
+        if pairs and not re.fullmatch(f"{EXTENSION}(, ?{EXTENSION})*", pairs):
             raise ValueError("give name=value, or several with commas; a name has only letters")
         return pairs
 
@@ -129,66 +128,8 @@ class Connection(BaseSettings):
             f"check {', '.join(suspects[:-1])} and {suspects[-1]}"
         )
 
-    def client_options(self) -> dict[str, Any]:
-        """Arguments that aiokafka's and kafka-python's clients share. They hold secrets.
-
-        Each library needs `sasl_oauth_token_provider`, a TokenProvider, in a wrapper of its own.
-        """
-        if self.sasl_oauth_token_url and self.sasl_mechanism != "OAUTHBEARER":
-            raise ArmstreamError(
-                "sasl_oauth_token_url is set, so sasl_mechanism must be OAUTHBEARER"
-            )
-        options: dict[str, Any] = {
-            "bootstrap_servers": [broker.strip() for broker in self.brokers.split(",")],
-            "security_protocol": self.security_protocol,
-        }
-        if self.security_protocol.endswith("SSL"):
-            options["ssl_context"] = self._ssl_context()
-        elif self.ssl_ca_file or self.ssl_cert_file:
-            raise ArmstreamError("TLS files are set, so security_protocol must be SSL or SASL_SSL")
-        if self.security_protocol.startswith("SASL"):
-            options |= self._token_login() if self.uses_tokens else self._password_login()
-        elif self.sasl_username or self.uses_tokens:
-            given = "sasl_username" if self.sasl_username else "sasl_mechanism"
-            raise ArmstreamError(
-                f"{given} is set, so security_protocol must be SASL_SSL or SASL_PLAINTEXT"
-            )
-        return options
-
-    def _password_login(self) -> dict[str, Any]:
-        password = read_secret(self.sasl_password, self.sasl_password_file)
-        if not (self.sasl_username and password):
-            raise ArmstreamError(
-                "SASL needs sasl_username, and sasl_password or sasl_password_file"
-            )
-        return {
-            "sasl_mechanism": self.sasl_mechanism,
-            "sasl_plain_username": self.sasl_username,
-            "sasl_plain_password": password,
-        }
-
-    def _token_login(self) -> dict[str, Any]:
-        # Here, because urllib would slow the start of every command.
-        from armstream_schemas.tokens.issuers import ClientCredentials, MskSigner
-        from armstream_schemas.tokens.provider import provider_for
-
-        url, client_id = self.sasl_oauth_token_url, self.sasl_oauth_client_id
-        secret = self.sasl_oauth_client_secret, self.sasl_oauth_client_secret_file
-        if self.sasl_mechanism == "AWS_MSK_IAM":
-            provider = provider_for(MskSigner(self.sasl_aws_region or _aws_region(self.brokers)))
-        elif url and client_id and any(secret):
-            provider = provider_for(
-                ClientCredentials(url, client_id, *secret, self.sasl_oauth_scope, self.ssl_ca_file),
-                tuple(re.findall(_EXTENSION, self.sasl_oauth_extensions or "")),
-            )
-        else:
-            raise ArmstreamError(
-                "OAUTHBEARER needs sasl_oauth_token_url, sasl_oauth_client_id, and "
-                "sasl_oauth_client_secret or sasl_oauth_client_secret_file"
-            )
-        return {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": provider}
-
-    def _ssl_context(self) -> ssl.SSLContext:
+    def ssl_context(self) -> ssl.SSLContext:
+        """The TLS files, loaded. Raises ArmstreamError."""
         reading = self.ssl_ca_file
         try:
             context = ssl.create_default_context(cafile=self.ssl_ca_file)
@@ -201,16 +142,3 @@ class Connection(BaseSettings):
                 f"cannot load {reading} for TLS: {error.strerror}; check the file, key and password"
             ) from None
         return context
-
-
-def _aws_region(brokers: str) -> str:
-    """MSK's host names hold their region.
-
-    >>> _aws_region("b-1.shop.abc123.c2.kafka.eu-west-1.amazonaws.com:9098")
-    'eu-west-1'
-    """
-    named = re.search(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com", brokers)
-    region = named[1] if named else os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
-    if not region:
-        raise ArmstreamError("AWS_MSK_IAM needs the cluster's region: set sasl_aws_region")
-    return region

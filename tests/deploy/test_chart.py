@@ -5,6 +5,7 @@ from importlib.metadata import version
 import pytest
 from pydantic.alias_generators import to_snake
 
+from armstream.connect.login import client_options
 from armstream.runtime.settings import WorkerSettings
 from armstream.server.settings import ServerSettings
 from armstream_schemas import load_experiments, load_sources
@@ -63,7 +64,7 @@ def test_tokens_the_registry_and_sources_reach_the_pods_that_need_them(tmp_path)
     worker, job = pod_of(manifests, "worker"), pod_of(manifests, "setup")
     _, env = launch(manifests, worker, *worker["containers"], secrets, tmp_path / "worker")
     settings = WorkerSettings(**{key[len("ARMSTREAM_") :].lower(): env[key] for key in env})
-    assert settings.client_options()["sasl_oauth_token_provider"].extensions["identityPoolId"]
+    assert client_options(settings)["sasl_oauth_token_provider"].extensions["identityPoolId"]
     assert settings.sasl_oauth_client_secret_file.read_text() == "its secret"
     assert settings.schema_registry_username == "its username"
     assert settings.schema_registry_key_password_file.read_text() == "its tls.password"

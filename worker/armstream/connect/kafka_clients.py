@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
+from armstream.connect.login import client_options
 from armstream.connect.network import Network, Tokens
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.topic_layout import missing_topics
@@ -134,7 +135,7 @@ def _is_not_about_faust(record: logging.LogRecord) -> bool:
 
 
 def _open(kind: Any, connection: Connection, **options: Any) -> Any:
-    options |= connection.client_options()
+    options |= client_options(connection)
     if cause := _refusal(options["bootstrap_servers"]):
         raise ArmstreamError(connection.unreachable(cause))
     if connection.api_version:

@@ -10,8 +10,8 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.selector import NetworkSelector
 
+from armstream.connect.tokens import POLL_SECONDS, TokenProvider
 from armstream_schemas import ArmstreamError
-from armstream_schemas.tokens.provider import POLL_SECONDS, TokenProvider
 
 LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 # A forked child shares its parent's epoll set, and would take sockets out of it when it exits.

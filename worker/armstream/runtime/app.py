@@ -14,6 +14,7 @@ from mode import CrashingSupervisor
 from mode.threads import ServiceThread, WorkerThread
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
+from armstream.connect.login import client_options
 from armstream.runtime.kafka.client import MetadataClient
 from armstream.runtime.kafka.cluster import Cluster
 from armstream.runtime.kafka.groups import owns_slot
@@ -115,7 +116,7 @@ class Member:
 
 
 def _make_app(settings: WorkerSettings, group: str, client_id: str) -> faust.App:
-    options = settings.client_options()
+    options = client_options(settings)
     timeout = settings.group_timeout_ms / 1000
     return _App(
         group,

@@ -142,6 +142,4 @@ def _tls(settings: SourceSettings) -> ssl.SSLContext:
     """Made as Kafka's is, from the registry's own files."""
     keys = "ca_file", "cert_file", "key_file", "key_password", "key_password_file"
     files = {f"ssl_{key}": getattr(settings, f"schema_registry_{key}") for key in keys}
-    options = Connection.model_construct(security_protocol="SSL", **files).client_options()
-    context: ssl.SSLContext = options["ssl_context"]
-    return context
+    return Connection.model_construct(**files).ssl_context()

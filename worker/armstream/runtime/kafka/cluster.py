@@ -12,6 +12,7 @@ from aiokafka import TopicPartition, errors
 from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest
 
+from armstream.connect.login import client_options
 from armstream.formats.records import Offsets
 from armstream.runtime.kafka.client import Lane, MetadataClient
 from armstream.runtime.kafka.login import AsyncTokens, Unreachable
@@ -108,7 +109,7 @@ class Cluster:
 @asynccontextmanager
 async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIterator[Cluster]:
     """Connect, and follow the metadata of some topics; with none given, of all."""
-    options = connection.client_options()
+    options = client_options(connection)
     if provider := options.get("sasl_oauth_token_provider"):
         tokens = options["sasl_oauth_token_provider"] = AsyncTokens(provider)
         await tokens.token()  # So that its issuer is blamed, and not Kafka.

@@ -11,8 +11,8 @@ from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.protocol.admin import SaslAuthenticateRequest, SaslHandShakeRequest
 
+from armstream.connect.tokens import POLL_SECONDS, TokenProvider
 from armstream_schemas import ArmstreamError
-from armstream_schemas.tokens.provider import POLL_SECONDS, TokenProvider
 
 _SHARE_OF_SESSION = 0.75
 # A broker refuses a second login within a second.

@@ -11,6 +11,7 @@ from aiokafka.conn import OAuthAuthenticator
 from kafka.net.sasl.oauth import SaslMechanismOAuth
 from pydantic import ValidationError
 
+from armstream.connect.login import client_options
 from armstream.connect.network import Tokens
 from armstream.runtime.kafka.login import AsyncTokens
 from armstream_schemas import ArmstreamError, Connection
@@ -29,7 +30,7 @@ def server():
 
 def provider_of(**settings):
     connection = Connection(**{"security_protocol": "SASL_PLAINTEXT", **settings})
-    return connection.client_options()["sasl_oauth_token_provider"]
+    return client_options(connection)["sasl_oauth_token_provider"]
 
 
 def provider_at(url, **changes):

@@ -1,11 +1,19 @@
-"""Where tokens come from. `fetch` blocks, and raises an ArmstreamError that holds no secret."""
+"""Tokens for SASL OAUTHBEARER. An issuer fetches one, and a TokenProvider keeps one fresh.
+
+An issuer's `fetch` blocks, and raises an ArmstreamError that holds no secret. All of a process's
+connections share one provider, whichever library makes them.
+"""
 
 import base64
+import logging
+import os
 import re
 import ssl
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +27,11 @@ from pydantic import SecretStr
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.secret_files import read_secret
 
-FETCH_SECONDS = 10
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.02
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 5.0
+_FETCH_SECONDS = 10
 _ANSWER_BYTES = 1024 * 1024
 # For a token whose issuer does not say how long it lasts.
 _ASSUMED_SECONDS = 300
@@ -27,7 +39,7 @@ _ASSUMED_SECONDS = 300
 
 @dataclass(frozen=True)
 class Token:
-    """`expires_at` is in Unix seconds."""
+    """A bearer token, with the time at which it expires in Unix seconds."""
 
     value: str = field(repr=False)
     expires_at: float
@@ -45,7 +57,7 @@ class _Refused(msgspec.Struct):
 
 class _NoRedirects(HTTPRedirectHandler):
     def redirect_request(self, *_: Any, **__: Any) -> None:
-        """Following one would hand the secret to another address."""
+        """Following a redirect would hand the secret to another address."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ class ClientCredentials:
                 trusted.load_verify_locations(self.ca_file)
             opener = build_opener(_NoRedirects, HTTPSHandler(context=trusted))
             request = Request(self.url, urlencode(form).encode(), headers)
-            with opener.open(request, timeout=FETCH_SECONDS) as answer:
+            with opener.open(request, timeout=_FETCH_SECONDS) as answer:
                 return bytes(answer.read(_ANSWER_BYTES))
         except HTTPError as refusal:
             reason = _reason(refusal, hidden=[secret, quote_plus(secret), login.decode()])
@@ -120,6 +132,85 @@ class MskSigner:
         return Token(value, expires_ms / 1000)
 
 
+class TokenProvider:
+    """A thread renews the token halfway through its life, for as long as tokens are asked for."""
+
+    def __init__(self, issuer: ClientCredentials | MskSigner, extensions: dict[str, str]) -> None:
+        self.extensions = extensions
+        self._issuer = issuer
+        self._token: Token | None = None
+        self._problem: str | None = None
+        self._asked_at = self._fetching_since = 0.0
+        # Each process has its own thread, since a fork copies none. There is no lock around
+        # this, because a fork could copy a lock while it is held.
+        self._renewers: dict[int, threading.Thread] = {}
+
+    def current(self) -> str | None:
+        """A valid token, or None while one is fetched. Never blocks. Raises ArmstreamError."""
+        now = self._asked_at = time.time()
+        renewer = threading.Thread(target=self._renew, name="armstream: renew tokens", daemon=True)
+        if self._renewers.setdefault(os.getpid(), renewer) is renewer:
+            self._problem, self._fetching_since = None, now
+            renewer.start()
+        if (token := self._token) and now < token.expires_at:
+            return token.value
+        if problem := self._problem:
+            raise ArmstreamError(problem)
+        if self._fetching_since and now - self._fetching_since > 2 * _FETCH_SECONDS:
+            raise ArmstreamError(f"no token came within {2 * _FETCH_SECONDS} seconds")
+        return None
+
+    def wait(self) -> str:
+        """Like `current`, but blocks until there is a token or a reason why there is none."""
+        while (token := self.current()) is None:
+            time.sleep(POLL_SECONDS)
+        return token
+
+    def _renew(self) -> None:
+        lifetime, retry = 0.0, _FIRST_RETRY_SECONDS
+        try:
+            while time.time() - self._asked_at < max(lifetime, 2 * _LONGEST_RETRY_SECONDS):
+                if token := self._fetch():
+                    lifetime, retry = token.expires_at - time.time(), _FIRST_RETRY_SECONDS
+                    _sleep_until(token.expires_at - lifetime / 2)
+                else:
+                    time.sleep(retry)
+                    retry = min(2 * retry, _LONGEST_RETRY_SECONDS)
+        finally:
+            del self._renewers[os.getpid()]
+
+    def _fetch(self) -> Token | None:
+        self._fetching_since = time.time()
+        try:
+            token = self._issuer.fetch()
+            if token.expires_at <= time.time():
+                raise ArmstreamError("a new token has already expired: check this machine's clock")
+        except ArmstreamError as error:
+            # Whoever asks for the first token is told by the exception.
+            if self._token and not self._problem:
+                log.error("cannot renew the token, and will retry: %s", error)
+            self._problem = str(error)
+            return None
+        finally:
+            self._fetching_since = 0.0
+        self._token, self._problem = token, None
+        return token
+
+
+@cache
+def provider_for(
+    issuer: ClientCredentials | MskSigner, extensions: tuple[tuple[str, str], ...] = ()
+) -> TokenProvider:
+    return TokenProvider(issuer, dict(extensions))
+
+
+def _sleep_until(moment: float) -> None:
+    """Sleep in steps, because a sleep does not count the time for which a machine was suspended."""
+    time.sleep(_FIRST_RETRY_SECONDS)
+    while (seconds := moment - time.time()) > 0:
+        time.sleep(min(seconds, _LONGEST_RETRY_SECONDS))
+
+
 def _expiry_inside(token: str) -> float | None:
     """The `exp` of a JSON Web Token."""
     with suppress(ValueError, LookupError, TypeError):
@@ -133,6 +224,6 @@ def _reason(refusal: HTTPError, hidden: list[str]) -> str:
     with refusal, suppress(ValueError, RecursionError, OSError, HTTPException):
         said = msgspec.json.decode(refusal.read(_ANSWER_BYTES), type=_Refused)
         words = f"{said.error} {said.error_description}"
-        words = re.sub("|".join(re.escape(it) for it in hidden if it), "***", words)
+        words = re.sub("|".join(map(re.escape, filter(None, hidden))), "***", words)
         return f" ({' '.join(words.split()):.300})"
     return ""

@@ -1,1 +1,0 @@
-"""Tokens for SASL OAUTHBEARER: `issuers` fetch one, and `provider` keeps one fresh."""
