@@ -7,14 +7,19 @@ from itertools import accumulate, chain
 from operator import attrgetter
 
 from armstream.formats.records import Offsets, Record
+from armstream.runtime.observe import logs
 from armstream.runtime.transport import Fetched, LostInput, Partition, Run, Transport
+from armstream_schemas import ArmstreamError
 
 _QUICK_SECONDS = 0.2
 
 
 @dataclass
 class Allowance:
-    """What may still be taken. The last record may pass the size, so that any record can be."""
+    """How many more records and bytes may be taken.
+
+    The last record may go over the size, so that no record is too large ever to be taken.
+    """
 
     rows: int = 25_000
     size: int = 4 * 1024 * 1024
@@ -25,7 +30,10 @@ class Allowance:
 
 
 class Feed:
-    """`positions` are the next offsets to hand out. A partition is fetched when it has run dry."""
+    """A reader of some partitions, which fetches each one only when it has run dry.
+
+    `positions` are the next offsets to hand out.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self.positions: Offsets = {}
@@ -37,7 +45,7 @@ class Feed:
         self._complete_at: dict[Partition, float] = {}
 
     async def open(self, partitions: list[Partition]) -> None:
-        """Read these from their oldest records."""
+        """Start to read these partitions, from their oldest records."""
         for at, offset in (await self._transport.offsets(partitions, "start")).items():
             self.positions[at] = offset
             self._unread.pop(at, None)
@@ -92,7 +100,7 @@ class Feed:
         return taken
 
     def take_some(self) -> Iterable[Record]:
-        """A fair amount from each partition."""
+        """The next records of each partition, up to a default allowance for each."""
         return chain.from_iterable(self.take(at, Allowance()) for at in list(self._unread))
 
     def has_unread(self, at: Partition) -> bool:
@@ -104,9 +112,28 @@ class Feed:
         return self._answers[at].stable_end - self.positions[at] if at in self._answers else 0
 
     def complete_at(self, unwanted: Container[str] = ()) -> float:
-        """All that Kafka had at this time, by `time.monotonic`, has been taken."""
+        """The latest time, by `time.monotonic`, up to which every record has been taken."""
         wanted = (at for at in list(self.positions) if at[0] not in unwanted)
         return min((self._complete_at.get(at, float("-inf")) for at in wanted), default=0)
+
+    async def go_past_loss(self, at: Partition, *, may_skip: bool) -> None:
+        """After LostInput, move to the oldest record that is left, or raise ArmstreamError."""
+        topic, number = at
+        await self._transport.refresh()
+        if self.is_remade(topic):
+            cause = "it was deleted and made again, with any records not yet read"
+            _report_loss(topic, cause, may_skip)
+            self.forget(topic)
+            return
+        position = self.positions[at]
+        if position < (start := (await self._transport.offsets([at], "start"))[at]):
+            cause = f"retention removed offsets {position} to {start - 1} before they were read"
+        elif position > (await self._transport.offsets([at], "high"))[at]:
+            cause = f"it ends before offset {position}, so it was truncated or made again"
+        else:
+            return  # A new leader was still catching up.
+        _report_loss(f"{topic} partition {number}", cause, may_skip)
+        await self.open([at])
 
     def _go_on(self, at: Partition, later: Iterator[Run]) -> None:
         if run := next(later, None):
@@ -120,6 +147,14 @@ class Feed:
         for topic, at in {at[0]: at for at in self.positions}.items():
             if self.is_remade(topic):
                 raise LostInput(at)
+
+
+def _report_loss(place: str, cause: str, may_skip: bool) -> None:
+    if not may_skip:
+        raise ArmstreamError(
+            f"{place}: {cause}; to go on from its oldest record, start once with --skip-lost-input"
+        )
+    logs.warning(f"skipped lost input of {place}", cause=cause)
 
 
 def _how_many(records: list[Record], size: int, allowance: Allowance, before: int | None) -> int:

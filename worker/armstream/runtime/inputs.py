@@ -1,15 +1,14 @@
 """A slot's input: which partitions it reads, from where, and how much of each it takes."""
 
 import time
+from collections import Counter
 
 from armstream.engine.budget import Budget
 from armstream.engine.slot import Slot
 from armstream.formats.records import Batch, Offsets
 from armstream.runtime.feed import Allowance, Feed
-from armstream.runtime.lost_input import go_past_loss
 from armstream.runtime.observe import logs
 from armstream.runtime.progress import input_topics
-from armstream.runtime.reward_hold import RewardHold
 from armstream.runtime.settings import WorkerSettings
 from armstream.runtime.sources.inputs import SourceInputs
 from armstream.runtime.transport import LostInput, Partition, Transport
@@ -19,10 +18,11 @@ _BACKLOG_SECONDS = 1.0
 _BACKLOG_ROWS, _ROWS_AN_EXPERIMENT = 10_000, 50
 # A record of `relay` or `updates` holds many rows, so it is weighed by its size.
 _BYTES_A_ROW = 100
+_MOST_STEPS_DEFERRED = 3
 
 
 class Inputs:
-    """Gathers records in `batch`, until the runner takes it.
+    """The reader of one slot's input. It gathers records in `batch` until the runner takes that.
 
     Each topic may fill the budget by itself, so that none can crowd out another. The sources
     count as one topic.
@@ -35,7 +35,7 @@ class Inputs:
         self.feed.topic_ids = dict(slot.topic_ids)
         self.batch = Batch()
         self.paused = False
-        self.holds_rewards = False
+        self.defers_rewards = False
         self._settings = settings
         self._topics = settings.topics
         self._slot = slot
@@ -44,7 +44,10 @@ class Inputs:
         self._budget = Budget()
         self._left_for_sources = Allowance()
         self._left: dict[str, Allowance] = {}
-        self._hold = RewardHold()
+        # The timestamp of the last context taken from each partition.
+        self._context_times: dict[Partition, int] = {}
+        # For how many steps in a row each partition of rewards has had records and given none.
+        self._steps_deferred: Counter[Partition] = Counter()
         self._steps = 0
 
     async def assign(self, partitions: list[Partition]) -> None:
@@ -80,7 +83,8 @@ class Inputs:
         size = max(*sizes, self._budget.size - self._left_for_sources.size)
         self._left, self._left_for_sources = {}, Allowance()
         self._steps += 1
-        self._hold.stepped(filter(self.feed.has_unread, self.feed.partitions(self._topics.rewards)))
+        rewards = self.feed.partitions(self._topics.rewards)
+        self._steps_deferred.update(filter(self.feed.has_unread, rewards))
         return batch, self.positions(), Budget(rows, size)
 
     def positions(self) -> Offsets:
@@ -88,7 +92,7 @@ class Inputs:
         return self.feed.positions | self._sources.positions
 
     def is_full(self) -> bool:
-        return any(it.is_spent for it in (*self._left.values(), self._left_for_sources))
+        return any(left.is_spent for left in (*self._left.values(), self._left_for_sources))
 
     def is_behind(self) -> bool:
         """Whether a backlog is waiting, which the slot is free to read."""
@@ -99,7 +103,7 @@ class Inputs:
         return any(feed.has_unread(at) or feed.behind(at) > _BACKLOG for at in wanted)
 
     def complete_at(self) -> float:
-        """All that the slot was free to read at this time has been gathered."""
+        """The latest time up to which all that the slot is free to read has been gathered."""
         return self.feed.complete_at([self._topics.contexts] if self.paused else [])
 
     def _allowances(self, budget: Budget) -> dict[str, Allowance]:
@@ -115,7 +119,7 @@ class Inputs:
                 wait = 0 if self._sources.has_ready(self.batch) else seconds
                 await self.feed.fill(wait, self._unwanted())
         except LostInput as error:
-            await go_past_loss(error.partition, self.feed, self._transport, self._settings)
+            await self.feed.go_past_loss(error.partition, may_skip=self._settings.skip_lost_input)
         self._store_topic_ids()
         self._take_contexts()
         self._take_rewards()
@@ -131,12 +135,16 @@ class Inputs:
         for at in self._in_turn(self._topics.contexts):
             allowed = Allowance(min(left.rows, self._room()), left.size)
             if records := self.feed.take(at, allowed):
-                self._hold.took_contexts(at, records[-1].timestamp)
+                self._context_times[at] = records[-1].timestamp
             self.batch.contexts += records
             left.rows, left.size = left.rows - len(records), allowed.size
         self._note_pause()
 
     def _take_rewards(self) -> None:
+        """In a backlog, rewards that are newer than the contexts read so far are left unread.
+
+        Rewards are small, so they would run ahead, and each would wait in `state` for its decision.
+        """
         feed, left = self.feed, self._left[self._topics.rewards]
         contexts = [] if self.paused else feed.partitions(self._topics.contexts)
         behind = [at for at in contexts if feed.behind(at) > 0]
@@ -144,11 +152,14 @@ class Inputs:
         # Past the cap, waiting rewards would be refused. Unmatched ones leave when their wait ends.
         waiting = max(self._slot.shard.waiting.load, self._slot.shard.units.held)
         if not (behind and 2 * waiting >= self._settings.max_waiting):
+            reached = min((self._context_times.get(at, 0) for at in behind), default=None)
             for at in rewards:
-                if records := feed.take(at, left, self._hold.limit(at, behind)):
+                # Timestamps may be wild, so no partition is deferred for more than a few steps.
+                before = reached if self._steps_deferred[at] <= _MOST_STEPS_DEFERRED else None
+                if records := feed.take(at, left, before):
                     self.batch.rewards += records
-                    self._hold.took_rewards(at)
-        self.holds_rewards = not left.is_spent and any(map(feed.has_unread, rewards))
+                    del self._steps_deferred[at]
+        self.defers_rewards = not left.is_spent and any(map(feed.has_unread, rewards))
 
     def _in_turn(self, topic: str) -> list[Partition]:
         partitions = self.feed.partitions(topic)
@@ -165,14 +176,16 @@ class Inputs:
             logs.warning("contexts paused until windows close", slot=slot, max_pending=cap)
 
     def _unwanted(self) -> list[str]:
-        held = (self._topics.contexts, self.paused), (self._topics.rewards, self.holds_rewards)
-        return [topic for topic, is_held in held if is_held]
+        """The topics whose records the slot leaves unread for now."""
+        topics = (self._topics.contexts, self.paused), (self._topics.rewards, self.defers_rewards)
+        return [topic for topic, is_unwanted in topics if is_unwanted]
 
     def _store_topic_ids(self) -> None:
         slot, feed = self._slot, self.feed
         if feed.topic_ids != slot.topic_ids:
             gone = slot.topic_ids.keys() - feed.topic_ids.keys()
-            # A step puts back the offsets that are being read. That makes it write the ids too.
+            # The next step puts back the offsets that are being read. It sees them as changed,
+            # and so it writes the position, with the new ids.
             slot.offsets = {
                 at: offset
                 for at, offset in slot.offsets.items()

@@ -1,6 +1,7 @@
 """Size a slot's steps by how its last ones went."""
 
 from armstream.engine.budget import Budget
+from armstream.engine.outbox import Outbox
 
 FULL = Budget()
 # A step holds up the worker's other slots, and their open transactions.
@@ -8,7 +9,7 @@ STEP_SECONDS = 1.0
 
 # Nothing is known at first of the CPU, the quota or what a record costs.
 _FIRST_SHARE = 1 / 32
-# Below these, the time is a fixed cost, which a smaller step would pay too.
+# Below these shares a step or a commit takes a fixed time, so shrinking it further is no use.
 _LEAST_SHARE_FOR_STEPS, _LEAST_SHARE_FOR_COMMITS = 1 / 1024, 1 / 128
 # The part of the allowed time that a step aims to use.
 _AIM = 0.7
@@ -16,7 +17,7 @@ _STEPS_BEFORE_REGROWTH = 4
 
 
 class Pace:
-    """Keeps the budget at a share of the full one. It outlives the slot's memory."""
+    """The budget for a slot's next step, as a share of the full budget. It outlives restores."""
 
     def __init__(self, commit_seconds: float) -> None:
         self._commit_seconds = commit_seconds
@@ -46,3 +47,9 @@ class Pace:
 
     def _share_of(self, work: Budget) -> float:
         return min(self._share, max(work.rows / FULL.rows, work.size / FULL.size))
+
+
+def work_of(out: Outbox, taken: Budget) -> Budget:
+    """How much of a budget a step used: on its input, or on closing windows and on snapshots."""
+    written = sum([len(value) for _, value in out.outcomes + out.policies if value])
+    return Budget(max(taken.rows, len(out.outcomes)), max(taken.size, written))

@@ -2,23 +2,25 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from contextlib import suppress
 
 from armstream.engine.budget import OverBudget
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.join.watermark import Watermark
+from armstream.engine.outbox import Outbox
 from armstream.engine.slot import IncompleteRestore, Slot
-from armstream.formats.records import Offsets
+from armstream.formats.records import Offsets, Write
 from armstream.runtime.clock import Stopwatch, now_ms
+from armstream.runtime.feed import Feed
 from armstream.runtime.inputs import Inputs
 from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
 from armstream.runtime.observe import logs
-from armstream.runtime.outputs import by_partition, work_of
-from armstream.runtime.pace import Pace
-from armstream.runtime.restore import read_back
+from armstream.runtime.pace import Pace, work_of
 from armstream.runtime.services import Services
 from armstream.runtime.sources.inputs import SourceInputs
-from armstream.runtime.transport import LostInput, Transport
+from armstream.runtime.transport import LostInput, Partition, Transport
+from armstream_schemas import Topics, slot_of
 
 # Work that nobody is waiting for is gathered this long, so that it shares a transaction.
 _LAZY_SECONDS = 0.2
@@ -30,7 +32,7 @@ _RETRY_SECONDS = 0.5
 
 
 class Runner:
-    """`slot` and `inputs` are set while the slot is restored and working."""
+    """The loop of one slot. `slot` and `inputs` are set only while it is restored and working."""
 
     def __init__(self, number: int, services: Services) -> None:
         self.number = number
@@ -73,9 +75,7 @@ class Runner:
     async def _own(self, transport: Transport) -> None:
         """Restore and work. Returns if a step was given up before any of it was written."""
         services, started = self._services, time.monotonic()
-        stored = await read_back(
-            self.number, self._topics, transport, services.follower, self._note_restoring
-        )
+        stored = await self._read_state(transport)
         slot = Slot(self.number, self._topics, services.shared, stored)
         self.restore_seconds = time.monotonic() - started
         self._note_restoring()
@@ -93,6 +93,27 @@ class Runner:
             sources.close()
             self.slot = self.inputs = None
 
+    async def _read_state(self, transport: Transport) -> dict[bytes, bytes]:
+        """The slot's live records in `state`. Also waits for its snapshots and the experiments."""
+        topics, follower = self._topics, self._services.follower
+        state, policies = (topics.state, self.number), (topics.policies, self.number)
+        ends = await _settled_ends(transport, [state, policies])
+        stored: dict[bytes, bytes] = {}
+        feed = Feed(transport)
+        await feed.open([state])
+        while (position := feed.positions[state]) < ends[state]:
+            await feed.fill(seconds=5)
+            for record in feed.take_some():
+                if record.value is None:
+                    stored.pop(record.key or b"", None)
+                else:
+                    stored[record.key or b""] = record.value
+            if feed.positions[state] > position:
+                self._note_restoring()
+        await follower.catch_up(topics.policies, also={policies: ends[policies]})
+        await follower.catch_up(topics.experiments)
+        return stored
+
     async def _work(self, slot: Slot, inputs: Inputs, transport: Transport) -> None:
         progress, catalog = self._services.progress, self._services.shared.catalog
         last_step, unfinished = 0.0, False
@@ -107,7 +128,7 @@ class Runner:
             is_urgent = unfinished or batch.context_count or batch.relay or inputs.is_full()
             if not (is_urgent or len(batch) >= _FULL_BATCH):
                 read = inputs.positions()
-                if not (batch or inputs.holds_rewards or slot.has_work(read, now_ms(), watermark)):
+                if not (batch or inputs.defers_rewards or slot.has_work(read, now_ms(), watermark)):
                     self.last_progress = max(self.last_progress, inputs.complete_at())
                     continue
                 if now - last_step < _LAZY_SECONDS:
@@ -137,7 +158,7 @@ class Runner:
         try:
             step = stepping(lambda: slot.step(intake, read, now_ms(), watermark, budget))
             out = await services.member.run(step)
-            records = by_partition(out, self._topics, transport)
+            records = _by_partition(out, self._topics, transport)
             work = work_of(out, taken=work)
             with committing:
                 throttle = await transport.commit(records) if records else 0
@@ -175,3 +196,35 @@ class Runner:
             with suppress(*OUTAGE):
                 if await self._services.member.owns(self.number):
                     return
+
+
+async def _settled_ends(transport: Transport, partitions: list[Partition]) -> Offsets:
+    """Where a fenced slot's partitions end. A transaction still open there is a broker's fault."""
+    ends = await transport.offsets(partitions, "high")
+    for at in partitions:
+        while (await transport.offsets([at], "stable"))[at] < ends[at]:
+            logs.warning("slot waits for a hanging transaction", topic=at[0], partition=at[1])
+            await asyncio.sleep(_RETRY_SECONDS)
+    return ends
+
+
+def _by_partition(
+    out: Outbox, topics: Topics, transport: Transport
+) -> dict[Partition, list[Write]]:
+    """A step's output, by the partition that each record goes to."""
+    records: defaultdict[Partition, list[Write]] = defaultdict(list)
+    for topic, writes in (topics.decisions, out.decisions), (topics.outcomes, out.outcomes):
+        count = len(transport.partitions(topic))
+        # If the partitions divide the slots evenly, all of a slot's keys hash to one partition.
+        if out.slots % count == 0:
+            records[topic, out.slot % count] = writes
+            continue
+        for write in writes:
+            records[topic, slot_of(write[0] or b"", count)].append(write)
+    count = len(transport.partitions(topics.dead_letters))
+    records[topics.dead_letters, out.slot % count] = out.dead_letters
+    records[topics.state, out.slot] = out.state
+    records[topics.policies, out.slot] = out.policies
+    for topic, by_slot in (topics.relay, out.relayed()), (topics.updates, out.updates()):
+        records |= {(topic, slot): writes for slot, writes in by_slot.items()}
+    return {at: writes for at, writes in records.items() if writes}

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from armstream.formats.records import Offsets
 from armstream.runtime.feed import Allowance, Feed
-from armstream.runtime.lost_input import go_past_loss
 from armstream.runtime.settings import WorkerSettings
 from armstream.runtime.sources.watch import RETRY_SECONDS, TICK_SECONDS, Watch, is_cancelled
 from armstream.runtime.transport import LostInput, Partition, Transport
@@ -109,7 +108,7 @@ class Reader:
         except LostInput as error:
             await transport.refresh()
             watch.check_topic(transport)
-            await go_past_loss(error.partition, feed, transport, self._settings)
+            await feed.go_past_loss(error.partition, may_skip=self._settings.skip_lost_input)
 
     async def _map(self, at: Partition, feed: Feed) -> None:
         while len(self.ready) >= _AHEAD_PIECES:
