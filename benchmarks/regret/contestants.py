@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from armstream_schemas.first_release import TUNING
+from armstream.formats.upgrade import TUNING
 from benchmarks.regret import peers
 from benchmarks.regret.race import Ours
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection
 
-from armstream_schemas import first_release
+from armstream.formats import upgrade as first_release
 from armstream_schemas.experiment import Action, Arm, Experiment, Feature, PerItem, RewardSettings
 from armstream_schemas.source import ContextMapping, RewardMapping, Source
 

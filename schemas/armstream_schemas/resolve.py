@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from armstream_schemas import first_release
+from armstream.formats import upgrade as first_release
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.experiment import Experiment
 

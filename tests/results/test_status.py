@@ -1,6 +1,7 @@
 import pytest
 
 from armstream.cli.commands.status_show import show
+from armstream.formats.experiments import lineage_of
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
@@ -9,7 +10,6 @@ from armstream.results.books.ledger import Ledger
 from armstream.results.status import status_of
 from armstream_producers.worlds import START_MS, WORLDS
 from armstream_schemas import parse_experiment
-from armstream_schemas.stored_experiment import lineage_of
 from benchmarks.estimates.play import Game, outcomes
 
 

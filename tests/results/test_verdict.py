@@ -3,6 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from armstream.cli.commands.status_show import show
+from armstream.formats.experiments import lineage_of
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.results.books.arm_totals import ArmTotals
@@ -12,7 +13,6 @@ from armstream.results.overview import lift_words
 from armstream.results.status import status_of
 from armstream.results.verdict import verdict_of
 from armstream_schemas import parse_experiment
-from armstream_schemas.stored_experiment import lineage_of
 
 EXPERIMENT = parse_experiment("e", {"arms": ["a", "b"], "holdout": 0.1})
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from armstream.formats.experiments import lineage_of, read_stored, write_stored, write_tuning
 from armstream_schemas import ArmstreamError, Experiment, load_experiments, parse_experiment
-from armstream_schemas.stored_experiment import lineage_of, read_stored, write_stored, write_tuning
 from tests.upgrade.mid_flight import EXPERIMENTS, GOLDEN, load
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "experiments.yaml"

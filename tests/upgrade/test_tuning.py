@@ -8,12 +8,12 @@ import pytest
 from armstream.admin.changes import plan_change
 from armstream.admin.defaults import guess_given_keys
 from armstream.admin.registry import apply_experiments
+from armstream.formats.experiments import lineage_of, read_stored, write_stored, write_tuning
 from armstream.model.model import Model
 from armstream.policies import Policy
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError, parse_experiment
 from armstream_schemas.resolve import policy_class, tuning_of
-from armstream_schemas.stored_experiment import lineage_of, read_stored, write_stored, write_tuning
 from testkit import topics
 from testkit.waiting import wait_for
 from testkit.workers import Worker

@@ -4,9 +4,9 @@ import pytest
 from aiokafka import errors
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
+from armstream.formats.experiments import TUNING_HEADER
 from armstream.runtime.kafka.batches import committed_runs
 from armstream.runtime.kafka.compressed import FIELD_BYTES
-from armstream_schemas.stored_experiment import TUNING_HEADER
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 AT = "topic", 3

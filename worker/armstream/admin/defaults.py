@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
-from armstream_schemas import Experiment, first_release, parse_experiment
+from armstream.formats import upgrade as first_release
+from armstream.formats.experiments import write_stored
+from armstream_schemas import Experiment, parse_experiment
 from armstream_schemas.setting_paths import flat_settings
-from armstream_schemas.stored_experiment import write_stored
 
 
 def keep_defaults(name: str, old: Experiment, new: Experiment) -> Experiment:

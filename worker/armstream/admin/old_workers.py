@@ -9,9 +9,10 @@ import msgspec
 from kafka import KafkaAdminClient, errors
 
 from armstream.connect.kafka_clients import explained, open_admin
-from armstream_schemas import ArmstreamError, Connection, Experiment, first_release
+from armstream.formats import upgrade as first_release
+from armstream.formats.experiments import write_stored
+from armstream_schemas import ArmstreamError, Connection, Experiment
 from armstream_schemas.resolve import takes_offers, untuned
-from armstream_schemas.stored_experiment import write_stored
 
 log = logging.getLogger(__name__)
 

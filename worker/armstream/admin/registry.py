@@ -16,15 +16,15 @@ from armstream.admin.defaults import guess_given_keys
 from armstream.admin.experiments_topic import publish, read_records
 from armstream.admin.old_workers import new_keys, refuse_with_old_worker
 from armstream.connect.kafka_clients import explained, open_admin
-from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
-from armstream_schemas.errors import did_you_mean, no_such
-from armstream_schemas.experiment import Conclusion
-from armstream_schemas.stored_experiment import (
+from armstream.formats.experiments import (
     TUNING_HEADER,
     read_stored,
     write_stored,
     write_tuning,
 )
+from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
+from armstream_schemas.errors import did_you_mean, no_such
+from armstream_schemas.experiment import Conclusion
 from armstream_schemas.stored_source import source_name
 
 # Lists the keys that the definition gave, since the record itself spells out the defaults too.

@@ -7,11 +7,11 @@ from typing import Self
 from msgspec import Struct
 
 from armstream.formats.chunks import Terms
+from armstream.formats.experiments import lineage_of, read_stored
 from armstream.formats.records import Refused
 from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.resolve import takes_offers
-from armstream_schemas.stored_experiment import lineage_of, read_stored
 from armstream_schemas.stored_source import StoredSource, read_stored_source, source_name
 from armstream_schemas.times import duration_ms
 

@@ -13,6 +13,7 @@ from hashlib import blake2b
 import msgspec
 import numpy as np
 
+from armstream.formats.experiments import lineage_of
 from armstream.formats.history import History, Stretch
 from armstream.model.offer_model import open_model
 from armstream.offline.logs.log import Log
@@ -21,7 +22,6 @@ from armstream.offline.logs.shown import encode_shown
 from armstream.offline.logs.teachable import known_arms
 from armstream.results.books.ledger import scale
 from armstream_schemas import Experiment
-from armstream_schemas.stored_experiment import lineage_of
 
 MOST_STRETCHES = 200
 PART_BYTES = 400_000

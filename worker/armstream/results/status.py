@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from armstream.formats.experiments import lineage_of
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.model.model import Model
@@ -18,7 +19,6 @@ from armstream.results.report import Report, report_of
 from armstream.results.results import Results
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.experiment import Conclusion
-from armstream_schemas.stored_experiment import lineage_of
 
 # Under `arms: any`, so many arms are shown by name, and the rest together.
 NAMED_ARMS = 20

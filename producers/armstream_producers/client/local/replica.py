@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from armstream.connect.tail import Offsets
 from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.store import Loaded, ModelStore, UnreadableModel
+from armstream.formats.experiments import TUNING_HEADER
 from armstream.formats.snapshots import Snapshot, Snapshots, read_key
 from armstream_producers.client.answers import RefusedError
 from armstream_schemas import Experiment, Topics
-from armstream_schemas.stored_experiment import TUNING_HEADER
 
 log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from kafka import KafkaConsumer
 
 from armstream.connect.kafka_clients import REQUEST_TIMEOUT_MS, open_producer, partitions_of
 from armstream.connect.read_topic import offsets_since, reading, records
+from armstream.formats.experiments import lineage_of
 from armstream.formats.history import History, Stretch
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack, unpack
@@ -21,7 +22,6 @@ from armstream.results.books.ledger import Ledger
 from armstream.runtime.clock import now_ms
 from armstream.runtime.reader import read_state
 from armstream_schemas import ArmstreamError, Connection, Experiment, slot_of
-from armstream_schemas.stored_experiment import lineage_of
 
 _ATTEMPTS = 10
 _CLOCK_SKEW_MS = 3_600_000

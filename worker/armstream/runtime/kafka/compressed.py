@@ -13,9 +13,9 @@ import lz4.frame  # type: ignore[import-untyped]
 import zstandard
 from aiokafka.codec import snappy_decode
 
+from armstream.formats.experiments import TUNING_HEADER
 from armstream.formats.records import Record
 from armstream.runtime.transport import Partition
-from armstream_schemas.stored_experiment import TUNING_HEADER
 
 # A key or a value is cut to this. That is far over the size of any record that can be used.
 FIELD_BYTES = 8 * 1024 * 1024

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from armstream_schemas import first_release
+from armstream.formats import upgrade as first_release
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment import Experiment
 from armstream_schemas.experiment_file import check_and_resolve, to_experiment
