@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from armstream.formats.upgrade import TUNING
+from armstream_schemas.resolve import policy_class
 from benchmarks.regret import peers
 from benchmarks.regret.race import Ours
 
@@ -20,7 +20,8 @@ def _ours(*policies):
 
 
 def _as_first_released(name):
-    return {f"{name} of 0.1.0": [partial(Ours, policy={"name": name, **TUNING[name]})]}
+    untuned = dict.fromkeys(policy_class(name).tuning_options, 0.0)
+    return {f"{name} of 0.1.0": [partial(Ours, policy={"name": name, **untuned})]}
 
 
 CONTEXTUAL_PEERS = {

@@ -59,7 +59,7 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     arm_features: Features = {}
     positions: Annotated[int, Meta(ge=1, le=limits.POSITIONS)] = 1
     holdout_group: Name | None = None
-    keep_features: Literal["all", "declared"] = "all"
+    keep_features: Literal["all", "declared"] = "declared"
     concluded: Conclusion | None = None
 
     def __post_init__(self) -> None:

@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Collection
 
-from armstream.formats import upgrade as first_release
 from armstream_schemas.experiment import Action, Arm, Experiment, Feature, PerItem, RewardSettings
+from armstream_schemas.resolve import option_names
 from armstream_schemas.source import ContextMapping, RewardMapping, Source
 
 # Each level's keys, and how to tell a user where they go.
@@ -15,7 +15,6 @@ _LEVELS: dict[str, tuple[Collection[str], str]] = {
     "arms": (Arm.__struct_encode_fields__, "to an arm, as in arms: [{KEY: ...}]"),
     "features": (Feature.__struct_encode_fields__, "to a feature, as in features: {x: {KEY: ...}}"),
     "actions": (Action.__struct_encode_fields__, "to an action, as in actions: {x: {KEY: ...}}"),
-    "policy": (first_release.OPTION_NAMES, "to a policy, as in policy: {KEY: ...}"),
 }
 _SOURCE_LEVELS: dict[str, tuple[Collection[str], str]] = {
     "": (Source.__struct_fields__, "directly under the source's name"),
@@ -24,11 +23,16 @@ _SOURCE_LEVELS: dict[str, tuple[Collection[str], str]] = {
 }
 
 
+def _experiment_levels() -> dict[str, tuple[Collection[str], str]]:
+    return _LEVELS | {"policy": (option_names(), "to a policy, as in policy: {KEY: ...}")}
+
+
 def unknown_key_hint(key: str, level: str) -> str:
     """`level` is the experiment's key under which `key` stands, or "" for the experiment itself."""
-    every_key = [it for keys, _ in _LEVELS.values() for it in keys]
+    levels = _experiment_levels()
+    every_key = [known for keys, _ in levels.values() for known in keys]
     for close in difflib.get_close_matches(key.lower(), every_key, n=1):
-        is_here = level in _LEVELS and close in _LEVELS[level][0]
+        is_here = level in levels and close in levels[level][0]
         return f"; did you mean {close!r}?" if is_here else wrong_level_hint(close, level)
     return ""
 
@@ -37,7 +41,7 @@ def wrong_level_hint(key: str, level: str | None = None) -> str:
     """Say where a known key belongs, other than at `level`; or nothing."""
     places = [
         place.replace("KEY", key)
-        for other, (keys, place) in _LEVELS.items()
+        for other, (keys, place) in _experiment_levels().items()
         if other != level and key in keys
     ]
     return f"; {key!r} belongs {' or '.join(places)}" if places else ""
@@ -45,7 +49,7 @@ def wrong_level_hint(key: str, level: str | None = None) -> str:
 
 def source_key_hint(key: str, level: str) -> str:
     """`level` is "rewards", "contexts", or "" for the source itself."""
-    others = {name: it for name, it in _SOURCE_LEVELS.items() if name != level}
+    others = {name: other for name, other in _SOURCE_LEVELS.items() if name != level}
     places = [place for keys, place in others.values() if key in keys]
     here = _SOURCE_LEVELS[level][0]
     # Unless it is all but spelt right, a key of another level is more likely misplaced.

@@ -1,5 +1,6 @@
 """Fill in an experiment's defaults, so that an upgrade changes no running experiment."""
 
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from armstream.formats import upgrade as first_release
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.experiment import Experiment
 
@@ -40,18 +40,6 @@ def resolve(experiment: Experiment) -> Experiment:
     """Return a copy with every default spelt out. Raises ValueError if the policy refuses it."""
     name = experiment.policy_name
     options = msgspec.to_builtins(policy_class(name).resolve(experiment))
-    if (first := first_release.default_options(experiment)) is not None:
-        # 0.1.0 refuses an option that one of its policies gained later, so only a user adds one.
-        tuning = first_release.TUNING.get(name, {})
-        spelt_out = first.keys() | tuning.keys() | experiment.policy_options.keys()
-        options = {key: value for key, value in options.items() if key in spelt_out}
-    else:
-        # A user's policy may inherit such an option. Unused, it stays out of the record.
-        unused = [it for tuning in first_release.TUNING.values() for it in tuning.items()]
-        given = experiment.policy_options
-        options = {
-            key: it for key, it in options.items() if key in given or (key, it) not in unused
-        }
     reward = experiment.reward
     return replace(
         experiment,
@@ -62,9 +50,18 @@ def resolve(experiment: Experiment) -> Experiment:
     )
 
 
+def option_names() -> set[str]:
+    """The options of every installed policy that loads."""
+    names: set[str] = set()
+    for policy in policy_names():
+        with suppress(ImportError):
+            names.update(policy_class(policy).Options.__struct_fields__)
+    return names
+
+
 def tuning_of(experiment: Experiment) -> dict[str, Any]:
     """The policy's options that can change without a reset."""
-    tuning = first_release.TUNING.get(experiment.policy_name, {})
+    tuning = vars(policy_class(experiment.policy_name)).get("tuning_options", ())
     return {key: value for key, value in experiment.policy_options.items() if key in tuning}
 
 

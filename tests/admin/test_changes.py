@@ -31,7 +31,7 @@ def plan(before, after, reset=False):
         ({"paused": True}, ["locks"]),
         ({"lock": None}, ["locks"]),
         ({"holdout_group": "shop"}, ["lift"]),
-        ({"keep_features": "declared", "reward": {"by_unit": "last"}}, []),
+        ({"keep_features": "all", "reward": {"by_unit": "last"}}, []),
         ({"concluded": {"winner": "b", "time": "2026-12-01"}}, ["locks"]),
     ],
 )
@@ -74,7 +74,7 @@ def test_taking_out_a_policy_or_an_option_is_a_change_of_policy(policy):
         {"arms": "any"},
         {"arms": "any", "per_item": {"forget_after": "3d"}, "holdout_group": "g", "holdout": 0.1},
         {"arms": ["a", "b"], "per_item": True, "reward": {"by_unit": "first"}},
-        AB | WON | {"keep_features": "declared"},
+        AB | WON | {"keep_features": "all"},
         SHELF,
     ],
 )

@@ -21,7 +21,6 @@ def published(monkeypatch):
     monkeypatch.setattr(sources, "read_records", lambda _: records)
     monkeypatch.setattr(sources, "read_experiments", lambda _: experiments)
     monkeypatch.setattr(sources, "_describe", lambda *_: ([], "t"))
-    monkeypatch.setattr(sources, "refuse_with_old_worker", lambda *_: None)
     monkeypatch.setattr(sources, "publish", lambda _, sent: published.extend(sent))
     return published
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from armstream.formats.experiments import lineage_of, read_stored, write_stored, write_tuning
-from armstream_schemas import ArmstreamError, Experiment, load_experiments, parse_experiment
-from tests.upgrade.mid_flight import EXPERIMENTS, GOLDEN, load
+from armstream.decide.catalog import Catalog
+from armstream.formats.experiments import GIVEN_HEADER, lineage_of, read_stored, write_stored
+from armstream_schemas import ArmstreamError, load_experiments, parse_experiment
+from tests.upgrade.mid_flight import GOLDEN, load
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "experiments.yaml"
 # As other programs write them, with the lineage that 0.1.0 gave each.
@@ -30,6 +31,10 @@ SHORT_RECORDS = [
 ]
 
 
+def written(experiment):
+    return write_stored(experiment, experiment.given_keys)
+
+
 @pytest.fixture
 def later_release(set_options):
     set_options("thompson", added=1.0)
@@ -43,39 +48,65 @@ def later_release(set_options):
 def test_a_record_that_leaves_options_out_keeps_its_lineage(later_release, record, lineage):
     experiment = read_stored("e", json.dumps(record).encode())
     assert lineage_of(experiment) == lineage
-    assert read_stored("e", write_stored(experiment)) == experiment
+    assert read_stored("e", *written(experiment)) == experiment
 
 
 def test_a_users_policy_can_gain_an_option_and_change_a_default(own_policy, set_options):
     experiment = parse_experiment("e", {"arms": ["a"], "policy": "own"})
-    record = write_stored(experiment)
+    record = written(experiment)
     set_options("own", sharpness=7.0, added=1.0)
-    assert read_stored("e", record) == experiment
+    assert read_stored("e", *record) == experiment
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
-def test_an_experiment_that_uses_nothing_new_is_written_as_the_first_release_did(name, set_options):
-    first = load(GOLDEN / "0.1.0.json.gz")["experiments"][name]
-    set_options(first["policy"]["name"], added=1.0)
-    experiment = parse_experiment(name, EXPERIMENTS[name] | {"epoch": 1})
-    assert json.loads(write_stored(experiment)) == first
+@pytest.mark.parametrize(
+    ("settings", "given", "kept"),
+    [
+        ({}, None, "declared"),
+        ({}, b"arms", "declared"),
+        ({}, b"arms keep_features", "all"),
+        ({}, b"actions arms epoch keep_features paused", "declared"),
+        ({"keep_features": "declared"}, b"arms keep_features", "declared"),
+        ({"keep_features": "all"}, None, "all"),
+    ],
+    ids=["0.1.0", "0.2.0", "file said all", "an object", "file said declared", "another program"],
+)
+def test_undeclared_features_are_kept_only_where_the_definition_asked(settings, given, kept):
+    record = load(GOLDEN / "0.1.0.json.gz")["experiments"]["linucb"] | settings
+    stored = read_stored("e", json.dumps(record).encode(), given and [(GIVEN_HEADER, given)])
+    assert stored.keep_features == kept
+    assert read_stored("e", *written(stored)).keep_features == kept
+    assert parse_experiment("e", {"arms": ["a"]}).keep_features == "declared"
 
 
-def test_a_later_key_or_option_is_written_only_where_it_is_used(set_options):
-    class Later(Experiment):
-        added: list[int] = msgspec.field(default_factory=list)
+PLAIN = msgspec.to_builtins(parse_experiment("e", {"arms": ["a"]}))
 
-    set_options("thompson", added=1.0)
-    plain = parse_experiment("e", {"arms": ["a"]})
-    assert write_stored(Later(**msgspec.structs.asdict(plain))) == write_stored(plain)
-    using = parse_experiment("e", {"arms": ["a"], "policy": {"name": "thompson", "added": 2}})
-    record = json.loads(write_stored(Later(**msgspec.structs.asdict(using), added=[3])))
-    assert (record["added"], record["policy"]["added"]) == ([3], 2)
+
+@pytest.mark.parametrize(
+    ("record", "headers", "stops"),
+    [
+        (PLAIN | {"later": 1}, [], True),
+        (PLAIN | {"policy": {"name": "not-installed"}}, [], True),
+        ({"all": "different"}, [(GIVEN_HEADER, b"arms")], True),
+        ({"arms": ["a"], "paused": True, "later": 1}, [], True),
+        ({"arms": ["a"], "polcy": "ucb"}, [], False),
+        ([], [], False),
+    ],
+)
+def test_a_later_releases_record_stops_its_experiment_and_a_mistake_does_not(
+    record, headers, stops
+):
+    catalog = Catalog()
+    catalog.apply(b"e", json.dumps(PLAIN).encode())
+    fault = catalog.apply(b"e", json.dumps(record).encode(), headers)
+    assert ("e" not in catalog.entries, "a later release" in fault) == (stops, stops)
+    assert fault in catalog.unknown("e").detail
+    assert catalog.apply(b"e", json.dumps(PLAIN).encode()) is None
+    assert (list(catalog.entries), catalog.stopped) == (["e"], set())
 
 
 def test_every_example_is_read_back_as_it_was_written():
     for name, experiment in load_experiments(EXAMPLES).items():
-        assert read_stored(name, write_stored(experiment), write_tuning(experiment)) == experiment
+        assert read_stored(name, *written(experiment)) == experiment
 
 
 @pytest.mark.parametrize(

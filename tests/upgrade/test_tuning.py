@@ -2,18 +2,18 @@
 
 import json
 
+import msgspec
 import numpy as np
 import pytest
 
 from armstream.admin.changes import plan_change
-from armstream.admin.defaults import guess_given_keys
 from armstream.admin.registry import apply_experiments
-from armstream.formats.experiments import lineage_of, read_stored, write_stored, write_tuning
+from armstream.formats.experiments import lineage_of, read_stored, write_stored
+from armstream.formats.upgrade import TUNING_HEADER
 from armstream.model.model import Model
-from armstream.policies import Policy
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError, parse_experiment
-from armstream_schemas.resolve import policy_class, tuning_of
+from armstream_schemas.resolve import model_basis, tuning_of, untuned
 from testkit import topics
 from testkit.waiting import wait_for
 from testkit.workers import Worker
@@ -35,19 +35,28 @@ def taught(experiment):
     return model
 
 
+def as_first_released(experiment):
+    """The value that 0.1.0 and 0.2.0 stored, which has no tuning options."""
+    return msgspec.json.encode(untuned(experiment))
+
+
 def shares(model):
     x = np.linspace(0, 1, 5, dtype=np.float32)[:, None][:, : model.width]
     return model.probabilities(x, None, 0, crowd=4_096).mean(axis=0)
 
 
 @each_default
-def test_only_a_record_with_the_header_gets_the_new_default(definition, option, default):
+def test_a_record_has_the_option_in_its_value_or_its_header_or_else_not_at_all(
+    definition, option, default
+):
     new = parse_experiment("e", definition)
-    record = write_stored(new)
-    assert option not in json.loads(record)["policy"]
+    record = as_first_released(new)
     old = read_stored("e", record)
     assert (tuning_of(old), tuning_of(new)) == ({option: 0}, {option: default})
-    assert read_stored("e", record, write_tuning(new)) == new
+    assert (
+        read_stored("e", record, [(TUNING_HEADER, json.dumps({option: default}).encode())]) == new
+    )
+    assert read_stored("e", *write_stored(new, new.given_keys)) == new
     assert lineage_of(old) == lineage_of(new)
 
 
@@ -56,8 +65,7 @@ def test_a_running_experiment_changes_only_when_asked_and_needs_no_reset(
     definition, option, default
 ):
     same = parse_experiment("e", definition)
-    old = read_stored("e", write_stored(same))
-    old.given_keys = guess_given_keys(old)
+    old = read_stored("e", as_first_released(same))
     assert plan_change("e", old, same, reset=False, new_epoch=1).action == "unchanged"
 
     policy = {"name": same.policy_name, option: default}
@@ -74,22 +82,17 @@ def test_a_running_experiment_changes_only_when_asked_and_needs_no_reset(
     assert shares(model)[-1] < before[-1] / 1.5
 
 
-@pytest.mark.parametrize("inherits_options", [True, False])
-def test_a_users_subclass_decides_and_is_stored_as_before(
-    own_policy, monkeypatch, inherits_options
-):
-    if not inherits_options:
-        monkeypatch.setattr(policy_class("own"), "Options", Policy.Options)
-    own = parse_experiment("e", {"arms": ARMS, "policy": "own"})
-    plain = parse_experiment("e", {"arms": ARMS, "policy": {"name": "thompson", "sharpening": 0}})
-    assert "sharpening" not in json.loads(write_stored(own))["policy"]
-    assert (shares(taught(own)) == shares(taught(plain))).all()
+@pytest.mark.parametrize("options", [{}, {"sharpening": 1.0}])
+def test_a_users_subclass_keeps_the_lineage_that_it_had(own_policy, options):
+    record = {"arms": ARMS, "policy": {"name": "own", **options}}
+    stored = read_stored("e", json.dumps(record).encode())
+    assert model_basis(stored)["policy"] == {"name": "own", "sharpness": 1.0, **options}
 
 
 @pytest.mark.parametrize("header", [b"[]", b"\xff", b'{"sharpening": -1}', b'{"sharpening": "x"}'])
 def test_a_bad_header_is_refused_by_name(header):
     with pytest.raises(ArmstreamError, match=r"experiments\.e"):
-        read_stored("e", b'{"arms": ["a"]}', header)
+        read_stored("e", b'{"arms": ["a"]}', [(TUNING_HEADER, header)])
 
 
 @pytest.mark.kafka
@@ -97,11 +100,13 @@ def test_a_worker_and_a_local_client_sharpen_only_the_new_experiment(connection)
     definition = {"arms": ARMS, "reward": {"window": "1h", "learn": "on_reward", "default": None}}
     [created] = apply_experiments(connection, {"new": definition})
     first_release = topics.producer(connection)
-    first_release.produce(connection.topics.experiments, write_stored(created.experiment), "old")
+    first_release.produce(
+        connection.topics.experiments, as_first_released(created.experiment), "old"
+    )
     assert first_release.flush(60) == 0
     experiments = {
         "new": created.experiment,
-        "old": read_stored("old", write_stored(created.experiment)),
+        "old": read_stored("old", as_first_released(created.experiment)),
     }
     rewards, x = [1.0, 0.0, 0.0, 0.0], np.empty((4, 0), np.float32)
     expected = {}

@@ -4,7 +4,7 @@ import pytest
 from aiokafka import errors
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from armstream.formats.experiments import TUNING_HEADER
+from armstream.formats.upgrade import TUNING_HEADER
 from armstream.runtime.kafka.batches import committed_runs
 from armstream.runtime.kafka.compressed import FIELD_BYTES
 
@@ -19,8 +19,8 @@ def batch(codec, values, headers=()):
     return bytes(builder.build())
 
 
-def read(data, start=0, check_crcs=True, tuning=False):
-    return list(committed_runs(AT, start, data, [], check_crcs, tuning=tuning))
+def read(data, start=0, check_crcs=True, with_headers=False):
+    return list(committed_runs(AT, start, data, [], check_crcs, with_headers=with_headers))
 
 
 def fields(runs):
@@ -63,17 +63,17 @@ def test_a_header_key_need_not_be_text():
 
 
 @pytest.mark.parametrize("codec", CODECS)
-def test_the_tuning_header_is_read_only_where_it_is_asked_for(codec):
+def test_an_experiments_headers_are_read_only_where_they_are_asked_for(codec):
     values, others = [b"first", None], [("other", None), ("last", b"value")]
     tuned = batch(codec, values, [(TUNING_HEADER, b"stale"), (TUNING_HEADER, b"{}"), *others])
     for data, asked, found in [
-        (tuned, True, b"{}"),
+        (tuned, True, [(TUNING_HEADER, b"{}")]),
         (tuned, False, None),
-        (batch(codec, values, others), True, None),
+        (batch(codec, values, others), True, []),
     ]:
-        [run] = read(data, tuning=asked)
+        [run] = read(data, with_headers=asked)
         assert fields([run]) == expected(values)
-        assert [it.tuning for it in run.records] == [found, found]
+        assert [it.headers for it in run.records] == [found, found]
 
 
 def test_a_batch_that_a_fetch_has_cut_short_is_left_for_the_next():

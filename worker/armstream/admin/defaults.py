@@ -4,8 +4,6 @@ from typing import Any
 
 import msgspec
 
-from armstream.formats import upgrade as first_release
-from armstream.formats.experiments import write_stored
 from armstream_schemas import Experiment, parse_experiment
 from armstream_schemas.setting_paths import flat_settings
 
@@ -36,22 +34,6 @@ def nested(settings: dict[str, Any]) -> dict[str, Any]:
     return definition
 
 
-def guess_given_keys(stored: Experiment) -> frozenset[str]:
-    """For a record that does not list them: the keys whose values are not 0.1.0's defaults."""
-    # The defaults of a user's policy are unknown, so each of its options may be one.
-    options = first_release.default_options(stored) or stored.policy_options
-    options = options | first_release.TUNING.get(stored.policy_name, {})
-    defaults = first_release.SETTINGS | {
-        "policy": {"name": first_release.default_policy(stored), **options},
-        "reward": first_release.REWARD | {"grace": first_release.default_grace(stored)},
-        "baseline": next(iter(stored.arm_names), None),
-        "epoch": stored.epoch,
-    }
-    settings = flat_settings(msgspec.json.decode(write_stored(stored))).items()
-    unset = flat_settings(defaults).items()
-    return frozenset(key for key, value in settings if (key, value) not in unset)
-
-
 def _still_fits(key: str, old: Experiment, new: Experiment) -> bool:
     """Some defaults follow from other settings, and are worked out again when those change."""
     if key == "baseline":
@@ -62,4 +44,4 @@ def _still_fits(key: str, old: Experiment, new: Experiment) -> bool:
         return True
     if "policy.name" in old.given_keys | new.given_keys or old.needs_offers != new.needs_offers:
         return old.policy_name == new.policy_name
-    return first_release.default_policy(old) == first_release.default_policy(new)
+    return old.default_policy == new.default_policy

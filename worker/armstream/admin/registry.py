@@ -12,23 +12,17 @@ from msgspec.structs import replace
 
 from armstream.admin.changes import Change, note_uneven_holdouts, plan_change
 from armstream.admin.conclusions import Winner, why_not_a_winner
-from armstream.admin.defaults import guess_given_keys
 from armstream.admin.experiments_topic import publish, read_records
-from armstream.admin.old_workers import new_keys, refuse_with_old_worker
 from armstream.connect.kafka_clients import explained, open_admin
 from armstream.formats.experiments import (
-    TUNING_HEADER,
     read_stored,
     write_stored,
-    write_tuning,
 )
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
 from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.experiment import Conclusion
 from armstream_schemas.stored_source import source_name
 
-# Lists the keys that the definition gave, since the record itself spells out the defaults too.
-_GIVEN_HEADER = "armstream-given"
 _HOUR_MS = 3_600_000
 
 
@@ -53,7 +47,7 @@ def read_with_faults(connection: Connection) -> tuple[dict[str, Experiment], dic
     for name, records in stored.items():
         for record in records.live[-1:]:
             try:
-                read_stored(name, record.value, dict(record.headers).get(TUNING_HEADER))
+                read_stored(name, record.value, record.headers)
             except ArmstreamError as error:
                 faults[name] = f"its latest definition cannot be read here ({error})"
     return current, faults
@@ -91,7 +85,6 @@ def apply_experiments(
         if change.action != "unchanged" or _is_outdated(name, records.live[-1], new):
             to_publish[name] = _record(name, change.experiment, new.given_keys)
     note_uneven_holdouts(changes, current)
-    _check_workers(connection, {it.name: it.experiment for it in changes if it.name in to_publish})
     if to_publish and not dry_run:
         publish(connection, list(to_publish.values()))
     return changes
@@ -114,7 +107,6 @@ def conclude_experiment(connection: Connection, name: str, winner: Winner | None
         conclusion = Conclusion(winner, old.concluded.time if old.concluded else now)
     new = replace(old, concluded=conclusion)
     if new != old:
-        _check_workers(connection, {name: new})
         publish(connection, [_record(name, new, old.given_keys - {"concluded"})])
     return new
 
@@ -127,20 +119,9 @@ def delete_experiments(connection: Connection, names: Collection[str]) -> None:
     publish(connection, [{"key": name.encode(), "value": None} for name in names])
 
 
-def _check_workers(connection: Connection, experiments: Mapping[str, Experiment]) -> None:
-    """The group is asked once, and only if something is new."""
-    for name, experiment in experiments.items():
-        if keys := new_keys(experiment):
-            refuse_with_old_worker(connection, f"experiments.{name} ({', '.join(keys)})")
-            return
-
-
 def _record(name: str, experiment: Experiment, given_keys: frozenset[str]) -> dict[str, Any]:
-    headers = [
-        (_GIVEN_HEADER, " ".join(sorted(given_keys)).encode()),
-        (TUNING_HEADER, write_tuning(experiment)),
-    ]
-    return {"key": name.encode(), "value": write_stored(experiment), "headers": headers}
+    value, headers = write_stored(experiment, given_keys)
+    return {"key": name.encode(), "value": value, "headers": headers}
 
 
 def _new_epoch(seen: str, previous: Experiment | None) -> int:
@@ -175,11 +156,7 @@ def _latest(name: str, records: list[Any]) -> Experiment | None:
     """Any program may write to the topic, so pass over what is not an experiment."""
     for record in reversed(records):
         with suppress(ArmstreamError):
-            headers = dict(record.headers)
-            experiment = read_stored(name, record.value, headers.get(TUNING_HEADER))
-            listed = (headers.get(_GIVEN_HEADER) or b"").decode(errors="replace")
-            experiment.given_keys = frozenset(listed.split()) or guess_given_keys(experiment)
-            return experiment
+            return read_stored(name, record.value, record.headers)
     return None
 
 

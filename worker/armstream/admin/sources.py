@@ -11,7 +11,6 @@ from kafka import TopicPartition, errors
 
 from armstream.admin.changes import Difference
 from armstream.admin.experiments_topic import publish, read_records
-from armstream.admin.old_workers import refuse_with_old_worker
 from armstream.admin.registry import read_experiments
 from armstream.connect.kafka_clients import explained, open_admin
 from armstream.connect.read_topic import reading
@@ -73,10 +72,7 @@ def plan_sources(
             is_touched = name in sources or experiment in coming
             if is_touched and (problem := _misfit(source, experiment, experiments)):
                 raise ArmstreamError(f"sources.{name}: {problem}")
-    changes = [_plan(connection, name, stored.get(name), new) for name, new in sources.items()]
-    if changed := [it.name for it in changes if it.action != "unchanged"]:
-        refuse_with_old_worker(connection, f"sources.{changed[0]}")
-    return changes
+    return [_plan(connection, name, stored.get(name), new) for name, new in sources.items()]
 
 
 def publish_sources(connection: Connection, changes: list[SourceChange]) -> None:

@@ -7,13 +7,15 @@ from typing import Self
 from msgspec import Struct
 
 from armstream.formats.chunks import Terms
-from armstream.formats.experiments import lineage_of, read_stored
-from armstream.formats.records import Refused
+from armstream.formats.experiments import UnreadableExperiment, lineage_of, read_stored
+from armstream.formats.records import Headers, Refused
 from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.resolve import takes_offers
 from armstream_schemas.stored_source import StoredSource, read_stored_source, source_name
 from armstream_schemas.times import duration_ms
+
+_WHY_STOPPED = "it is stopped here, as it may need a later release or a policy that is missing"
 
 
 class Entry(Struct, frozen=True):
@@ -52,7 +54,7 @@ class Entry(Struct, frozen=True):
         had = (*before.experiment.arm_names, *before.former_arms) if before else ()
         former = tuple(islice((arm for arm in had if arm not in arms), limits.ARMS))
         max_age, lock = (
-            duration_ms(it) if it else None for it in (experiment.max_age, experiment.lock)
+            duration_ms(text) if text else None for text in (experiment.max_age, experiment.lock)
         )
         most = max(experiment.positions, before.most_positions if before else 1)
         return cls(
@@ -78,25 +80,34 @@ class Entry(Struct, frozen=True):
 
 
 class Catalog:
-    """`version` changes with every record. `faulty` says why a name's last record was not used.
+    """The experiments and sources that the records so far leave in force.
 
-    `ended` has the epoch that each name had before its last reset or its deletion. `feeds` has
-    the names of each experiment's sources of rewards, and `context_feeds` those of its contexts.
+    The worker, the client and the commands all read the topic through this class.
     """
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
+        # What each name stood for before its last reset, deletion or stop.
         self.ended: dict[str, Entry] = {}
+        # Why a name's last record is not in force.
         self.faulty: dict[str, str] = {}
+        # The faulty names that have a definition which cannot be read here.
+        self.stopped: set[str] = set()
+        # The names of each experiment's sources of rewards, and of its sources of contexts.
         self.feeds: dict[str, tuple[str, ...]] = {}
         self.context_feeds: dict[str, tuple[str, ...]] = {}
         self.sources: dict[str, StoredSource] = {}
+        # This changes with every record.
         self.version = 0
 
     def apply(
-        self, key: bytes | None, value: bytes | None, tuning: bytes | None = None
+        self, key: bytes | None, value: bytes | None, headers: Headers | None = None
     ) -> str | None:
-        """Take in one record. A faulty one changes no experiment, and its fault is returned."""
+        """Take in one record, and return its fault if it has one.
+
+        A mistaken record leaves the previous definition in force. One that may be right, but that
+        cannot be read here, stops its experiment.
+        """
         self.version += 1
         if (name := source_name(key)) is not None:
             return self._apply_source(name, value)
@@ -105,11 +116,17 @@ class Catalog:
         before = self.entries.get(name)
         if value is None:
             self.entries.pop(name, None)
+            self.stopped.discard(name)
         elif before is None and len(self.entries) >= limits.EXPERIMENTS:
             self.faulty[name] = f"there are already {limits.EXPERIMENTS:,} experiments"
         else:
             try:
-                self.entries[name] = Entry.of(name, read_stored(name, value, tuning), before)
+                self.entries[name] = Entry.of(name, read_stored(name, value, headers), before)
+                self.stopped.discard(name)
+            except UnreadableExperiment as error:
+                self.entries.pop(name, None)
+                self.stopped.add(name)
+                self.faulty[name] = f"{error!s:.400} ({_WHY_STOPPED})"
             except ArmstreamError as error:
                 self.faulty[name] = str(error)[:500]
         if before and before.terms.lineage != self.lineage(name):

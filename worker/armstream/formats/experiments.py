@@ -1,109 +1,58 @@
-"""An experiment as the `experiments` topic stores it. A record means the same to every release."""
+"""An experiment as the `experiments` topic stores it: JSON, with every default spelt out."""
 
 import zlib
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from armstream.formats import upgrade as first_release
-from armstream_schemas.errors import ArmstreamError
-from armstream_schemas.experiment import Experiment
-from armstream_schemas.experiment_file import check_and_resolve, to_experiment
-from armstream_schemas.resolve import model_basis, tuning_of, untuned
+from armstream.formats.records import Headers
+from armstream.formats.upgrade import TUNING_HEADER, is_spelt_out, upgrade
+from armstream_schemas import ArmstreamError, Experiment
+from armstream_schemas.resolve import model_basis
 
-TUNING_HEADER = "armstream-tuning"
+# Lists the keys that the definition gave, since the value spells out the defaults too.
+GIVEN_HEADER = "armstream-given"
+# The headers that `read_stored` looks at.
+HEADERS = (GIVEN_HEADER, TUNING_HEADER)
 
 
-def read_stored(name: str, value: bytes, tuning: bytes | None = None) -> Experiment:
-    """Check a record, and fill in what it leaves out as 0.1.0 did. Raises ArmstreamError.
+class UnreadableExperiment(ArmstreamError):
+    """A record that cannot be read here, and that must not be passed over as a mistake.
 
-    `tuning` is the value of its TUNING_HEADER.
+    It comes from a later release, or needs a policy that is not installed. To go on from the
+    definition before it could miss a pause.
     """
+
+
+def read_stored(name: str, value: bytes, headers: Headers | None = None) -> Experiment:
+    """Check and resolve a record. Raises ArmstreamError, which may be an UnreadableExperiment."""
+    found = dict(headers or ())
+    given = frozenset((found.get(GIVEN_HEADER) or b"").decode(errors="replace").split())
+    record = None
     try:
         record = msgspec.json.decode(value)
-        options = msgspec.json.decode(tuning or b"{}", type=dict[str, Any])
+        tuning = msgspec.json.decode(found.get(TUNING_HEADER) or b"{}", type=dict[str, Any])
+        return upgrade(name, record, tuning, given)
+    except ArmstreamError as error:
+        problem = str(error)
     except (ValueError, RecursionError) as error:
-        raise ArmstreamError(f"experiments.{name}: {error}") from None
-    stored = to_experiment(name, _with_first_settings(record))
-    stored = _with_first_policy(stored, options)
-    grace = stored.reward.grace or first_release.default_grace(stored)
-    resolved = check_and_resolve(name, replace(stored, reward=replace(stored.reward, grace=grace)))
-    if not _is_spelt_out(record):
-        return resolved
-    # An option that the policy has gained since must not become part of the lineage.
-    return replace(resolved, policy=_only(resolved.policy, stored.policy))
+        problem = f"experiments.{name}: {error}"
+    # `apply` checks what it writes, so a record of its own is never a mistake.
+    if given or is_spelt_out(record) or (isinstance(record, dict) and record.get("paused")):
+        raise UnreadableExperiment(problem)
+    raise ArmstreamError(problem)
 
 
-def write_stored(experiment: Experiment) -> bytes:
-    """The record of a resolved experiment. 0.1.0 reads it unless it uses something newer."""
-    record = msgspec.to_builtins(untuned(experiment))
-    reward = _without_unused(record["reward"], experiment.reward, first_release.REWARD)
-    record = _without_unused(record, experiment, first_release.SETTINGS)
-    return msgspec.json.encode(record | {"reward": reward})
-
-
-def write_tuning(experiment: Experiment) -> bytes:
-    """The value of the record's TUNING_HEADER."""
-    return msgspec.json.encode(tuning_of(experiment))
+def write_stored(experiment: Experiment, given_keys: frozenset[str]) -> tuple[bytes, Headers]:
+    """The value and the headers of a resolved experiment's record."""
+    return msgspec.json.encode(experiment), [(GIVEN_HEADER, " ".join(sorted(given_keys)).encode())]
 
 
 def lineage_of(experiment: Experiment) -> str:
-    """Names the model that a stored experiment needs.
+    """The name of the model that a stored experiment needs.
 
     It is the epoch and a checksum, so that a program that publishes other features under the same
     epoch gets a fresh model instead of a broken one.
     """
     basis = msgspec.json.encode(model_basis(experiment), order="deterministic")
     return f"{experiment.epoch}-{zlib.crc32(basis):08x}"
-
-
-def _with_first_settings(record: Any) -> Any:
-    """What is not a mapping is left as it is, to be refused with the usual message."""
-    if not isinstance(record, dict) or not isinstance(record.get("reward", {}), dict):
-        return record
-    reward = first_release.REWARD | record.get("reward", {})
-    return first_release.SETTINGS | record | {"reward": reward}
-
-
-def _with_first_policy(stored: Experiment, tuning: dict[str, Any]) -> Experiment:
-    stored = replace(stored, policy=stored.policy or first_release.default_policy(stored))
-    defaults = first_release.default_options(stored) or {}
-    # A tuning option of a later release is passed over, as 0.1.0 passes over ours.
-    known = first_release.TUNING.get(stored.policy_name, {})
-    options = defaults | {key: tuning.get(key, it) for key, it in known.items()}
-    options |= stored.policy_options
-    if stored.policy_name == "ucb-tree":  # The one policy for which null asks for the default.
-        options |= {key: value for key, value in defaults.items() if options[key] is None}
-    return replace(stored, policy={"name": stored.policy_name, **options})
-
-
-def _is_spelt_out(record: dict[str, Any]) -> bool:
-    """Whether `apply` wrote the record, so that it has every option that its policy then had."""
-    return (
-        record.keys() >= first_release.SETTINGS.keys()
-        and isinstance(record["policy"], dict)
-        and record["reward"].get("grace") is not None
-    )
-
-
-def _only(resolved: Any, stored: Any) -> Any:
-    """`resolved` without the keys that `stored` lacks, at any depth."""
-    if isinstance(resolved, dict) and isinstance(stored, dict):
-        return {key: _only(value, stored[key]) for key, value in resolved.items() if key in stored}
-    return resolved
-
-
-def _without_unused(
-    record: dict[str, Any], struct: msgspec.Struct, first_keys: dict[str, Any]
-) -> dict[str, Any]:
-    unused = {
-        field.encode_name
-        for field in msgspec.structs.fields(struct)
-        if field.encode_name not in first_keys and getattr(struct, field.name) == _default(field)
-    }
-    return {key: value for key, value in record.items() if key not in unused}
-
-
-def _default(field: msgspec.structs.FieldInfo) -> Any:
-    return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()

@@ -5,6 +5,7 @@ from msgspec import Struct
 from armstream_schemas.events import DeadLetterReason
 
 Write = tuple[bytes | None, bytes | None]
+Headers = list[tuple[str, bytes | None]]
 # The next offset to read, by topic and partition.
 Offsets = dict[tuple[str, int], int]
 
@@ -22,8 +23,8 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     key: bytes | None
     value: bytes | None
     source: str = ""
-    # Of a record of `experiments`: its TUNING_HEADER.
-    tuning: bytes | None = None
+    # Only a record of `experiments` has any, and only those that the catalog reads.
+    headers: Headers | None = None
 
 
 class Refused(Exception):

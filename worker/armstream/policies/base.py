@@ -60,6 +60,10 @@ class BasePolicy(Stateful, ABC):
     # Defaults that a subclass does not inherit, so that an upgrade does not change a user's policy.
     own_defaults: ClassVar[Mapping[str, Any]] = {}
 
+    # The options that can change without a reset, because a stored model means the same under any
+    # of their values. A subclass may use them otherwise, so it does not inherit this list.
+    tuning_options: ClassVar[tuple[str, ...]] = ()
+
     class Options(msgspec.Struct, forbid_unknown_fields=True):
         pass
 

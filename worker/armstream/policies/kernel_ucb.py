@@ -47,6 +47,7 @@ class KernelUCB(ContextualPolicy):
 
     own_defaults: ClassVar = {"thrift": 1.0}
     stored = ("regressions", "noise")
+    tuning_options = ("thrift",)
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

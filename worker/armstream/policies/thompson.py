@@ -37,6 +37,7 @@ class Thompson(Policy):
 
     own_defaults: ClassVar = {"sharpening": 2.0}
     counts_pulls = False
+    tuning_options = ("sharpening",)
 
     @takes_stacks
     def shares(self, evidence: Evidence, picks: int) -> Floats:

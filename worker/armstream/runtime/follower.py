@@ -44,7 +44,7 @@ class Follower:
         for record in feed.take_some():
             if record.topic == topics.policies:
                 self.snapshots.apply(record.key or b"", record.value)
-            elif fault := self.catalog.apply(record.key, record.value, record.tuning):
+            elif fault := self.catalog.apply(record.key, record.value, record.headers):
                 logs.warning("experiment ignored", offset=record.offset, cause=fault)
         self._advanced.set()
         self._advanced.clear()

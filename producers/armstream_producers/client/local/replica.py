@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from armstream.connect.tail import Offsets
 from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.store import Loaded, ModelStore, UnreadableModel
-from armstream.formats.experiments import TUNING_HEADER
 from armstream.formats.snapshots import Snapshot, Snapshots, read_key
 from armstream_producers.client.answers import RefusedError
 from armstream_schemas import Experiment, Topics
@@ -99,7 +98,7 @@ class Replica:
         """Returns the experiment whose model to open again, as does `_apply_policy`."""
         if not self._follows(name := (record.key or b"").decode(errors="replace")):
             return None
-        self._catalog.apply(record.key, record.value, dict(record.headers).get(TUNING_HEADER))
+        self._catalog.apply(record.key, record.value, record.headers)
         return name
 
     def _apply_policy(self, key: bytes, value: bytes | None) -> str | None:

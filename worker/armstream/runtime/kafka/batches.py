@@ -29,11 +29,11 @@ def committed_runs(
     aborted: Iterable[tuple[int, int]],
     check_crcs: bool,
     *,
-    tuning: bool = False,
+    with_headers: bool = False,
 ) -> Iterator[Run]:
     """Check the batches now, and expand them later. `aborted` has (producer, first offset).
 
-    Headers are passed over unless `tuning` asks for each record's TUNING_HEADER.
+    Headers are passed over unless `with_headers` asks for those of an experiment's record.
     """
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
@@ -52,16 +52,16 @@ def committed_runs(
         elif not (batch.is_transactional and batch.producer_id in aborting):
             committed.append((batch, view[place : place + size]))
         place += size
-    return _runs(at, start, committed, end, tuning) if end > start else iter(())
+    return _runs(at, start, committed, end, with_headers) if end > start else iter(())
 
 
 def _runs(
-    at: Partition, start: int, batches: list[tuple[Any, memoryview]], end: int, tuning: bool
+    at: Partition, start: int, batches: list[tuple[Any, memoryview]], end: int, with_headers: bool
 ) -> Iterator[Run]:
     records: list[Record] = []
     size = 0
     for batch, raw in batches:
-        for more, more_size in _read(at, batch, raw, tuning):
+        for more, more_size in _read(at, batch, raw, with_headers):
             records += more
             size += more_size
             if size >= _RUN_BYTES and records:
@@ -71,11 +71,11 @@ def _runs(
 
 
 def _read(
-    at: Partition, batch: Any, raw: memoryview, tuning: bool
+    at: Partition, batch: Any, raw: memoryview, with_headers: bool
 ) -> Iterable[tuple[list[Record], int]]:
     """A batch's records and their size, in pieces. aiokafka's reader is the quicker of the two."""
-    if tuning and has_headers(raw):
-        return stream_records(at, raw, tuning=True)
+    if with_headers and has_headers(raw):
+        return stream_records(at, raw, with_headers=True)
     topic, number = at
     size = len(raw)
     if is_compressed(raw):

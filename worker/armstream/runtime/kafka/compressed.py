@@ -13,8 +13,8 @@ import lz4.frame  # type: ignore[import-untyped]
 import zstandard
 from aiokafka.codec import snappy_decode
 
-from armstream.formats.experiments import TUNING_HEADER
-from armstream.formats.records import Record
+from armstream.formats.experiments import HEADERS
+from armstream.formats.records import Headers, Record
 from armstream.runtime.transport import Partition
 
 # A key or a value is cut to this. That is far over the size of any record that can be used.
@@ -60,9 +60,9 @@ def expand_whole(batch: memoryview) -> bytes | None:
 
 
 def stream_records(
-    at: Partition, batch: memoryview, *, tuning: bool = False
+    at: Partition, batch: memoryview, *, with_headers: bool = False
 ) -> Iterator[tuple[list[Record], int]]:
-    """Each record by itself, with its size. Of its headers, only `tuning` can be asked for."""
+    """Each record by itself, with its size. Only an experiment's HEADERS can be asked for."""
     first_offset, attributes, first_time, last_time, count = _HEADER.unpack_from(batch)
     stream = _open(batch)
     for _ in range(count):
@@ -71,11 +71,11 @@ def stream_records(
         stream.read(1)  # Attributes, which are unused.
         timestamp, offset = first_time + _number(stream), first_offset + _number(stream)
         key, value = _field(stream), _field(stream)
-        header = _header(stream, TUNING_HEADER.encode()) if tuning else None
+        headers = _headers(stream) if with_headers else None
         _skip(stream, end - stream.tell())
         if attributes & _BROKERS_TIME_BIT:
             timestamp = last_time
-        yield [Record(*at, offset, timestamp, key, value, tuning=header)], size
+        yield [Record(*at, offset, timestamp, key, value, headers=headers)], size
 
 
 def _open(batch: memoryview) -> IO[bytes]:
@@ -101,14 +101,14 @@ def _field(stream: IO[bytes]) -> bytes | None:
     return kept
 
 
-def _header(stream: IO[bytes], wanted: bytes) -> bytes | None:
+def _headers(stream: IO[bytes]) -> Headers:
     """If a key comes twice, the last one counts."""
-    found = None
+    found = {}
     for _ in range(_number(stream)):
-        key, value = _field(stream), _field(stream)
-        if key == wanted:
-            found = value
-    return found
+        key, value = (_field(stream) or b"").decode(errors="replace"), _field(stream)
+        if key in HEADERS:
+            found[key] = value
+    return list(found.items())
 
 
 def _skip(stream: IO[bytes], size: int) -> None:

@@ -111,11 +111,11 @@ class Fetcher:
                 if (start := answer.asked[at]) != wanted.get(at):
                     continue
                 aborted = next((it for it in rest if isinstance(it, list)), [])
-                tuning = topic == self._experiments
+                with_headers = topic == self._experiments
                 try:
                     check(code, topic)
                     runs = committed_runs(
-                        at, start, data or b"", aborted, self._check_crcs, tuning=tuning
+                        at, start, data or b"", aborted, self._check_crcs, with_headers=with_headers
                     )
                 except errors.OffsetOutOfRangeError:
                     raise LostInput(at) from None
