@@ -74,9 +74,6 @@ class Connection(BaseSettings):
         description="For AWS_MSK_IAM, if the brokers' names do not show it.",
     )
     check_crcs: bool = Field(default=True, description="Verify the checksum of what is read.")
-    check_workers: bool = Field(
-        default=True, description="Look for workers of release 0.1.0 in the group."
-    )
     api_version: str | None = Field(
         default=None, pattern=r"^\d+(\.\d+)+$", description="Broker version, if it cannot be asked."
     )

@@ -20,7 +20,12 @@ OPEN = {"window": "1h", "combine": "sum", "range": [0, 100]}
 # Rewards are sent ahead of their contexts, so no machine is too slow for this window.
 SOON = {"window": "1s", "grace": "0s"}
 EXPERIMENTS = {
-    "plain": {"arms": ["a", ESCAPE], "features": {"device": ["phone"]}, "reward": OPEN},
+    "plain": {
+        "arms": ["a", ESCAPE],
+        "features": {"device": ["phone"]},
+        "reward": OPEN,
+        "keep_features": "all",
+    },
     "coupon": {"arms": ["a", "b"], "reward": {**OPEN, "by_unit": "last", "grace": "0s"}},
     "headline": {"arms": "any", "per_item": True, "reward": SOON},
     "shelf": {

@@ -23,6 +23,7 @@ def decide(rig, *ids):
 
 
 def test_a_decision_and_its_outcome_have_the_fields_of_the_contract(rig):
+    rig.apply(arms=["a", "b"], reward={"window": "10s"}, keep_features="all")
     given = {"features": {"age": 31}, "arms": ["b"], "unit": "u", "meta": {"page": "/"}}
     rig.context("x", **given)
     rig.run()

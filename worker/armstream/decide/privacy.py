@@ -20,7 +20,10 @@ def with_declared_features(context: bytes | None, experiment: Experiment) -> byt
     >>> with_declared_features(sent, Experiment(arms=["a"], features={"x": [1, 2]}))
     b'{"id":1,"features":{"x":2}}'
     """
-    fields = _keeping(decode(context, _object), experiment.features)
+    sent = decode(context, _object)
+    if context and not sent.keys() & {"features", "arms"}:
+        return context
+    fields = _keeping(sent, experiment.features)
     if memoryview(fields.get("arms", NULL))[0] == SQUARE:
         fields["arms"] = [
             _keeping(_object.decode(arm), experiment.arm_features) if _is_object(arm) else arm

@@ -20,11 +20,8 @@ def demo_cluster(
     prefix = given.prefix if "prefix" in given.model_fields_set else _PREFIX
     if is_embedded(given):
         # Not validated, so that no ARMSTREAM_ variable meant for a real cluster applies. The mock
-        # rewrites batches without mending their checksums, lists versions that it cannot speak,
-        # and hangs up when asked who is in a group.
-        connection = Connection.model_construct(
-            prefix=prefix, check_crcs=False, check_workers=False, api_version="2.3"
-        )
+        # rewrites batches without mending their checksums, and lists versions that it cannot speak.
+        connection = Connection.model_construct(prefix=prefix, check_crcs=False, api_version="2.3")
         topics = dict.fromkeys([*connection.topics, *other_topics], embedded_slots)
         with mock_cluster(topics) as address:
             yield connection.model_copy(update={"brokers": address})
