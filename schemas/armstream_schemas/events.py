@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Reason = Literal["policy", "holdout", "locked", "paused"]
+Reason = Literal["policy", "holdout", "locked", "paused", "concluded", "substitute"]
 Status = Literal["rewarded", "defaulted", "not_shown"]
 DeadLetterReason = Literal[
     "malformed",

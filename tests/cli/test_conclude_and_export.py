@@ -72,7 +72,7 @@ def test_concluding_serves_the_winner_and_outlives_apply_and_export(cluster, con
         return client.decide(name, timeout=PATIENCE, round_trip=True, **context)
 
     def serves(name, wanted, **context):
-        wait_for(lambda: decide(name, **context).reason == "paused", "the conclusion")
+        wait_for(lambda: decide(name, **context).reason == "concluded", "the conclusion")
         return all(wanted(decide(name, **context)) for _ in range(3))
 
     apply_experiments(connection, EXPERIMENTS)

@@ -61,7 +61,7 @@ class Reference:
         if decided and decided["probability"] > 1:
             self.refuse(record, "out_of_range")
         elif key in self.open:
-            self.repeat(key, event, experiment)
+            self.repeat(record, key, event, experiment)
         elif not (decided or set(experiment["arms"]) & set(event.get("arms", experiment["arms"]))):
             self.refuse(record, "no_eligible_arm")
         else:
@@ -70,23 +70,24 @@ class Reference:
                 **experiment["reward"],
                 **{"time": time, "events": [], "done": False, "requests": 1, "mixed": False},
                 "held": now + min(now - time, 30_000),
-                "offered": decided.get("arms") if decided else event.get("arms"),
             }
             self.decisions[*key, time, False] += 1
             for waiter in [it for it in self.waiting if it[0] == key]:
                 self.waiting.remove(waiter)
                 self.reward(*waiter[1:3], now)
 
-    def repeat(self, key, event, experiment):
+    def repeat(self, record, key, event, experiment):
         decision = self.open[key]
-        self.decisions[*key, decision["time"], True] += 1
         first = served = self.arm_of(*key)
         if "decision" in event:
             served = event["decision"]["arm"]
-        elif experiment["paused"]:
-            arms = experiment["arms"]
-            offers = event.get("arms", arms), decision["offered"] or arms
-            served = next((arm for offer in offers for arm in arms if arm in offer), first)
+        else:
+            eligible = [arm for arm in experiment["arms"] if arm in event.get("arms", arm)]
+            if not eligible:
+                return self.refuse(record, "no_eligible_arm")
+            if experiment["paused"] or first not in eligible:
+                served = eligible[0]
+        self.decisions[*key, decision["time"], True] += 1
         decision["requests"] += 1
         decision["mixed"] |= served != first
 
@@ -300,8 +301,8 @@ class Engine(RuleBasedStateMachine):
         drawn = "experiment id time arm probability reason epoch model"
         firsts = [it for it in rig.decisions if "repeat" not in it]
         assert tally(rig.outcomes, drawn) == tally(firsts, drawn)
-        unpaused = [it for it in rig.decisions if it["reason"] != "paused"]
-        assert tally(unpaused, drawn).keys() <= tally(firsts, drawn).keys()
+        again = [it for it in rig.decisions if it["reason"] == "policy"]
+        assert tally(again, drawn).keys() <= tally(firsts, drawn).keys()
         assert all(rig.stored("state", slot).keys() <= {b"position"} for slot in range(SLOTS))
         assert rig.snapshots.latest.keys() <= self.reference.experiments.keys()
         for name in self.reference.experiments:

@@ -201,11 +201,13 @@ def test_undeclared_features_can_be_kept_out_of_every_topic(rig):
     assert [it["features"] for it in rig.outcomes] == [KEPT] * 9
 
 
-@pytest.mark.parametrize(("paused", "served"), [(False, "b"), (True, "a")])
-def test_a_concluded_experiment_serves_its_winner_unless_it_is_paused(rig, paused, served):
+@pytest.mark.parametrize(
+    ("paused", "served", "reason"), [(False, "b", "concluded"), (True, "a", "paused")]
+)
+def test_a_concluded_experiment_serves_its_winner_unless_it_is_paused(rig, paused, served, reason):
     concluded = {"winner": "b", "time": "2026-01-01"}
     rig.apply(arms=["a", "b"], holdout=0.5, concluded=concluded, paused=paused)
     for id in range(20):
         rig.context(id)
     rig.run()
-    assert {(it["arm"], it["reason"]) for it in rig.decisions} == {(served, "paused")}
+    assert {(it["arm"], it["reason"]) for it in rig.decisions} == {(served, reason)}

@@ -81,4 +81,103 @@ def test_a_repeat_moves_no_lock():
     for id, arms in ((1, ["a"]), (1, ["b"]), (2, None)):
         rig.context(id, unit="u", arms=arms)
         rig.run()
-    assert [it["arm"] for it in rig.decisions] == ["a", "a", "a"]
+    assert [it["arm"] for it in rig.decisions] == ["a", "b", "a"]
+
+
+def served(event):
+    return "".join(place["arm"] for place in event.get("ranking", [event]))
+
+
+def won_by(arm):
+    return {"concluded": {"winner": arm, "time": "2027-01-01"}}
+
+
+SHAPES = {
+    "plain": {"arms": list("abcd")},
+    "locked": {"arms": list("abcd"), "lock": "1h"},
+    "items": {"arms": list("abcd"), "per_item": True},
+    "any": {"arms": "any"},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_repeat_never_gets_an_arm_that_it_does_not_offer(shape):
+    rig = Rig()
+    rig.apply(**SHAPES[shape])
+    for offer in (["b"], ["b", "c"], ["c", "d"], [], ["a", "b"]):
+        for id in range(6):
+            rig.context(id, unit=f"u{id}", item="story", arms=offer)
+        rig.run()
+    rig.finish()
+    for id in map(str, range(6)):
+        answers = [(served(got), got["reason"]) for got in rig.decisions if got["id"] == id]
+        assert answers == [("b", "policy"), ("b", "policy"), ("c", "substitute"), ("b", "policy")]
+    assert [letter["reason"] for letter in rig.dead_letters] == ["no_eligible_arm"] * 6
+    assert [(outcome["arm"], outcome["mixed"]) for outcome in rig.outcomes] == [("b", True)] * 6
+
+
+@pytest.mark.parametrize("arms", [["a"], ["a", {"name": "b", "until": "2020-01-01"}]])
+def test_a_repeat_does_not_get_an_arm_that_has_left_the_experiment(rig, arms):
+    rig.context(1, arms=["b"])
+    rig.run()
+    rig.apply(arms=arms)
+    rig.context(1)
+    rig.run()
+    assert [decision["arm"] for decision in rig.decisions] == ["b", "a"]
+
+
+def test_a_repeated_ranking_keeps_what_is_still_on_offer_in_its_order(rig):
+    rig.apply(epoch=2, arms="any", positions=3)
+    rig.context(1, arms=list("abc"))
+    rig.run()
+    top, middle, last = served(rig.decisions[0])
+    for offer in (None, ["x", last, "y", top], [last, "x", middle, top]):
+        rig.context(1, arms=offer)
+        rig.run()
+    first, unsaid, changed, widened = rig.decisions
+    assert unsaid == widened == first | {"repeat": True}
+    assert changed["ranking"] == [{"arm": arm, "probability": 1} for arm in (top, last, "x")]
+
+
+def test_a_repeat_does_not_get_an_action_outside_todays_range(rig):
+    for epoch, low in ((2, 0), (3, 5)):
+        rig.apply(epoch=epoch, actions={"x": {"min": low, "max": low + 1}}, baseline={"x": low})
+        rig.context(1)
+        rig.run()
+    assert rig.decisions[1]["action"] == {"x": 5}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_conclusion_a_corrected_winner_and_a_pause_each_reach_a_repeat(shape):
+    rig = Rig()
+    for change in (won_by("b"), won_by("c"), won_by("c") | {"paused": True}):
+        rig.apply(**SHAPES[shape], **change)
+        rig.context(1, unit="u", item="story", arms=list("abc"))
+        rig.run()
+    rig.finish()
+    answers = [(decision["arm"], decision["reason"]) for decision in rig.decisions]
+    assert answers == [("b", "concluded"), ("c", "concluded"), ("a", "paused")]
+    assert [(outcome["reason"], outcome["mixed"]) for outcome in rig.outcomes] == [
+        ("concluded", True)
+    ]
+
+
+def test_a_logged_repeat_is_not_answered_with_an_arm_that_it_did_not_offer(rig):
+    for arm in "ab":
+        rig.context(1, arms=[arm], decision={"arm": arm, "probability": 1, "time": rig.now})
+        rig.run()
+    rig.finish()
+    assert [decision["arm"] for decision in rig.decisions] == ["a", "b"]
+    assert [(outcome["arm"], outcome["mixed"]) for outcome in rig.outcomes] == [("a", True)]
+
+
+@pytest.mark.parametrize(
+    ("arms", "recorded"), [(["a", "b"], [["a", "b"]]), (["a"], [None]), (["b", "c"], [])]
+)
+def test_a_logged_decision_is_held_to_its_contexts_offer(rig, arms, recorded):
+    """The clients of 0.2.0 put the drawn arm alone in `arms`, which is then no offer."""
+    rig.apply(arms=["a", "b", "c"])
+    rig.context(1, arms=arms, decision={"arm": "a", "probability": 0.5, "time": rig.now})
+    rig.finish()
+    assert [outcome.get("arms") for outcome in rig.outcomes] == recorded
+    assert len(rig.dead_letters) == 1 - len(recorded)

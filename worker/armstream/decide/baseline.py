@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from armstream.decide.catalog import Entry
-from armstream_schemas import Placement
+from armstream_schemas import Experiment, Placement
+from armstream_schemas.events import Reason
 
 
 class Served(NamedTuple):
@@ -12,6 +13,13 @@ class Served(NamedTuple):
     arm: str
     action: dict[str, float] | None = None
     ranking: list[Placement] | None = None
+
+
+def stop_reason(experiment: Experiment) -> Reason | None:
+    """Why the policy decides nothing, if so. A pause overrules a conclusion."""
+    if experiment.paused:
+        return "paused"
+    return "concluded" if experiment.concluded else None
 
 
 def baseline(entry: Entry, offered: list[str] | None, now: int) -> Served | None:

@@ -7,7 +7,7 @@ from armstream.decide.columns import Contexts
 from armstream.formats.records import Refused
 from armstream_schemas import limits
 
-_NO_ELIGIBLE_ARM = Refused("no_eligible_arm", "no arm is both offered and in the experiment now")
+NO_ELIGIBLE_ARM = Refused("no_eligible_arm", "no arm is both offered and in the experiment now")
 _NONE_OFFERED = Refused(
     "no_eligible_arm", "the experiment has arms: any, so a context lists its arms"
 )
@@ -23,7 +23,7 @@ def undecidable(entry: Entry, contexts: Contexts, now: int) -> dict[int, Refused
     """Why each row can have no decision, for those that cannot."""
     found: dict[int, Refused] = {}
     if entry.arms:
-        found = dict.fromkeys(_without_an_arm(entry, contexts.arms, now), _NO_ELIGIBLE_ARM)
+        found = dict.fromkeys(_without_an_arm(entry, contexts.arms, now), NO_ELIGIBLE_ARM)
     elif entry.experiment.any_arms:
         found = {row: it for row, arms in enumerate(contexts.arms) if (it := bad_offer(arms))}
     if entry.experiment.per_item:

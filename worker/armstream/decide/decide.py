@@ -1,6 +1,6 @@
 """Give each context its arm. The shard, the client and the simulator all decide here."""
 
-from armstream.decide.baseline import baseline
+from armstream.decide.baseline import baseline, stop_reason
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.holdout import is_held_out
@@ -78,13 +78,13 @@ def add_shown_arms(decisions: Decisions, model: OfferModel) -> None:
 def _serve_baseline(entry: Entry, decisions: Decisions, now: int) -> None:
     """A pause comes before the holdout, and both before the policy."""
     contexts, experiment = decisions.contexts, entry.experiment
-    stopped, group = experiment.is_stopped, experiment.holdout_group or entry.name
+    stopped, group = stop_reason(experiment), experiment.holdout_group or entry.name
     for row, (id, unit) in enumerate(zip(contexts.ids, contexts.units, strict=True)):
         if (stopped or is_held_out(group, unit or id, experiment.holdout)) and (
             served := baseline(entry, contexts.arms[row], now)
         ):
             decisions.arms[row], decisions.actions[row], ranking = served
             decisions.probabilities[row] = 1.0
-            decisions.reasons[row] = "paused" if stopped else "holdout"
+            decisions.reasons[row] = stopped or "holdout"
             if ranking:
                 decisions.rankings[row] = ranking

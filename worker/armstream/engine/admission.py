@@ -102,7 +102,7 @@ def admit(
         return Admitted(range(len(ids)), [])
     new, repeats, opened = list[int](), list[int](), set[str]()
     for row, id in enumerate(ids):
-        # A repeat is answered whatever it offers, but an impossible decision is never one.
+        # A repeat has checks of its own, but an impossible logged decision is never a repeat.
         is_impossible = row in refused and contexts.decided[row] is not None
         if open_ids is not None and (id in open_ids or id in opened) and not is_impossible:
             repeats.append(row)

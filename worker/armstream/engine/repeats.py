@@ -1,14 +1,18 @@
-"""A context whose id is open gets the first decision again, or the baseline during a pause."""
+"""Write the answers to contexts whose ids are open. `decide/repeats.py` says what each gets."""
 
 import msgspec
+from msgspec.structs import replace
 
-from armstream.decide.baseline import baseline
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts
+from armstream.decide.repeats import answer_repeat, arms_of, is_mixed
+from armstream.engine.ingest.elsewhere import offer_of
 from armstream.engine.join.rewards import Join
-from armstream.engine.join.windows import Window, Windows
+from armstream.engine.join.windows import Windows
 from armstream.engine.outbox import Outbox
-from armstream.formats.chunks import StoredDecision
+from armstream.formats.chunks import Chunk, StoredDecision
+from armstream.formats.records import Refused
+from armstream.formats.updates import OVERRULED
 from armstream_schemas import Decision
 from armstream_schemas.events import Decided
 
@@ -16,47 +20,55 @@ from armstream_schemas.events import Decided
 def answer_repeats(
     entry: Entry | None, contexts: Contexts, windows: Windows, join: Join, now: int, out: Outbox
 ) -> None:
-    """Write each answer, and mark the decision if the application now has a second arm for it."""
-    pending = windows.by_id[contexts.experiment]
+    """Write each answer, and mark the decision if the application now has a second arm for it.
+
+    There is no `entry` if the experiment was deleted. Only logged decisions come this far then.
+    """
+    pending, answered = windows.by_id[contexts.experiment], []
     # A chunk at a time, so that each is unpacked once.
-    for row, id in sorted(enumerate(contexts.ids), key=lambda it: pending[it[1]].key):
+    for row in sorted(range(contexts.count), key=lambda row: pending[contexts.ids[row]].key):
+        id, record = contexts.ids[row], contexts.records[row]
         window = pending[id]
-        _, first = windows.find(window, id)
-        answer, decided = first, contexts.decided[row] if contexts.decided else None
-        if entry and entry.experiment.is_stopped and not decided:
-            answer = _paused(entry, first, contexts.arms[row], now)
-        value = msgspec.json.encode(_event(id, answer, window))
+        _, stored = windows.find(window, id)
+        answer = first = _as_repeat(id, stored, window.chunk)
+        logged = contexts.decided[row] if contexts.decided else None
+        if logged:
+            answer = _answer_to_logged(first, logged, offer_of(logged, contexts.arms[row], entry))
+        elif entry:
+            try:
+                answer = answer_repeat(entry, first, contexts.arms[row], now, stored.arms)
+            except Refused as refusal:
+                out.refuse(record, refusal)
+                continue
+        value = msgspec.json.encode(answer)
         out.spend(len(value))
         out.decisions.append((id.encode(), value))
-        is_mixed = _choice(answer) != _choice(first) or (decided and _differs(decided, first))
-        join.mark(window, id, "mixed" if is_mixed else "repeat", now, out)
-    out.count("duplicates", "contexts", by=len(contexts.ids))
-    out.count_fates(contexts.experiment, "duplicate", [it for it in contexts.records if it.source])
+        join.mark_repeat(window, id, is_mixed(first, logged or answer), now, out)
+        answered.append(record)
+    out.count("duplicates", "contexts", by=len(answered))
+    out.count_fates(contexts.experiment, "duplicate", [one for one in answered if one.source])
 
 
-def _paused(
-    entry: Entry, first: StoredDecision, offered: list[str] | None, now: int
-) -> StoredDecision:
-    served = baseline(entry, offered, now) or baseline(entry, first.arms, now)
-    if served is None:
+def _answer_to_logged(first: Decision, logged: Decided, offered: list[str] | None) -> Decision:
+    """Of two draws for one id, the first counts. Where it cannot, we record what was served."""
+    is_on_offer = offered is None or set(offered).issuperset(arms_of(first))
+    if is_on_offer and logged.reason not in OVERRULED:
         return first
-    return msgspec.structs.replace(
-        first, **served._asdict(), probability=1.0, reason="paused", locked_until=None
+    ranking = logged.ranking
+    return replace(
+        first,
+        arm=next(iter(arms_of(logged)), None),
+        probability=ranking[0].probability if ranking else logged.probability,
+        action=logged.action,
+        density=logged.density,
+        ranking=ranking or None,
+        reason=logged.reason or "policy",
+        model=logged.model or 0,
+        locked_until=None,
     )
 
 
-def _choice(it: StoredDecision | Decided) -> tuple[list[str], dict[str, float] | None]:
-    return [place.arm for place in it.ranking] if it.ranking else [str(it.arm)], it.action
-
-
-def _differs(decided: Decided, first: StoredDecision) -> bool:
-    if first.action:
-        return decided.action != first.action
-    return _choice(decided)[0] != _choice(first)[0]
-
-
-def _event(id: str, stored: StoredDecision, window: Window) -> Decision:
-    chunk = window.chunk
+def _as_repeat(id: str, stored: StoredDecision, chunk: Chunk) -> Decision:
     event = Decision(
         id=id,
         experiment=chunk.experiment,

@@ -10,6 +10,8 @@ from armstream_schemas.events import PlacementOutcome, Reason, Status
 
 # Decisions made for these reasons count as pending pulls, and their outcomes teach the policy.
 TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
+# Decisions made for these reasons are evidence neither for the policy nor for the holdout.
+OVERRULED: frozenset[Reason] = frozenset({"paused", "concluded", "substitute"})
 
 # What became of an input record. Each that a source has `read` meets one of the other fates.
 Fate = Literal[

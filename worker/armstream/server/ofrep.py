@@ -157,7 +157,7 @@ def _evaluation(decision: Decision) -> Evaluation:
         value=value,
         variant=decision.arm or "action",
         # Not DISABLED, which a provider may take to mean the caller's default, not this value.
-        reason="STATIC" if decision.reason == "paused" else "SPLIT",
+        reason="STATIC" if decision.reason in ("paused", "concluded") else "SPLIT",
         metadata=Metadata(decision.id, decision.reason, decision.probability, decision.density),
     )
 

@@ -16,7 +16,9 @@ _REASONS = {
     "policy": "drawn by the policy",
     "holdout": "held out, so it got the baseline",
     "locked": "it kept the unit's earlier arm",
-    "paused": "the experiment was paused or concluded",
+    "paused": "the experiment was paused",
+    "concluded": "the experiment was concluded, so it got the winner if that was on offer",
+    "substitute": "its id was repeated when the first arm was no longer on offer",
 }
 
 

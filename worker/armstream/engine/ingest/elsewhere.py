@@ -70,7 +70,7 @@ class Elsewhere:
         if entry.experiment.actions:
             _check_action(decided, entry)
         else:
-            self._check_arms(decided, _offered(decided, contexts.arms[row], entry), entry)
+            self._check_arms(decided, offer_of(decided, contexts.arms[row], entry), entry)
         if entry is self._catalog.entries.get(name):
             self._models.get(entry)
 
@@ -90,7 +90,8 @@ class Elsewhere:
                 detail = f"decision.arm {it.arm!r:.200} was never one of the arms"
                 raise Refused("no_eligible_arm", detail)
             if offered is not None and it.arm not in offered:
-                raise Refused("no_eligible_arm", f"decision.arm {it.arm!r} is not in decision.arms")
+                detail = f"decision.arm {it.arm!r} is not in decision.arms, or the context's arms"
+                raise Refused("no_eligible_arm", detail)
 
     def _knows(self, entry: Entry, arm: str) -> bool:
         """The model remembers removed arms after compaction has erased them from `experiments`."""
@@ -116,7 +117,7 @@ class Elsewhere:
             # No learner has this lineage, so these decisions teach nothing.
             terms = replace(terms, epoch=epoch, lineage=f"{epoch}-ended")
             encoded, unreadable = np.empty((count, 0), np.float32), 0
-        offered = [_offered(*it, entry) for it in zip(decided, contexts.arms, strict=True)]
+        offered = [offer_of(*it, entry) for it in zip(decided, contexts.arms, strict=True)]
         rankings = [
             [Placement("", it.density or 0.0)] if actions else _placements(it) for it in decided
         ]
@@ -144,11 +145,15 @@ class Elsewhere:
         return decisions
 
 
-def _offered(decided: Decided, arms: list[str] | None, entry: Entry) -> list[str] | None:
-    """With a fixed list of arms, a context's own `arms` only steer a worker of release 0.1.0."""
+def offer_of(decided: Decided, arms: list[str] | None, entry: Entry | None) -> list[str] | None:
+    """The arms that the decision was chosen among. None means all of the experiment's."""
     if decided.arms is not None:
         return list(map(str, decided.arms))
-    return arms if entry.takes_offers else None
+    # The manual of 0.2.0 told applications to put the drawn arm alone in the context's `arms`.
+    # That is the offer only if the policy had no other choice.
+    had_no_choice = decided.probability == 1 and decided.reason in (None, "policy")
+    is_only_the_choice = arms == [str(decided.arm)] and not had_no_choice
+    return None if is_only_the_choice and not (entry and entry.experiment.any_arms) else arms
 
 
 def _placements(decided: Decided) -> list[Placement]:

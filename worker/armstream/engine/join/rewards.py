@@ -89,11 +89,12 @@ class Join:
             rewards = Rewards(name, [it.reward for it in waiters], [it.record for it in waiters])
             self.add(rewards, now, out)
 
-    def mark(self, window: Window, id: str, mark: Mark, now: int, out: Outbox) -> None:
+    def mark_repeat(self, window: Window, id: str, is_mixed: bool, now: int, out: Outbox) -> None:
         """Note that an id was asked for again, unless its outcome is written already."""
         earlier = window.rewards.get(id, ())
-        most = 1 if mark == "mixed" else _REPEATS_COUNTED
-        if not _is_closed(window, earlier) and sum(it.mark == mark for it in earlier) < most:
+        marks = [event.mark for event in earlier]
+        mark: Mark = "mixed" if is_mixed and "mixed" not in marks else "repeat"
+        if not _is_closed(window, earlier) and marks.count(mark) < _REPEATS_COUNTED:
             self._join(window, StoredReward(id, now, None, mark=mark), out)
 
     def has_work(self, watermark: Watermark) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armstream.formats.updates import OVERRULED
 from armstream.model.model import Model
 from armstream.offline.evaluate.values import (
     NOT_EXPLORED,
@@ -34,7 +35,7 @@ def prepare(log: Log) -> None:
     """Keep the rows that a policy drew, in order of time. Raises ArmstreamError."""
     if any(row.action for row in log.rows):
         raise log.error("has continuous actions, and evaluate compares finite arms only")
-    log.drop_unusable("holdout", "locked", "paused")
+    log.drop_unusable("holdout", "locked", *OVERRULED)
     if log.rows and not any(map(_has_probabilities, log.rows)):
         raise log.error("has no logged probabilities; name their column with --probability-column")
     log.drop("no probability", lambda row: not _has_probabilities(row))

@@ -1,5 +1,6 @@
 """Which rows of a log can teach an experiment."""
 
+from armstream.formats.updates import OVERRULED
 from armstream.offline.logs.log import Log, quoted
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream_schemas import Experiment, Feature
@@ -13,7 +14,7 @@ def prepare(log: Log, name: str, experiment: Experiment) -> None:
         "of the live epoch",
         lambda row: row.epoch == experiment.epoch and row.experiment in (name, None),
     )
-    log.drop_unusable("holdout", "paused")
+    log.drop_unusable("holdout", *OVERRULED)
     if experiment.per_item:
         log.need_items("an experiment with per_item")
     if experiment.actions:

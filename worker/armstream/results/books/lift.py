@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from armstream.formats.updates import Closed
+from armstream.formats.updates import OVERRULED, Closed
 from armstream_schemas import Experiment
 
 BUCKETS = 128
@@ -60,7 +60,7 @@ class Holdout(Struct, omit_defaults=True):
         rows = zip(closed.units, closed.reasons, closed.statuses, closed.rewards, strict=True)
         mixed = set(closed.mixed)
         for row, (unit, reason, status, reward) in enumerate(rows):
-            if reward is None or reason == "paused" or status == "not_shown" or row in mixed:
+            if reward is None or reason in OVERRULED or status == "not_shown" or row in mixed:
                 continue
             at = unit % BUCKETS + BUCKETS if reason == "holdout" else unit % BUCKETS
             counts[at] += 1
