@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from armstream.admin.export import as_yaml, definition_of
 from armstream.formats.snapshots import Snapshot
@@ -13,10 +13,8 @@ from armstream.results.overview import Overview, overview_of
 from armstream.results.segments import Segment, reads_features, segments_of
 from armstream.results.status import ArmStatus, Status, examine
 from armstream.results.verdict import Verdict, verdict_of
+from armstream.server.console.charts import Chart, regret_chart, share_chart
 from armstream_schemas import Experiment
-
-if TYPE_CHECKING:
-    from armstream.server.console.charts import Chart
 
 MOST_ARMS = 50
 _MOST_KEPT = 64
@@ -54,8 +52,8 @@ class View:
     arms: list[ArmStatus]
     # A CSS class for each arm of the chart of shares.
     colours: dict[str, str]
-    regret_chart: "Chart | None"
-    share_chart: "Chart | None"
+    regret_chart: Chart | None
+    share_chart: Chart | None
     segments: dict[str, list[Segment]]
     reads_features: bool
     definition: str
@@ -94,9 +92,6 @@ def _view(
     sources: Sequence[str],
     definition: str,
 ) -> View:
-    # Matplotlib takes half a second and 30 MB, which a server that only decides is spared.
-    from armstream.server.console.charts import regret_chart, share_chart
-
     status, results, report = examine(name, experiment, snapshot, now, sources)
     busiest = {it.name for it in sorted(status.arms, key=lambda it: -it.pulls)[:MOST_ARMS]}
     curves = curves_of(results, report)
