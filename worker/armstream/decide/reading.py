@@ -24,6 +24,7 @@ BRACE, SQUARE, NEWLINE = b"{[\n"
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 # Arguments of `bytes.translate` that keep quotes, and turn each bracket into a step of 1 or -1.
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff"), bytes(set(range(256)) - set(b'[{]}"'))
+_EMPTY_LIST = re.compile(rb"\[\s*\]")
 _NOT_A_NUMBER = re.compile(rb"\b(?:NaN|Infinity)\b")
 _REGISTRY_PREFIX = 5
 
@@ -43,15 +44,26 @@ class RawContext(Struct, gc=False):
     arm_features: dict[str, Raw] | None = None
 
 
-class _OfferedArm(Struct, gc=False):
+class RawArm(Struct, gc=False):
+    """An offered arm, whose features are still to be checked."""
+
     name: str | int
     features: Raw = NULL
 
 
+class _AnyDecided(Decided, gc=False):
+    action: dict[str, float] | tuple[()] | None = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.action == ():
+            self.action = {}
+
+
 class _AnySpelling(RawContext, gc=False):
     id: str | int  # type: ignore[assignment]
-    arms: list[str | int | _OfferedArm] | None = None  # type: ignore[assignment]
+    arms: list[str | int | RawArm] | None = None  # type: ignore[assignment]
     unit: str | int | None = None  # type: ignore[assignment]
+    decision: _AnyDecided | None = None
     # Release 0.1.0 ignored these keys, so they may hold anything.
     item: Any = None
     arm_features: Any = None
@@ -67,15 +79,13 @@ def read_context(value: bytes | None) -> RawContext:
     ['5', '10']
     """
     it = decode(value, _context)
-    if it.features is not None and it.features != NULL and memoryview(it.features)[0] != BRACE:
-        raise Refused("malformed", "features must be a JSON object")
     if it.arms is not None and len(it.arms) > limits.ARMS:
         raise Refused("too_large", f"more than {limits.ARMS:,} arms")
     arms, arm_features = _names_and_features(it.arms)
     return RawContext(
         as_id("id", it.id),
         it.experiment,
-        ABSENT if it.features == NULL else it.features,
+        as_object("features", it.features) or ABSENT,
         arms,
         None if it.unit in (None, "") else as_id("unit", it.unit),
         ABSENT if it.meta == NULL else it.meta,
@@ -86,23 +96,30 @@ def read_context(value: bytes | None) -> RawContext:
 
 
 def _names_and_features(
-    arms: list[str | int | _OfferedArm] | None,
+    arms: list[str | int | RawArm] | None,
 ) -> tuple[list[str] | None, dict[str, Raw] | None]:
     if arms is None:
         return None, None
     names, features = [], {}
     for arm in arms:
-        if not isinstance(arm, _OfferedArm):
+        if not isinstance(arm, RawArm):
             names.append(str(arm))
             continue
         names.append(name := str(arm.name))
-        if memoryview(arm.features)[0] == BRACE:
-            features[name] = arm.features
-        elif arm.features != NULL:
-            raise Refused(
-                "malformed", f"the features of the arm {name!r:.200} must be a JSON object"
-            )
+        if given := as_object(f"the features of the arm {name!r:.200}", arm.features):
+            features[name] = given
     return names, features or None
+
+
+def as_object(field: str, value: Raw) -> Raw | None:
+    """A JSON object, or None for null. PHP writes an empty one as `[]`. Raises Refused."""
+    if not value or value == NULL:
+        return None
+    if memoryview(value)[0] == BRACE:
+        return value
+    if _EMPTY_LIST.fullmatch(memoryview(value)):
+        return Raw(b"{}")
+    raise Refused("malformed", f"{field} must be a JSON object")
 
 
 def as_name(value: object) -> str | None:

@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from armstream.decide.reading import NULL, decode
+from armstream.decide.reading import NULL, RawArm, as_object, decode
 from armstream.engine.ingest.decoding import read_reward
 from armstream.engine.join.reward_checks import NO_ARM, NOT_BY_UNIT, outside_range
 from armstream.formats.chunks import ABSENT
@@ -34,8 +34,10 @@ class Context(Struct, gc=False):
 
 
 class _AsSent(Context, gc=False):
-    """Also reads the field that only the `contexts` topic takes, in order to refuse it."""
+    """A context before its checks. It has `decision`, which only the topic takes, to refuse it."""
 
+    features: Raw = ABSENT  # type: ignore[assignment]
+    arms: list[str | int | RawArm] | None = None  # type: ignore[assignment]
     decision: Raw = ABSENT
 
 
@@ -46,6 +48,7 @@ class Accepted(Struct):
 
 
 _context = msgspec.json.Decoder(_AsSent)
+_features = msgspec.json.Decoder(dict[str, Raw])
 _reward = msgspec.json.Decoder(Reward)
 _one_or_many = msgspec.json.Decoder(dict[str, Raw] | list[Raw])
 
@@ -70,18 +73,18 @@ class Events:
         ]
 
     async def decide(self, request: Request) -> Response:
-        it = decode(await read_body(request), _context)
-        if it.decision not in (ABSENT, NULL):
+        context = decode(await read_body(request), _context)
+        if context.decision not in (ABSENT, NULL):
             detail = "a decision that was made elsewhere goes to the contexts topic, not here"
             raise RequestError("malformed", detail)
         decision = await self._client.decide(
-            it.experiment,
-            it.features,
-            id=it.id,
-            arms=it.arms,
-            unit=it.unit,
-            meta=None if it.meta == NULL else it.meta,
-            item=it.item,
+            context.experiment,
+            fields_of("features", context.features),
+            id=context.id,
+            arms=offer_of(context.arms),
+            unit=context.unit,
+            meta=None if context.meta == NULL else context.meta,
+            item=context.item,
             timeout=self._timeout,
         )
         return json_response(decision)
@@ -91,7 +94,7 @@ class Events:
         body = await read_body(request)
         given = decode(body, _one_or_many)
         if isinstance(given, list):
-            rewards = [self._checked(bytes(it), f"item {at}: ") for at, it in enumerate(given)]
+            rewards = [self._checked(bytes(raw), f"item {at}: ") for at, raw in enumerate(given)]
         else:
             rewards = [self._checked(body)]
         await self._client.send_rewards(rewards, self._timeout)
@@ -117,6 +120,24 @@ class Events:
             raise Refused(NO_ARM.reason, NO_ARM.detail)
         if refusal := outside_range(reward, terms):
             raise refusal
+
+
+def fields_of(name: str, value: Raw) -> dict[str, Raw] | None:
+    """The fields of an object that may be absent. Raises Refused."""
+    checked = as_object(name, value)
+    return _features.decode(checked) if checked else None
+
+
+def offer_of(arms: list[str | int | RawArm] | None) -> list[str | int | OfferedArm] | None:
+    """A request's arms as the client takes them. Raises Refused."""
+    if arms is None:
+        return None
+    return [
+        OfferedArm(arm.name, fields_of("an arm's features", arm.features))
+        if isinstance(arm, RawArm)
+        else arm
+        for arm in arms
+    ]
 
 
 def require_known(client: AsyncClient, name: str) -> None:

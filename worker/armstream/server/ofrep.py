@@ -7,14 +7,14 @@ from msgspec import Raw, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from armstream.decide.reading import NULL, decode
+from armstream.decide.reading import NULL, SQUARE, RawArm, decode
 from armstream.formats.records import Refused
 from armstream.server.body import read_body
 from armstream.server.errors import Failure, RequestError, failure_of
-from armstream.server.events import require_known
+from armstream.server.events import fields_of, offer_of, require_known
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient
-from armstream_schemas import Decision, OfferedArm
+from armstream_schemas import Decision
 from armstream_schemas.events import Reason
 
 ErrorCode = Literal[
@@ -27,7 +27,7 @@ _CODES: dict[int, ErrorCode] = {400: "INVALID_CONTEXT", 404: "FLAG_NOT_FOUND"}
 class EvaluationContext(Struct, rename="camel"):
     """`targetingKey` is the unit, and the id too unless there is an `id`. The rest are features.
 
-    `item` and `arms` are as in a context, for the experiments that need them.
+    `arms` is as in a context, and so is `item` for an experiment with `per_item`.
     """
 
     targeting_key: str | int | None = None
@@ -39,7 +39,7 @@ class EvaluationRequest(Struct):
 
 
 class _AllKeys(Struct):
-    context: dict[str, Raw] | None = None
+    context: Raw = NULL
 
 
 class Metadata(Struct, omit_defaults=True):
@@ -70,7 +70,7 @@ class EvaluationFailure(Failure, rename="camel"):
 
 
 class _BadRequest(RequestError):
-    """One for which OFREP has a code of its own."""
+    """A bad request for which OFREP has a code of its own."""
 
     def __init__(self, code: ErrorCode, refusal: Refused) -> None:
         super().__init__(refusal.reason, refusal.detail)
@@ -79,7 +79,7 @@ class _BadRequest(RequestError):
 
 _all_keys = msgspec.json.Decoder(_AllKeys)
 _request = msgspec.json.Decoder(EvaluationRequest)
-_Arms = list[str | int | OfferedArm] | None
+_Arms = list[str | int | RawArm] | None
 _item: msgspec.json.Decoder[str | int | None] = msgspec.json.Decoder(str | int | None)
 _arms: msgspec.json.Decoder[_Arms] = msgspec.json.Decoder(_Arms)
 _NO_KEY = Refused("malformed", "the evaluation context needs a targetingKey or an id")
@@ -118,31 +118,34 @@ class Flags:
             id=id or (unit if item is None else f"{unit}/{item}"),
             unit=unit,
             item=item,
-            arms=arms,
+            arms=offer_of(arms),
             round_trip=not id,
             timeout=self._timeout,
         )
         return json_response(_evaluation(decision))
 
     def _take_offer(self, name: str, keys: dict[str, Raw]) -> tuple[str | int | None, _Arms]:
-        """To other experiments these two keys are features like any."""
+        """Take the item and the arms out of the keys, which leaves the features."""
         entry = self._client.entry(name)
-        if not (entry and entry.takes_offers):
-            return None, None
-        item = keys.pop("item", NULL) if entry.experiment.per_item else NULL
-        return decode(bytes(item), _item), decode(bytes(keys.pop("arms", NULL)), _arms)
+        item = keys.pop("item", NULL) if entry and entry.experiment.per_item else NULL
+        arms = keys.get("arms", NULL)
+        # An experiment may declare a feature of this name, but a feature is never a list.
+        is_feature = entry and "arms" in entry.experiment.features and bytes(arms)[0] != SQUARE
+        arms = NULL if is_feature else keys.pop("arms", NULL)
+        return decode(bytes(item), _item), decode(bytes(arms), _arms)
 
 
 def _read(body: bytes) -> tuple[str | None, str | None, dict[str, Raw] | None]:
     """The unit, the id and the features."""
     try:
-        keys = decode(body, _all_keys).context
+        keys = fields_of("context", decode(body, _all_keys).context)
     except Refused as refusal:
         raise _BadRequest("PARSE_ERROR", refusal) from None
     if not keys:
         raise _BadRequest("TARGETING_KEY_MISSING", _NO_KEY)
     context = decode(body, _request).context
-    unit, id = (None if it in (None, "") else str(it) for it in (context.targeting_key, context.id))
+    names = context.targeting_key, context.id
+    unit, id = (None if name in (None, "") else str(name) for name in names)
     if not (unit or id):
         raise _BadRequest("TARGETING_KEY_MISSING", _NO_KEY)
     return unit, id, {key: keys[key] for key in keys if key not in ("targetingKey", "id")} or None
@@ -151,7 +154,7 @@ def _read(body: bytes) -> tuple[str | None, str | None, dict[str, Raw] | None]:
 def _evaluation(decision: Decision) -> Evaluation:
     value: str | dict[str, float | list[str]] = decision.arm or dict(decision.action or {})
     if decision.ranking:
-        value = {"ranking": [it.arm for it in decision.ranking]}
+        value = {"ranking": [placed.arm for placed in decision.ranking]}
     return Evaluation(
         key=decision.experiment,
         value=value,
@@ -163,8 +166,7 @@ def _evaluation(decision: Decision) -> Evaluation:
 
 
 def _explain(request: Request, error: Exception) -> EvaluationFailure:
-    it = failure_of(error)
-    code = error.code if isinstance(error, _BadRequest) else _CODES.get(it.status, "GENERAL")
-    return EvaluationFailure(
-        it.reason, it.detail, request.path_params["experiment"], code, it.detail
-    )
+    failure = failure_of(error)
+    code = error.code if isinstance(error, _BadRequest) else _CODES.get(failure.status, "GENERAL")
+    flag = request.path_params["experiment"]
+    return EvaluationFailure(failure.reason, failure.detail, flag, code, failure.detail)
