@@ -1,4 +1,4 @@
-"""Apache Kafka's jars, fetched once with Maven into `.cache/`."""
+"""The jars of Apache Kafka and of OpenFeature, fetched once with Maven into `.cache/`."""
 
 import fcntl
 import hashlib
@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 POM = Path(__file__).with_name("pom.xml")
 OLDEST_POM = Path(__file__).with_name("pom-oldest.xml")
+OFREP_POM = Path(__file__).with_name("pom-ofrep.xml")
 
 
 def missing_tools():
@@ -17,7 +18,7 @@ def missing_tools():
 
 
 def classpath(pom=POM):
-    """A Java class path with the broker, its tools and its clients."""
+    """A Java class path with the jars that `pom` names: by default the broker and its tools."""
     jars = ROOT / ".cache" / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:8]}"
     jars.parent.mkdir(exist_ok=True)
     with jars.with_suffix(".lock").open("w") as lock:

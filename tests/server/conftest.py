@@ -23,6 +23,7 @@ _EXPERIMENTS = {
     "discount": {"actions": {"percent": {"min": 0, "max": 30}}, "baseline": {"percent": 0}},
     "locked": {"arms": ["a", "b"], "lock": "1h"},
     "paused": {"arms": ["a", "b"], "baseline": "b", "paused": True},
+    "banner": {"arms": "any"},
     "story": {"arms": "any", "per_item": True, "reward": _CLOSED_BY_REWARD},
     "shelf": {
         "arms": "any",

@@ -79,6 +79,32 @@ def test_sigterm_lets_a_request_end_and_sends_every_decision(connection):
     }
 
 
+@pytest.mark.kafka
+def test_with_no_keys_a_web_page_can_neither_post_nor_read(connection):
+    registry.apply_experiments(connection, EXPERIMENTS)
+    with Server(connection, allowed_hosts="bandit.example") as server:
+
+        def post(path, **headers):
+            body = {"experiment": "e", "id": "1", "reward": 1, "context": {"id": "1"}}
+            return server.call(path, body, headers={"Content-Type": "text/plain", **headers})
+
+        for path in ("/v1/decide", "/v1/rewards", "/ofrep/v1/evaluate/flags/e"):
+            for origin in ("https://evil.example", "null", "http://127.0.0.1:1"):
+                assert post(path, Origin=origin).status_code == 403
+            assert post(path, Host="evil.example", Origin="http://evil.example").status_code == 403
+        assert topics.read(connection, connection.topics.rewards) == []
+        for path in ("/", "/console/experiment?name=e", "/v1/experiments", "/metrics"):
+            refused = server.call(path, headers={"Host": "evil.example:8080"})
+            assert (refused.status_code, "--allowed-hosts" in refused.text) == (403, True)
+            assert server.call(path, headers={"Host": "bandit.example"}).status_code == 200
+
+        assert post("/v1/decide").status_code == 200
+        assert post("/v1/decide", Host="server:8080").status_code == 200
+        assert post("/v1/decide", Origin=server.url).status_code == 200
+        assert post("/v1/decide", Origin="https://bandit.example").status_code == 200
+        assert server.call("/readyz", headers={"Host": "balancer.example"}).status_code == 200
+
+
 def _listens(server):
     try:
         server.call("/healthz")

@@ -13,6 +13,7 @@ from openfeature.contrib.provider.ofrep import OFREPProvider
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.exception import ErrorCode
 
+from testkit.jars import OFREP_POM, classpath
 from testkit.waiting import PATIENCE
 
 pytestmark = pytest.mark.kafka
@@ -79,6 +80,17 @@ def test_the_node_provider_gets_arms_and_errors(site, id, tmp_path):
         "flagMetadata"
     ].items()
     assert (unknown["value"], unknown["errorCode"]) == ("default", "FLAG_NOT_FOUND")
+
+
+def test_the_java_provider_gets_arms_and_errors(site, id):
+    java = "java", "-XX:TieredStopAtLevel=1", "-cp", classpath(OFREP_POM), "Evaluate.java"
+    arguments = site.server.url, site.api_key, id, "headline", "headline", "hedline"
+    printed = _run(*java, *arguments, folder=Path(__file__).with_name("java"))
+    first, again, unknown = printed.splitlines()
+
+    assert unknown == "default null FLAG_NOT_FOUND"
+    assert first.endswith(f" {id} null")
+    assert first == again == f"{site.read('decisions', id=id)[0]['arm']} {id} null"
 
 
 def test_schemathesis_finds_no_5xx_and_no_answer_outside_the_document(site, tmp_path):

@@ -122,6 +122,17 @@ def test_a_body_that_is_too_large_is_refused_before_it_is_sent(site):
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
+def test_an_offer_of_http_2_is_ignored(site):
+    headers = {"X-API-Key": site.api_key, "Connection": "Upgrade", "Upgrade": "h2c"}
+    response = site.server.call("/v1/decide", {"experiment": "headline"}, headers=headers)
+    assert response.status_code == 200
+
+
+def test_headers_have_a_size_limit(site):
+    response = site.server.call("/healthz", headers={"Cookie": "x" * 66_000})
+    assert failure(response) == (431, "headers_too_large")
+
+
 def test_a_body_of_unknown_length_has_the_same_limit(site):
     chunks = (b" " * 2**16 for _ in range(5))
     assert failure(site.post("/v1/rewards", data=chunks)) == (413, "too_large")
@@ -247,6 +258,39 @@ def test_an_evaluation_with_an_id_is_decided_by_the_server(site, id):
     assert context["decision"]["arm"] == answer["value"]
 
 
+def test_an_evaluation_chooses_among_the_declared_arms_that_it_offers(site, id):
+    contexts = [{key: f"{id}-{key}-{n}"} for key in ("id", "targetingKey") for n in range(5)]
+    answers = [
+        site.post(f"{FLAGS}/headline", {"context": context | {"arms": ["question"]}}).json()
+        for context in contexts
+    ]
+    assert {answer["value"] for answer in answers} == {"question"}
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        {"experiment": "headline", "features": []},
+        {"experiment": "locked", "unit": "php", "features": []},
+        {"experiment": "shelf", "arms": [{"name": "a", "features": []}, "b"]},
+    ],
+)
+def test_an_empty_list_is_an_empty_object_as_php_writes_it(site, id, context):
+    assert site.post("/v1/decide", context).status_code == 200
+    flag = {"context": {"id": id, "arms": context.get("arms")}}
+    assert site.post(f"{FLAGS}/{context['experiment']}", flag).status_code == 200
+    topics.send(site.connection, site.connection.topics.contexts, [context | {"id": f"{id}-topic"}])
+    assert site.read("decisions", id=f"{id}-topic")
+
+
+def test_with_keys_any_host_and_origin_will_do_but_for_the_metrics(site):
+    foreign = {"Host": "shop.example", "Origin": "https://www.example"}
+    headers = foreign | {"X-API-Key": site.api_key}
+    assert site.server.call("/v1/rewards", [], headers=headers).status_code == 202
+    assert site.server.call("/healthz", headers=foreign).status_code == 200
+    assert failure(site.server.call("/metrics", headers=foreign)) == (403, "forbidden")
+
+
 def test_a_paused_flag_gives_its_baseline(site, id):
     answer = site.post(f"{FLAGS}/paused", {"context": {"id": id}}).json()
     assert (answer["value"], answer["reason"]) == ("b", "STATIC")
@@ -256,6 +300,8 @@ def test_a_paused_flag_gives_its_baseline(site, id):
     ("flag", "body", "status", "code"),
     [
         ("headline", b"{", 400, "PARSE_ERROR"),
+        ("headline", {"context": []}, 400, "TARGETING_KEY_MISSING"),
+        ("headline", {"context": {"id": "1", "arms": "long"}}, 400, "INVALID_CONTEXT"),
         ("headline", {}, 400, "TARGETING_KEY_MISSING"),
         ("headline", {"context": {"targetingKey": ""}}, 400, "TARGETING_KEY_MISSING"),
         ("headline", {"context": {"targetingKey": [1]}}, 400, "INVALID_CONTEXT"),

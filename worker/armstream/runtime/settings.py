@@ -12,6 +12,9 @@ class WorkerSettings(SourceSettings):
     http_port: int = Field(
         default=9464, ge=0, le=65535, description="Their port; 0 picks a free one."
     )
+    allowed_hosts: str | None = Field(
+        default=None, description="Public names by which /metrics is called, with commas."
+    )
     commit_interval_ms: int = Field(
         default=20, ge=0, le=1_000, description="Least time between two transactions of a slot."
     )

@@ -20,6 +20,7 @@ from armstream.runtime.kafka.transport import open_transport
 from armstream.runtime.observe import logs
 from armstream.runtime.observe.counters import Counters
 from armstream.runtime.observe.health import Health
+from armstream.runtime.observe.hosts import AllowedHosts
 from armstream.runtime.observe.http import serve
 from armstream.runtime.observe.metrics import Metrics
 from armstream.runtime.observe.unreadable import log_unreadable
@@ -85,8 +86,9 @@ class _Worker:
                 settings, connect, member, follower, progress, shared, Counters(), sources
             )
             metrics = Metrics(self._services, self._runners)
+            hosts = AllowedHosts(settings.http_host, settings.allowed_hosts)
             stack.enter_context(
-                serve(settings.http_host, settings.http_port, metrics.render, self._health)
+                serve(settings.http_host, settings.http_port, metrics.render, self._health, hosts)
             )
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self._ending.set)

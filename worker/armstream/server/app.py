@@ -14,6 +14,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from armstream.formats.records import Refused
+from armstream.runtime.observe.hosts import AllowedHosts
 from armstream.server import openapi
 from armstream.server.errors import Failure, RequestError
 from armstream.server.keys import Keys
@@ -35,6 +36,7 @@ def application(
     api: Sequence[Operation],
     pages: Sequence[Operation],
     keys: Keys,
+    hosts: AllowedHosts,
     metrics: Metrics,
     stopping: Callable[[], bool],
 ) -> Starlette:
@@ -52,7 +54,8 @@ def application(
             raise RequestError("unavailable", "the server is stopping")
         return PlainTextResponse("ok\n")
 
-    async def scrape(_: Request) -> Response:
+    async def scrape(request: Request) -> Response:
+        _refuse_web_pages(request, hosts)
         page = await run_in_threadpool(generate_latest, metrics.registry)
         return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -65,27 +68,34 @@ def application(
         response.headers.update(error.headers or {})
         return response
 
-    operations = [
-        *api,
+    probes = [
         Operation("GET", "/healthz", "Whether it is alive.", alive, str),
         Operation("GET", "/readyz", "Whether to send it requests.", ready, str, errors=(503,)),
-        Operation("GET", "/metrics", "Metrics for Prometheus.", scrape, str),
+    ]
+    about = [
+        Operation("GET", "/metrics", "Metrics for Prometheus.", scrape, str, errors=(403,)),
         Operation("GET", "/openapi.json", "The OpenAPI document.", describe, dict),
     ]
-    document = openapi.document(operations)
-    routes = [_route(it, keys, metrics) for it in (*operations, *pages)]
+    document = openapi.document([*api, *probes, *about])
+    # A web page has no key, so where keys are set they keep it out, whatever a proxy calls us.
+    guard = None if keys.are_set else hosts
+    routes = [
+        *(_route(operation, keys, guard, metrics) for operation in api),
+        *(_route(operation, keys, None, metrics) for operation in (*probes, *about)),
+        *(_route(operation, keys, guard, metrics) for operation in pages),
+    ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: no_route})
     app.router.redirect_slashes = False
     return app
 
 
-def _route(operation: Operation, keys: Keys, metrics: Metrics) -> Route:
+def _route(operation: Operation, keys: Keys, hosts: AllowedHosts | None, metrics: Metrics) -> Route:
     async def endpoint(request: Request) -> Response:
         started, status = time.perf_counter(), 500
         if operation.key == "API":
             metrics.last_decision = time.monotonic()
         try:
-            response = await _answer(operation, request, keys)
+            response = await _answer(operation, request, keys, hosts)
             status = response.status_code
             return response
         finally:
@@ -94,8 +104,12 @@ def _route(operation: Operation, keys: Keys, metrics: Metrics) -> Route:
     return Route(operation.path.replace("}", ":any_text}"), endpoint, methods=[operation.method])
 
 
-async def _answer(operation: Operation, request: Request, keys: Keys) -> Response:
+async def _answer(
+    operation: Operation, request: Request, keys: Keys, hosts: AllowedHosts | None
+) -> Response:
     try:
+        if hosts:
+            _refuse_web_pages(request, hosts)
         if operation.key:
             keys.check(request, operation.key)
         return await operation.handle(request)
@@ -105,3 +119,8 @@ async def _answer(operation: Operation, request: Request, keys: Keys) -> Respons
     if failure.reason == "unauthorized":
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def _refuse_web_pages(request: Request, hosts: AllowedHosts) -> None:
+    if refusal := hosts.refusal(request.headers.get("host", ""), request.headers.get("origin")):
+        raise RequestError("forbidden", refusal)

@@ -9,7 +9,14 @@ from armstream_producers import RefusedError
 from armstream_schemas.events import DeadLetterReason
 
 Reason = Literal[
-    DeadLetterReason, "unauthorized", "forbidden", "not_found", "wrong_method", "unavailable"
+    DeadLetterReason,
+    "unauthorized",
+    "forbidden",
+    "not_found",
+    "wrong_method",
+    "too_slow",
+    "headers_too_large",
+    "unavailable",
 ]
 
 _STATUSES: dict[Reason, int] = {
@@ -18,7 +25,9 @@ _STATUSES: dict[Reason, int] = {
     "unknown_experiment": 404,
     "not_found": 404,
     "wrong_method": 405,
+    "too_slow": 408,
     "too_large": 413,
+    "headers_too_large": 431,
     "overloaded": 503,
     "unavailable": 503,
 }

@@ -26,6 +26,7 @@ class Keys:
             for kind, keys in (("API", api), ("READ", read))
             for key in split_keys(keys)
         ]
+        self.are_set = bool(self._hashes)
         self._read_hashes = [known for known, kind in self._hashes if kind == "READ"]
 
     @property
@@ -34,9 +35,10 @@ class Keys:
         return bool(self._read_hashes)
 
     def new_session(self, key: str) -> str | None:
-        """For a browser's cookie, if this is a read key: an end, signed with the key.
+        """A browser's cookie, or None if this is no read key.
 
-        So it does not hold the key, every server takes it, and removing the key ends it.
+        The cookie is the session's end time, signed with the key. So it does not hold the key,
+        every server takes it, and removing the key ends the session.
         """
         given = sha256(key.encode()).digest()
         if not sum(compare_digest(given, known) for known in self._read_hashes):
@@ -46,14 +48,17 @@ class Keys:
     def is_session(self, session: str) -> bool:
         end = session.partition(".")[0]
         signed = (_signed(end, known).encode() for known in self._read_hashes)
-        return any(compare_digest(session.encode(), it) for it in signed) and int(end) > time.time()
+        is_ours = any(compare_digest(session.encode(), cookie) for cookie in signed)
+        return is_ours and int(end) > time.time()
 
     def check(self, request: Request, needed: KeyKind) -> None:
         """Raises RequestError unless the request has a key of this kind."""
-        if not self._hashes:
+        if not self.are_set:
             return
         given = [sha256(key).digest() for key in _keys_of(request)]
-        kinds = {kind for known, kind in self._hashes for it in given if compare_digest(it, known)}
+        kinds = {
+            kind for known, kind in self._hashes for key in given if compare_digest(key, known)
+        }
         if not kinds:
             raise RequestError(
                 "unauthorized", "give a valid key, as `Authorization: Bearer KEY` or `X-API-Key`"

@@ -17,7 +17,9 @@ _KEY_SCHEMES = {
 
 
 def document(operations: Sequence[Operation]) -> dict[str, Any]:
-    types = [kind for it in operations for kind in (it.body, it.answer, it.failure) if kind]
+    types = [
+        kind for route in operations for kind in (route.body, route.answer, route.failure) if kind
+    ]
     found, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
@@ -28,7 +30,9 @@ def document(operations: Sequence[Operation]) -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "armstream", "version": version("armstream")},
-        "paths": {it.path: {it.method.lower(): _described(it, contents)} for it in operations},
+        "paths": {
+            route.path: {route.method.lower(): _described(route, contents)} for route in operations
+        },
         "components": {"schemas": components, "securitySchemes": _KEY_SCHEMES},
     }
 
@@ -45,7 +49,7 @@ def _described(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]
     errors = set(operation.errors)
     if operation.body:
         described["requestBody"] = {"required": True, "content": contents[operation.body]}
-        errors |= {400, 413}
+        errors |= {400, 408, 413}
     if operation.key:
         described["description"] = f"If keys are set, needs one of ARMSTREAM_{operation.key}_KEYS."
         described["security"] = [{scheme: []} for scheme in _KEY_SCHEMES]

@@ -10,6 +10,7 @@ import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
 
 from armstream.runtime.observe import logs
+from armstream.runtime.observe.hosts import AllowedHosts
 from armstream.server.app import application
 from armstream.server.console.pages import Pages
 from armstream.server.console.routes import Console
@@ -18,6 +19,7 @@ from armstream.server.events import Events
 from armstream.server.keys import Keys
 from armstream.server.metrics import Metrics
 from armstream.server.ofrep import Flags
+from armstream.server.protocol import Protocol
 from armstream.server.results import LatestDeadLetters, Results
 from armstream.server.settings import ServerSettings
 from armstream_producers import AsyncClient
@@ -54,11 +56,12 @@ async def _serve(
         metrics = Metrics(client)
         pages = Pages(client, dead_letters, keys.can_read)
         console = Console(pages, keys, Turns(lambda: metrics.last_decision))
+        hosts = AllowedHosts(settings.http_host, settings.allowed_hosts)
         config = uvicorn.Config(
             application(
-                api, console.operations(), keys, metrics, stopping=lambda: server.should_exit
+                api, console.operations(), keys, hosts, metrics, stopping=lambda: server.should_exit
             ),
-            http="httptools",
+            http=Protocol,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -14,6 +14,9 @@ class ServerSettings(Connection):
     api_keys: SecretStr | None = Field(default=None, description="May decide and reward.")
     read_keys: SecretStr | None = Field(default=None, description="May read results.")
     no_auth: bool = Field(default=False, description="Listen beyond loopback with no keys.")
+    allowed_hosts: str | None = Field(
+        default=None, description="Public names by which it is called with no key, with commas."
+    )
     timeout_ms: int = Field(
         default=2_000, ge=1, le=60_000, description="Longest wait for Kafka or for a worker."
     )

@@ -33,6 +33,8 @@ spec:
             - {name: ARMSTREAM_HTTP_PORT, value: {{ int $server.port | quote }}}
             - {name: ARMSTREAM_DRAIN_SECONDS, value: {{ int $server.drainSeconds | quote }}}
             - {name: ARMSTREAM_NO_AUTH, value: {{ quote $server.noAuth }}}
+            # Of the Service's names, only this one could also be a public name.
+            - {name: ARMSTREAM_ALLOWED_HOSTS, value: {{ printf "%s-server.%s" (include "armstream.name" .) .Release.Namespace | quote }}}
             {{- range $kind, $secret := $server.keys }}
             - {name: ARMSTREAM_{{ upper $kind }}_KEYS, valueFrom: {secretKeyRef: {{ toJson $secret }}}}
             {{- end }}

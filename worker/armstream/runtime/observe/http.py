@@ -12,11 +12,14 @@ from typing import Any
 
 from armstream.runtime.observe import logs
 from armstream.runtime.observe.health import Health
+from armstream.runtime.observe.hosts import AllowedHosts
 from armstream_schemas import ArmstreamError
 
 
 @contextmanager
-def serve(host: str, port: int, metrics: Callable[[], str], health: Health) -> Iterator[None]:
+def serve(
+    host: str, port: int, metrics: Callable[[], str], health: Health, hosts: AllowedHosts
+) -> Iterator[None]:
     probes = {"/healthz": health.not_alive, "/readyz": health.not_ready}
 
     class Handler(BaseHTTPRequestHandler):
@@ -24,7 +27,9 @@ def serve(host: str, port: int, metrics: Callable[[], str], health: Health) -> I
 
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
-            if path == "/metrics":
+            if path not in probes and (refusal := hosts.refusal(self.headers.get("Host", ""))):
+                self._answer(HTTPStatus.FORBIDDEN, refusal)
+            elif path == "/metrics":
                 self._answer(HTTPStatus.OK, metrics(), "text/plain; version=0.0.4")
             elif path not in probes:
                 self._answer(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz")
