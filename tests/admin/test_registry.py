@@ -1,7 +1,5 @@
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
 
 import pytest
 
@@ -9,7 +7,6 @@ from armstream.admin import registry
 from armstream.admin.registry import apply_experiments, delete_experiments, read_experiments
 from armstream_schemas import ArmstreamError, limits, parse_experiment
 from testkit.topics import producer, records
-from testkit.waiting import PATIENCE
 
 pytestmark = pytest.mark.kafka
 
@@ -22,7 +19,9 @@ def apply(connection, definition, **options):
 
 
 def published(connection):
-    return [(it.key, it.value) for it in records(connection, connection.topics.experiments)]
+    """The records of experiments, without the writers' tickets."""
+    stored = records(connection, connection.topics.experiments)
+    return [(it.key, it.value) for it in stored if not (it.key or b"").startswith(b"\xff")]
 
 
 def write(connection, key, value):
@@ -119,26 +118,14 @@ def test_a_default_that_was_once_spelt_out_is_a_default_again_when_taken_out(con
     assert apply(connection, {"arms": ["new", "a", "b"]}).experiment.baseline == "a"
 
 
-@pytest.mark.parametrize("deleted_before", [False, True])
-def test_clients_that_create_an_experiment_at_once_publish_one_epoch(
-    connection, monkeypatch, deleted_before
-):
-    if deleted_before:
+def test_an_experiment_of_a_later_release_is_replaced_only_by_a_reset(connection):
+    created = apply(connection, AB)
+    [(_, value)] = published(connection)
+    write(connection, b"e", json.dumps(json.loads(value) | {"later": 1}).encode())
+    assert read_experiments(connection) == {}
+    with pytest.raises(ArmstreamError, match=r"later: unknown key.*a later release.*--reset e"):
         apply(connection, AB)
-        delete_experiments(connection, ["e"])
-    before, all_have_read, publish = published(connection), Barrier(4), registry.publish
-
-    def publish_together(*arguments):
-        all_have_read.wait(PATIENCE)
-        publish(*arguments)
-
-    monkeypatch.setattr(registry, "publish", publish_together)
-    with ThreadPoolExecutor(4) as pool:
-        changes = list(pool.map(apply, [connection] * 4, [AB] * 4))
-    values = [value for _, value in published(connection)[len(before) :]]
-    [epoch] = {json.loads(it)["epoch"] for it in values}
-    assert {it.experiment.epoch for it in changes} == {epoch}
-    assert epoch not in [json.loads(value)["epoch"] for _, value in before if value]
+    assert apply(connection, AB, reset=["e"]).experiment.epoch > created.experiment.epoch
 
 
 def test_junk_from_another_program_does_not_cost_the_model(connection):

@@ -1,33 +1,223 @@
-"""Read and write the `experiments` topic, which holds the experiments and the sources."""
+"""Read and change the `experiments` topic, which holds the experiments and the sources.
 
-from collections.abc import Iterator
-from typing import Any
+Kafka has no conditional write, so changes take turns, in a queue that the topic itself keeps. A
+writer appends a ticket, waits until the earlier tickets are given back, plans its change on all
+that the topic then holds, writes it, and gives its ticket back. Tickets are tombstones under keys
+of their own: other readers pass over them, compaction removes them, and they need no further ACL.
+The last record of a name is always the one in force, whether or not the topic has been compacted.
+"""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from armstream.connect.kafka_clients import (
     REQUEST_TIMEOUT_MS,
+    explain,
     explained,
+    open_consumer,
     open_producer,
     partitions_of,
 )
-from armstream.connect.read_topic import read_until, reading
-from armstream_schemas import Connection
+from armstream.connect.read_topic import read_until
+from armstream.decide.catalog import Catalog
+from armstream.formats.records import Headers
+from armstream_schemas import ArmstreamError, Connection
+
+T = TypeVar("T")
+
+# A writer that has been first in the queue for this long is taken for dead, and loses its turn.
+TURN_SECONDS = 10.0
+_ATTEMPTS = 5
+# No UTF-8 has this first byte, so no experiment has such a key.
+_TAKEN, _GIVEN_BACK = b"\xffturn/", b"\xffdone/"
+# A request for the end offsets waits behind a fetch, so fetches are kept short.
+_FETCH_MS = 20
+
+_log = logging.getLogger(__name__)
 
 
-def read_records(connection: Connection) -> Iterator[Any]:
-    """kafka-python's records, oldest first."""
-    topic = connection.topics.experiments
-    partitions = partitions_of(connection, topic)[topic]
-    with reading(connection) as consumer:
+class Write(NamedTuple):
+    """A record for the topic. One without a value deletes what its key names."""
+
+    key: bytes
+    value: bytes | None = None
+    headers: Headers | None = None
+
+
+def read_catalog(connection: Connection) -> Catalog:
+    """The experiments and sources that are in force now."""
+    with _open(connection) as topic:
+        return topic.catalog
+
+
+def make_change(
+    connection: Connection,
+    plan: Callable[[Catalog], tuple[T, list[Write]]],
+    *,
+    dry_run: bool = False,
+) -> T:
+    """Write what `plan` makes of the latest catalog, and return its result.
+
+    Every change goes through here. `plan` is called again if another change comes first, so it
+    must have no effect of its own. It refuses by raising ArmstreamError. This blocks while earlier
+    changes are written, and for TURN_SECONDS behind a writer that has died.
+    """
+    with _open(connection) as topic:
+        result, writes = plan(topic.catalog)
+        if dry_run or not writes:
+            return result
+        for _ in range(_ATTEMPTS):
+            with topic.turn() as ticket:
+                if topic.arrived:
+                    topic.arrived.clear()
+                    result, writes = plan(topic.catalog)
+                    topic.catch_up()
+                if not writes or (topic.may_write(ticket, writes) and topic.write(writes)):
+                    return result
+        raise ArmstreamError(
+            f"the change was not made, because other changes to {connection.topics.experiments} "
+            f"got in its way {_ATTEMPTS} times; try again"
+        )
+
+
+@contextmanager
+def _open(connection: Connection) -> Iterator["_Topic"]:
+    name = connection.topics.experiments
+    partitions = partitions_of(connection, name)[name]
+    consumer = open_consumer(connection, fetch_max_wait_ms=_FETCH_MS, max_poll_records=5_000)
+    with explained(connection), closing(_Topic(connection, consumer, partitions)) as topic:
         consumer.assign(partitions)
-        yield from read_until(consumer, consumer.end_offsets(partitions), connection)
+        topic.catch_up()
+        topic.arrived.clear()
+        yield topic
 
 
-def publish(connection: Connection, records: list[dict[str, Any]]) -> None:
-    """Each record is given as the arguments of kafka-python's `send`."""
-    with explained(connection):
-        producer = open_producer(connection)
+class _Topic:
+    """What one command has read of the topic: the catalog, and the queue of writers."""
+
+    def __init__(
+        self, connection: Connection, consumer: KafkaConsumer, partitions: list[TopicPartition]
+    ) -> None:
+        self.catalog = Catalog()
+        # The records that have changed the catalog since the plan was made.
+        self.arrived: list[Any] = []
+        self._queue: list[bytes] = []
+        self._connection = connection
+        self._consumer = consumer
+        self._partitions = partitions
+
+    def catch_up(self, *sent: Any) -> None:
+        """Read to the end, and past the records `sent` even if an open transaction is before."""
+        ends = self._consumer.end_offsets(self._partitions)
+        for record in sent:
+            at = record.topic_partition
+            ends[at] = max(ends[at], record.offset + 1)
+        for record in read_until(self._consumer, ends, self._connection):
+            self._take_in(record)
+
+    @contextmanager
+    def turn(self) -> Iterator[bytes]:
+        """Wait until all who came earlier have written, and read what they wrote."""
+        ticket = uuid.uuid4().hex.encode()
+        taken = self._send_to_queue(_TAKEN + ticket)
         try:
-            for sent in [producer.send(connection.topics.experiments, **it) for it in records]:
-                sent.get(timeout=REQUEST_TIMEOUT_MS / 1000)
+            self.catch_up(taken)
+            while ticket in self._queue[1:]:
+                self._wait_for(self._queue[0])
+            self.catch_up()
+            yield ticket
         finally:
-            producer.close(timeout=1)
+            # If this fails, the next writer takes the ticket away after TURN_SECONDS.
+            with suppress(errors.KafkaError):
+                self._send_to_queue(_GIVEN_BACK + ticket)
+
+    def may_write(self, ticket: bytes, writes: list[Write]) -> bool:
+        """Whether the ticket is still the first, and nothing has outdated the plan."""
+        keys = {write.key for write in writes}
+        return self._queue[:1] == [ticket] and keys.isdisjoint(other.key for other in self.arrived)
+
+    def write(self, writes: list[Write]) -> bool:
+        """Write the records, and return whether they all stand.
+
+        A program that takes no turn, or a writer that stalled past its own, may have written one
+        of the keys a moment earlier. Its record is then put back, for the change to build on.
+        """
+        try:
+            futures = [self._producer.send(self._name, **write._asdict()) for write in writes]
+            sent = [future.get(timeout=REQUEST_TIMEOUT_MS / 1000) for future in futures]
+        except errors.KafkaError as error:
+            raise ArmstreamError(
+                f"{explain(self._connection, error)}; the change may have been written, in whole "
+                "or in part, so make it again"
+            ) from error
+        self.catch_up(*sent)
+        overwritten = self._overwritten({(own.partition, own.offset) for own in sent})
+        if overwritten:
+            self.arrived.clear()
+            self.write(overwritten)
+        return not overwritten
+
+    def close(self) -> None:
+        if "_producer" in vars(self):
+            self._producer.close(timeout=1)
+        self._consumer.close()
+
+    @cached_property
+    def _producer(self) -> KafkaProducer:
+        return open_producer(self._connection)
+
+    @property
+    def _name(self) -> str:
+        return self._connection.topics.experiments
+
+    def _take_in(self, record: Any) -> None:
+        key = record.key or b""
+        if key.startswith(_TAKEN):
+            self._queue.append(key.removeprefix(_TAKEN))
+        elif key.startswith(_GIVEN_BACK):
+            self._queue = [ticket for ticket in self._queue if _GIVEN_BACK + ticket != key]
+        else:
+            fault = self.catalog.apply(record.key, record.value, record.headers)
+            if not fault or key.decode(errors="replace") in self.catalog.stopped:
+                self.arrived.append(record)
+
+    def _send_to_queue(self, key: bytes) -> Any:
+        """The queue is in one partition, because only there is the order the same for all."""
+        future = self._producer.send(self._name, key=key, partition=0)
+        return future.get(timeout=REQUEST_TIMEOUT_MS / 1000)
+
+    def _wait_for(self, first: bytes) -> None:
+        """Wait until this ticket is given back, or else give it back. No clocks are compared."""
+        deadline = time.monotonic() + TURN_SECONDS
+        while first in self._queue:
+            if time.monotonic() > deadline:
+                _log.warning("going on without an earlier change, which did not end in time")
+                self.catch_up(self._send_to_queue(_GIVEN_BACK + first))
+            for records in self._consumer.poll(timeout_ms=100).values():
+                for record in records:
+                    self._take_in(record)
+
+    def _overwritten(self, own: set[tuple[int, int]]) -> list[Write]:
+        """The records of others that the records at these partitions and offsets have replaced."""
+        latest: dict[bytes, Any] = {}
+        replaced = []
+        for record in self.arrived:
+            # A deletion means the same whatever came before it.
+            if (record.partition, record.offset) in own and record.value and record.key in latest:
+                replaced.append((latest[record.key], record))
+            latest[record.key] = record
+        for _, record in replaced:
+            if latest[record.key] is not record:
+                name = record.key.decode(errors="ignore")
+                raise ArmstreamError(
+                    f"several programs changed {name!r} at once, and one change may be lost: "
+                    "see what `armstream export` prints, and apply it again"
+                )
+        return [Write(other.key, other.value, other.headers) for other, _ in replaced]

@@ -11,8 +11,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from armstream.admin.defaults import nested
-from armstream.admin.registry import read_with_faults
-from armstream.admin.sources import read_sources
+from armstream.admin.experiments_topic import read_catalog
+from armstream.admin.registry import cannot_read
+from armstream.admin.sources import readable_sources
 from armstream_schemas import Connection, Experiment
 from armstream_schemas.errors import no_such
 from armstream_schemas.setting_paths import flat_settings
@@ -39,10 +40,13 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 def export(connection: Connection, names: Collection[str] = ()) -> dict[str, Any]:
     """All experiments and sources; or those named, with the sources that feed only them."""
-    (experiments, faults), sources = read_with_faults(connection), read_sources(connection)
-    for name in sorted(faults.keys() & (names or faults)):
+    catalog = read_catalog(connection)
+    experiments, sources = catalog.experiments(), readable_sources(catalog)
+    for name in sorted(catalog.faulty.keys() & (names or catalog.faulty)):
         instead = "exported as it was earlier" if name in experiments else "left out"
-        _log.warning("%r is %s: %r", name, instead, faults[name])
+        _log.warning("%r is %s: %r", name, instead, cannot_read(catalog, name))
+    for name in sorted(catalog.sources.keys() - sources.keys()):
+        _log.warning("the source %r is left out, as a later release wrote it", name)
     for name in set(names) - experiments.keys():
         raise no_such("experiment", name, experiments)
     chosen = set(names or experiments)

@@ -1,10 +1,7 @@
-"""Read, apply, conclude and delete experiments: the `experiments` topic, keyed by name."""
+"""Read, apply, conclude and delete experiments. Each change is a plan for `make_change`."""
 
 import time
-import zlib
 from collections.abc import Collection, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,45 +9,19 @@ from msgspec.structs import replace
 
 from armstream.admin.changes import Change, note_uneven_holdouts, plan_change
 from armstream.admin.conclusions import Winner, why_not_a_winner
-from armstream.admin.experiments_topic import publish, read_records
-from armstream.connect.kafka_clients import explained, open_admin
-from armstream.formats.experiments import (
-    read_stored,
-    write_stored,
-)
+from armstream.admin.experiments_topic import Write, make_change, read_catalog
+from armstream.admin.sources import SourceChange, plan_sources
+from armstream.decide.catalog import Catalog
+from armstream.formats.experiments import write_stored
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits, parse_experiment
 from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.experiment import Conclusion
-from armstream_schemas.stored_source import source_name
-
-_HOUR_MS = 3_600_000
-
-
-@dataclass
-class _Records:
-    """What the topic still holds for one name."""
-
-    live: list[Any] = field(default_factory=list)
-    deleted: list[Any] = field(default_factory=list)
-    last_offset: int = -1
+from armstream_schemas.experiment_file import ExperimentFile
 
 
 def read_experiments(connection: Connection) -> dict[str, Experiment]:
-    """Every live experiment, resolved and with its epoch."""
-    return _live_experiments(_read(connection))
-
-
-def read_with_faults(connection: Connection) -> tuple[dict[str, Experiment], dict[str, str]]:
-    """Also why a name's last record cannot be read here, as when its policy is not installed."""
-    stored, faults = _read(connection), {}
-    current = _live_experiments(stored)
-    for name, records in stored.items():
-        for record in records.live[-1:]:
-            try:
-                read_stored(name, record.value, record.headers)
-            except ArmstreamError as error:
-                faults[name] = f"its latest definition cannot be read here ({error})"
-    return current, faults
+    """Every experiment in force, resolved and with its epoch."""
+    return read_catalog(connection).experiments()
 
 
 def apply_experiments(
@@ -60,120 +31,121 @@ def apply_experiments(
     reset: Collection[str] = (),
     dry_run: bool = False,
 ) -> list[Change]:
-    """Create or change experiments, each given as a mapping or an Experiment. Deletes none.
+    """`apply_file` for experiments alone, each given as a mapping or an Experiment."""
+    experiments = {name: parse_experiment(name, given) for name, given in definitions.items()}
+    return apply_file(connection, ExperimentFile(experiments), reset=reset, dry_run=dry_run)[0]
+
+
+def apply_file(
+    connection: Connection,
+    file: ExperimentFile,
+    *,
+    reset: Collection[str] = (),
+    dry_run: bool = False,
+) -> tuple[list[Change], list[SourceChange]]:
+    """Create or change experiments and sources, as one change. Deletes none.
 
     Everything is checked before anything is published. A setting that a definition leaves out
     keeps its stored default, whatever this release would fill in.
     """
-    experiments = {name: parse_experiment(name, given) for name, given in definitions.items()}
-    for name in set(reset) - experiments.keys():
-        hint = did_you_mean(name, experiments)
+    for name in set(reset) - file.experiments.keys():
+        hint = did_you_mean(name, file.experiments)
         raise ArmstreamError(f"cannot reset {name!r}: it is not among those being applied{hint}")
-    topic, stored = _topic_identity(connection), _read(connection)
-    live = {name for name, records in stored.items() if records.live}
-    if len(live | experiments.keys()) > max(limits.EXPERIMENTS, len(live)):
-        raise ArmstreamError(f"that would make more than {limits.EXPERIMENTS:,} experiments")
 
-    current = _live_experiments(stored)
-    changes, to_publish = [], {}
-    for name, new in experiments.items():
-        records, old = stored.get(name, _Records()), current.get(name)
-        previous = old or _latest(name, records.deleted)
-        epoch = _new_epoch(f"{topic}/{name}/{records.last_offset}", previous)
-        change = plan_change(name, old, new, reset=name in reset, new_epoch=epoch)
-        changes.append(change)
-        if change.action != "unchanged" or _is_outdated(name, records.live[-1], new):
-            to_publish[name] = _record(name, change.experiment, new.given_keys)
-    note_uneven_holdouts(changes, current)
-    if to_publish and not dry_run:
-        publish(connection, list(to_publish.values()))
-    return changes
+    def plan(catalog: Catalog) -> tuple[tuple[list[Change], list[SourceChange]], list[Write]]:
+        changes, writes = _plan_experiments(catalog, file.experiments, reset)
+        coming = {change.name: change.experiment for change in changes}
+        source_changes, source_writes = plan_sources(connection, catalog, file.sources, coming)
+        return (changes, source_changes), writes + source_writes
+
+    return make_change(connection, plan, dry_run=dry_run)
 
 
-def conclude_experiment(connection: Connection, name: str, winner: Winner | None) -> Experiment:
-    """Serve the winner to everyone, or with None, reopen. Returns the experiment as it now is."""
-    current, faults = read_with_faults(connection)
-    if name in faults:
-        # Publishing an earlier definition would undo the latest.
-        raise ArmstreamError(f"cannot conclude {name}: {faults[name]}")
-    if (old := current.get(name)) is None:
-        raise no_such("experiment", name, current)
-    conclusion = None
-    if winner is not None:
-        if problem := why_not_a_winner(old, winner):
-            raise ArmstreamError(f"cannot conclude {name}: {problem}")
-        # Its results stand as of the first conclusion, even if the winner is corrected.
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        conclusion = Conclusion(winner, old.concluded.time if old.concluded else now)
-    new = replace(old, concluded=conclusion)
-    if new != old:
-        publish(connection, [_record(name, new, old.given_keys - {"concluded"})])
-    return new
+def conclude_experiment(
+    connection: Connection, name: str, winner: Winner | None, *, epoch: int | None = None
+) -> Experiment:
+    """Serve the winner to everyone, or with None, reopen. Returns the experiment as it now is.
+
+    `epoch` is the one whose results the winner was chosen by. After a reset they no longer count.
+    """
+
+    def plan(catalog: Catalog) -> tuple[Experiment, list[Write]]:
+        if name in catalog.faulty:
+            # Publishing an earlier definition would undo the latest.
+            raise ArmstreamError(f"cannot conclude {name}: {cannot_read(catalog, name)}")
+        if name not in catalog.entries:
+            raise no_such("experiment", name, catalog.entries)
+        old = catalog.entries[name].experiment
+        if epoch not in (None, old.epoch):
+            raise ArmstreamError(f"cannot conclude {name}: it has just been reset; look again")
+        conclusion = None
+        if winner is not None:
+            if problem := why_not_a_winner(old, winner):
+                raise ArmstreamError(f"cannot conclude {name}: {problem}")
+            # Its results stand as of the first conclusion, even if the winner is corrected.
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            conclusion = Conclusion(winner, old.concluded.time if old.concluded else now)
+        new = replace(old, concluded=conclusion)
+        return new, [] if new == old else [_record(name, new, old.given_keys - {"concluded"})]
+
+    return make_change(connection, plan)
 
 
 def delete_experiments(connection: Connection, names: Collection[str]) -> None:
     """Remove experiments and their models. Pending decisions still get their outcomes."""
-    live = {name for name, records in _read(connection).items() if records.live}
-    for name in set(names) - live:
-        raise no_such("experiment", name, live)
-    publish(connection, [{"key": name.encode(), "value": None} for name in names])
+
+    def plan(catalog: Catalog) -> tuple[None, list[Write]]:
+        stored = catalog.entries.keys() | catalog.faulty.keys()
+        for name in names:
+            if name not in stored and name in catalog.sources:
+                raise ArmstreamError(f"{name!r} is a source: remove it with --source")
+            if name not in stored:
+                raise no_such("experiment", name, stored)
+            # The source would make a dead letter of every record.
+            for source in catalog.sources_of(name):
+                raise ArmstreamError(
+                    f"the source {source!r} feeds {name!r}: apply the source without it, "
+                    "or first remove the source with `armstream delete --source`"
+                )
+        return None, [Write(name.encode()) for name in names]
+
+    make_change(connection, plan)
 
 
-def _record(name: str, experiment: Experiment, given_keys: frozenset[str]) -> dict[str, Any]:
-    value, headers = write_stored(experiment, given_keys)
-    return {"key": name.encode(), "value": value, "headers": headers}
+def cannot_read(catalog: Catalog, name: str) -> str:
+    """Why the last record of a faulty experiment is not in force."""
+    return f"its latest definition cannot be read here: {catalog.faulty[name]}"
 
 
-def _new_epoch(seen: str, previous: Experiment | None) -> int:
-    """A moment in the coming hour, which `seen` picks.
-
-    So clients that saw the same records choose the same epoch, and need no lock to agree.
-    """
-    now = time.time_ns() // 1_000_000
-    moment = now + 1 + (zlib.crc32(seen.encode()) - now) % _HOUR_MS
-    return max(moment, previous.epoch + 1 if previous else 0)
-
-
-def _topic_identity(connection: Connection) -> str:
-    """Tells this `experiments` topic from one of the same name on another cluster."""
-    with explained(connection), open_admin(connection) as admin:
-        [topic] = admin.describe_topics([connection.topics.experiments])
-    return f"{topic['name']}/{topic.get('topic_id')}"
-
-
-def _is_outdated(name: str, last_record: Any, new: Experiment) -> bool:
-    """Whether the record is invalid, or counts as given a key that is now left to its default."""
-    stored = _latest(name, [last_record])
-    return stored is None or not stored.given_keys <= new.given_keys
-
-
-def _live_experiments(stored: Mapping[str, _Records]) -> dict[str, Experiment]:
-    latest = {name: _latest(name, it.live) for name, it in stored.items()}
-    return {name: experiment for name, experiment in latest.items() if experiment}
+def _plan_experiments(
+    catalog: Catalog, experiments: Mapping[str, Experiment], reset: Collection[str]
+) -> tuple[list[Change], list[Write]]:
+    current = catalog.experiments()
+    if len(current.keys() | catalog.stopped | experiments.keys()) > limits.EXPERIMENTS:
+        raise ArmstreamError(f"that would make more than {limits.EXPERIMENTS:,} experiments")
+    changes, writes = [], []
+    for name, new in experiments.items():
+        if name in catalog.stopped and name not in reset:
+            raise ArmstreamError(
+                f"experiments.{name}: {cannot_read(catalog, name)}; apply it where it can be "
+                f"read, or to forget what it has learned and start again, use --reset {name}"
+            )
+        old = current.get(name)
+        change = plan_change(name, old, new, reset=name in reset, new_epoch=_epoch(catalog, name))
+        changes.append(change)
+        # The record must also be replaced if it counts as given a key that is now a default.
+        is_outdated = name in catalog.faulty or (old and not old.given_keys <= new.given_keys)
+        if change.action != "unchanged" or is_outdated:
+            writes.append(_record(name, change.experiment, new.given_keys))
+    note_uneven_holdouts(changes, current)
+    return changes, writes
 
 
-def _latest(name: str, records: list[Any]) -> Experiment | None:
-    """Any program may write to the topic, so pass over what is not an experiment."""
-    for record in reversed(records):
-        with suppress(ArmstreamError):
-            return read_stored(name, record.value, record.headers)
-    return None
+def _epoch(catalog: Catalog, name: str) -> int:
+    """The epoch for a new start: the time, unless the previous epoch is not yet past."""
+    previous = catalog.entries.get(name) or catalog.ended.get(name)
+    return max(time.time_ns() // 1_000_000, previous.terms.epoch + 1 if previous else 0)
 
 
-def _read(connection: Connection) -> dict[str, _Records]:
-    stored: dict[str, _Records] = {}
-    for record in read_records(connection):
-        if source_name(record.key) is None:
-            _take(stored, record)
-    return stored
-
-
-def _take(stored: dict[str, _Records], record: Any) -> None:
-    name = (record.key or b"").decode(errors="replace")
-    records = stored.setdefault(name, _Records())
-    records.last_offset = record.offset
-    if record.value is None:
-        records.deleted += records.live
-        records.live = []
-    else:
-        records.live.append(record)
+def _record(name: str, experiment: Experiment, given_keys: frozenset[str]) -> Write:
+    return Write(name.encode(), *write_stored(experiment, given_keys))

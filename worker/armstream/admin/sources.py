@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,10 +9,10 @@ import msgspec
 from kafka import TopicPartition, errors
 
 from armstream.admin.changes import Difference
-from armstream.admin.experiments_topic import publish, read_records
-from armstream.admin.registry import read_experiments
+from armstream.admin.experiments_topic import Write, make_change, read_catalog
 from armstream.connect.kafka_clients import explained, open_admin
 from armstream.connect.read_topic import reading
+from armstream.decide.catalog import Catalog
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits
 from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.source import Source
@@ -21,12 +20,8 @@ from armstream_schemas.source_file import parse_source, spell_source
 from armstream_schemas.stored_source import (
     StoredSource,
     UnreadableSource,
-    read_stored_source,
     source_key,
-    source_name,
 )
-
-__all__ = ["SourceChange", "apply_sources", "delete_sources", "read_sources", "spell_source"]
 
 
 @dataclass(frozen=True)
@@ -41,55 +36,61 @@ class SourceChange:
 
 def read_sources(connection: Connection) -> dict[str, Source]:
     """Every live source that this release can read."""
-    return _definitions(_read(connection))
+    return readable_sources(read_catalog(connection))
 
 
 def apply_sources(
     connection: Connection, definitions: Mapping[str, Any], *, dry_run: bool = False
 ) -> list[SourceChange]:
     """Create or change sources, each given as a mapping or a Source. Deletes none."""
-    changes = plan_sources(connection, definitions)
-    if not dry_run:
-        publish_sources(connection, changes)
-    return changes
+    sources = {name: parse_source(name, given) for name, given in definitions.items()}
+    return make_change(
+        connection, lambda catalog: plan_sources(connection, catalog, sources, {}), dry_run=dry_run
+    )
 
 
 def plan_sources(
     connection: Connection,
-    definitions: Mapping[str, Any],
-    coming: Mapping[str, Experiment] | None = None,
-) -> list[SourceChange]:
+    catalog: Catalog,
+    sources: Mapping[str, Source],
+    coming: Mapping[str, Experiment],
+) -> tuple[list[SourceChange], list[Write]]:
     """Check everything, as it will be once the experiments `coming` are applied too."""
-    sources = {name: parse_source(name, given) for name, given in definitions.items()}
-    stored, coming = _read(connection), coming or {}
-    if not (sources or stored):
-        return []
+    stored = catalog.sources
     if len(stored.keys() | sources.keys()) > max(limits.SOURCES, len(stored)):
         raise ArmstreamError(f"that would make more than {limits.SOURCES:,} sources")
-    experiments = {**read_experiments(connection), **coming}
-    for name, source in (_definitions(stored) | sources).items():
+    experiments = {**catalog.experiments(), **coming}
+    for name, source in (readable_sources(catalog) | sources).items():
         for experiment in source.experiments:
             is_touched = name in sources or experiment in coming
             if is_touched and (problem := _misfit(source, experiment, experiments)):
                 raise ArmstreamError(f"sources.{name}: {problem}")
-    return [_plan(connection, name, stored.get(name), new) for name, new in sources.items()]
-
-
-def publish_sources(connection: Connection, changes: list[SourceChange]) -> None:
-    changed = [it for it in changes if it.action != "unchanged"]
-    records = [
-        {"key": source_key(it.name), "value": msgspec.json.encode(it.stored)} for it in changed
+    changes = [_plan(connection, name, stored.get(name), new) for name, new in sources.items()]
+    return changes, [
+        Write(source_key(change.name), msgspec.json.encode(change.stored))
+        for change in changes
+        if change.action != "unchanged"
     ]
-    if records:
-        publish(connection, records)
 
 
 def delete_sources(connection: Connection, names: Collection[str]) -> None:
     """Stop reading. Windows no longer wait for these sources."""
-    live = _read(connection)
-    for name in set(names) - live.keys():
-        raise no_such("source", name, live)
-    publish(connection, [{"key": source_key(name), "value": None} for name in names])
+
+    def plan(catalog: Catalog) -> tuple[None, list[Write]]:
+        for name in set(names) - catalog.sources.keys():
+            raise no_such("source", name, catalog.sources)
+        return None, [Write(source_key(name)) for name in names]
+
+    make_change(connection, plan)
+
+
+def readable_sources(catalog: Catalog) -> dict[str, Source]:
+    """The definitions of the catalog's sources, but for those of a later release."""
+    return {
+        name: stored.source
+        for name, stored in catalog.sources.items()
+        if not isinstance(stored, UnreadableSource)
+    }
 
 
 def _misfit(source: Source, name: str, experiments: Mapping[str, Experiment]) -> str | None:
@@ -157,21 +158,3 @@ def _flat(definition: dict[str, Any], above: str = "") -> Iterator[tuple[str, An
             yield from _flat(value, f"{above}{key}.")
         else:
             yield above + key, value
-
-
-def _definitions(stored: dict[str, StoredSource]) -> dict[str, Source]:
-    return {name: it.source for name, it in stored.items() if not isinstance(it, UnreadableSource)}
-
-
-def _read(connection: Connection) -> dict[str, StoredSource]:
-    stored: dict[str, StoredSource] = {}
-    for record in read_records(connection):
-        if (name := source_name(record.key)) is None:
-            continue
-        if record.value is None:
-            stored.pop(name, None)
-            continue
-        # Any program may write to the topic, so pass over what is not a source.
-        with suppress(ArmstreamError):
-            stored[name] = read_stored_source(name, record.value)
-    return stored

@@ -152,6 +152,9 @@ class Catalog:
                 feeds[experiment] = (*feeds.get(experiment, ()), source)
         return None
 
+    def experiments(self) -> dict[str, Experiment]:
+        return {name: entry.experiment for name, entry in self.entries.items()}
+
     def sources_of(self, name: str) -> tuple[str, ...]:
         """The names of an experiment's sources of either kind."""
         return self.feeds.get(name, ()) + self.context_feeds.get(name, ())

@@ -40,17 +40,11 @@ def apply(
     json: Json = False,
 ) -> None:
     """Check a file of experiments and sources, show what changes, and publish. Never deletes."""
-    from armstream.admin.registry import apply_experiments
-    from armstream.admin.sources import plan_sources, publish_sources
+    from armstream.admin.registry import apply_file
     from armstream.cli.commands import apply_sources
 
-    given = load_file(file)
-    # The sources are checked first and published last, so that a mistake publishes nothing.
-    planned = plan_sources(settings, given.sources, coming=given.experiments)
-    changes = apply_experiments(settings, given.experiments, reset=reset or [], dry_run=dry_run)
-    if not dry_run:
-        publish_sources(settings, planned)
-    reports = [apply_sources.report(settings, it, dry_run) for it in planned]
+    changes, planned = apply_file(settings, load_file(file), reset=reset or [], dry_run=dry_run)
+    reports = [apply_sources.report(settings, plan, dry_run) for plan in planned]
     if json:
         output.print_json({"dry_run": dry_run, "changes": changes, "sources": reports})
         return
@@ -85,8 +79,8 @@ def _say_differences(differences: list["Difference"]) -> None:
 
 def _describe(before: Any, after: Any) -> str:
     if isinstance(before, list) and isinstance(after, list) and len(before + after) > 4:
-        added = [f"+{_json(it)}" for it in after if it not in before]
-        removed = [f"-{_json(it)}" for it in before if it not in after]
+        added = [f"+{_json(value)}" for value in after if value not in before]
+        removed = [f"-{_json(value)}" for value in before if value not in after]
         return " ".join(added + removed) or "in another order"
     return f"{_json(before)} -> {_json(after)}"
 

@@ -34,8 +34,8 @@ def conclude(
 
     if reopen and winner is not None:
         raise ArmstreamError("give either --winner or --reopen")
-    chosen, evidence = (None, None) if reopen else _choose(connection, name, winner)
-    experiment = conclude_experiment(connection, name, chosen)
+    chosen, evidence, epoch = (None, None, None) if reopen else _choose(connection, name, winner)
+    experiment = conclude_experiment(connection, name, chosen, epoch=epoch)
     if json:
         output.print_json({"name": name, "concluded": experiment.concluded, "evidence": evidence})
     elif chosen is None:
@@ -52,8 +52,8 @@ def conclude(
 
 def _choose(
     connection: Connection, name: str, given: str | None
-) -> tuple[str | dict[str, float], str]:
-    """The winner, and what speaks for it."""
+) -> tuple[str | dict[str, float], str, int]:
+    """The winner, what speaks for it, and the epoch whose results those are."""
     from armstream.results.results import Results
     from armstream.results.status import in_force
     from armstream.results.winner import leader_of
@@ -63,7 +63,8 @@ def _choose(
     if (experiment := experiments.get(name)) is None:
         raise no_such("experiment", name, experiments)
     if given is None and experiment.concluded:
-        return experiment.concluded.winner, f"it has been since {experiment.concluded.time}"
+        concluded = experiment.concluded
+        return concluded.winner, f"it has been since {concluded.time}", experiment.epoch
     now = now_ms()
     try:
         results = Results(experiment, in_force(experiment, snapshots.get(name)))
@@ -73,11 +74,13 @@ def _choose(
     if given is None:
         if leader is None:
             raise ArmstreamError(f"cannot conclude {name}: {evidence}; to choose, give --winner")
-        return leader, evidence
+        return leader, evidence, experiment.epoch
     if given in experiment.out_of_date(now):
         raise ArmstreamError(f"cannot conclude {name}: {given!r} is outside its from and until")
     chosen = _read_action(experiment, given) if experiment.actions else given
-    return chosen, evidence if chosen == leader else f"the winner is your choice; {evidence}"
+    if chosen != leader:
+        evidence = f"the winner is your choice; {evidence}"
+    return chosen, evidence, experiment.epoch
 
 
 def _read_action(experiment: Experiment, text: str) -> dict[str, float]:
@@ -89,6 +92,6 @@ def _read_action(experiment: Experiment, text: str) -> dict[str, float]:
     except ValueError:
         action = {}
     if len(action) < len(parts):
-        example = ",".join(f"{name}={it.min:g}" for name, it in experiment.actions.items())
+        example = ",".join(f"{name}={bounds.min:g}" for name, bounds in experiment.actions.items())
         raise ArmstreamError(f"--winner: give a number for each action, as in {example}")
     return action
