@@ -1,7 +1,6 @@
 """An experiment's end, and its definition's way back to a file."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -12,6 +11,7 @@ from armstream.admin.export import as_yaml, definition_of
 from armstream.admin.registry import apply_experiments, read_experiments
 from armstream.admin.sources import apply_sources, read_sources
 from armstream.cli.main import app
+from armstream.decide.catalog import Catalog
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError, load_experiments, parse_experiment
 from testkit.topics import end_offsets
@@ -54,9 +54,11 @@ def test_names_stay_text_for_every_reader_of_yaml(tmp_path):
 def test_a_policy_that_is_not_installed_here_is_not_passed_over_in_silence(monkeypatch, caplog):
     ours, theirs = b'{"arms": ["a", "b"]}', b'{"arms": ["a", "b"], "policy": "own"}'
     stored = [(b"fine", ours), (b"new", theirs), (b"reset", ours), (b"reset", theirs)]
-    records = [SimpleNamespace(key=key, value=it, headers=[], offset=0) for key, it in stored]
-    monkeypatch.setattr(registry, "read_records", lambda _: records)
-    monkeypatch.setattr(export, "read_sources", lambda _: {})
+    catalog = Catalog()
+    for key, value in stored:
+        catalog.apply(key, value)
+    monkeypatch.setattr(export, "read_catalog", lambda _: catalog)
+    monkeypatch.setattr(registry, "make_change", lambda _, plan: plan(catalog))
     export.export(None, ["fine"])
     assert not caplog.text
     assert list(export.export(None)["experiments"]) == ["fine", "reset"]

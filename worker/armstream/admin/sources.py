@@ -60,7 +60,7 @@ def plan_sources(
     if len(stored.keys() | sources.keys()) > max(limits.SOURCES, len(stored)):
         raise ArmstreamError(f"that would make more than {limits.SOURCES:,} sources")
     experiments = {**catalog.experiments(), **coming}
-    for name, source in (readable_sources(catalog) | sources).items():
+    for name, source in {**readable_sources(catalog), **sources}.items():
         for experiment in source.experiments:
             is_touched = name in sources or experiment in coming
             if is_touched and (problem := _misfit(source, experiment, experiments)):

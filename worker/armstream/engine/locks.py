@@ -57,6 +57,8 @@ class Locks:
             self._checked = self._catalog.version
             entries = self._catalog.entries.values()
             locking = {it.name for it in entries if it.lock_ms and not it.experiment.is_stopped}
+            # An experiment whose definition cannot be read here may still need its locks.
+            locking |= self._catalog.stopped
             self._ended |= {key for key, lock in locks.items() if lock.experiment not in locking}
         while len(self._ended) < most and self._any_expired(now):
             until, key = heapq.heappop(self._expiry)

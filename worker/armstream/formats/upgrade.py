@@ -120,10 +120,11 @@ def _guess_given_keys(experiment: Experiment) -> frozenset[str]:
     # The defaults of a user's policy are unknown, so each of its options may be one.
     options = _default_options(experiment) or experiment.policy_options
     options = options | _TUNING.get(experiment.policy_name, {})
-    defaults = msgspec.to_builtins(Experiment(arms="any")) | _SETTINGS
+    today = msgspec.to_builtins(Experiment(arms="any"))
+    defaults = today | _SETTINGS
     defaults |= {
         "policy": {"name": _default_policy(experiment), **options},
-        "reward": defaults["reward"] | _REWARD | {"grace": _default_grace(experiment)},
+        "reward": today["reward"] | _REWARD | {"grace": _default_grace(experiment)},
         "baseline": next(iter(experiment.arm_names), None),
         "epoch": experiment.epoch,
     }
