@@ -68,9 +68,11 @@ class Rig:
         event = {"id": id, "experiment": experiment, "reward": reward, **fields}
         return self.send("rewards", event, partition=partition, timestamp=timestamp)
 
-    def reward_unit(self, unit, reward=1, experiment="e", *, partition=None, **fields):
+    def reward_unit(
+        self, unit, reward=1, experiment="e", *, partition=None, timestamp=None, **fields
+    ):
         event = {"unit": unit, "experiment": experiment, "reward": reward, **fields}
-        return self.send("rewards", event, partition=partition)
+        return self.send("rewards", event, partition=partition, timestamp=timestamp)
 
     def restore(self, slot):
         """Drop a slot's memory, and build it again from its changelog."""

@@ -3,7 +3,9 @@
 RECORD_BYTES = 256 * 1024
 KEY_BYTES = 16 * 1024
 NESTING = 32
+# An id, a unit, an item or a reward's id, in bytes of UTF-8.
 ID_BYTES = 256
+# The name of an experiment, an arm, a feature or a source, in characters.
 NAME_CHARS = 200
 REWARD_SIZE = 1e15
 REWARDS_PER_DECISION = 1_000

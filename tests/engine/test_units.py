@@ -4,12 +4,13 @@ from unittest.mock import patch
 
 import pytest
 
-from testkit.engine import Rig
+from armstream_schemas import slot_of
+from testkit.engine import START, Rig
 
 
-def apply(rig, rule="last", name="e", **reward):
+def apply(rig, rule="last", name="e", epoch=1, **reward):
     settings = {"window": "1m", "grace": "5s", "combine": "sum", "range": [-99, 99]}
-    rig.apply(name, arms=["a", "b"], reward=settings | {"by_unit": rule} | reward)
+    rig.apply(name, epoch, arms=["a", "b"], reward=settings | {"by_unit": rule} | reward)
 
 
 def decide_at(rig, *seconds, unit="ann"):
@@ -184,3 +185,104 @@ def test_rewards_that_wait_for_a_stuck_source_of_contexts_leave_room_for_others(
     rig.run()
     rig.run(600_000)
     assert len(rig.slots[0].shard.waiting) == 9
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "later", "credited"),
+    [
+        ("last", "first", (), "1"),
+        ("first", "last", (), "0"),
+        ("last", "first", (2, 3), "2"),
+        ("first", "last", (2, 3), "3"),
+        ("first", None, (2, 3), "0"),
+    ],
+)
+def test_a_change_of_rule_leaves_pending_decisions_theirs(rig, before, after, later, credited):
+    apply(rig, before)
+    decide_at(rig, 0, 1)
+    apply(rig, after)
+    decide_at(rig, *later)
+    rig.reward_unit("ann", 7)
+    assert rewarded(rig) == {credited: 7}
+
+
+@pytest.mark.parametrize("change", [{"by_unit": None}, {"range": None}])
+def test_a_reward_is_judged_by_its_decisions_terms_though_it_is_read_first(rig, change):
+    apply(rig)
+    for number in range(9):
+        rig.context(number, unit=number)
+    for slot in range(rig.count):
+        rig.step(slot, topics=("contexts",))
+    apply(rig, **change)
+    for number in range(10):
+        rig.reward_unit(number, 7, partition=slot_of(str(number).encode(), rig.count))
+    for slot in range(rig.count):
+        rig.step(slot, topics=("rewards",))
+    assert rewarded(rig) == dict.fromkeys(map(str, range(9)), 7)
+    assert len(rig.dead_letters) == 1
+
+
+@pytest.mark.parametrize(("later", "credited"), [((), "0"), ((2, 3), "2")])
+def test_after_a_reset_a_returning_units_first_decision_is_the_new_epochs(rig, later, credited):
+    apply(rig, "first")
+    decide_at(rig, 0, 1)
+    apply(rig, "first", epoch=2)
+    decide_at(rig, *later)
+    rig.reward_unit("ann", 7)
+    assert rewarded(rig) == {credited: 7}
+
+
+@pytest.mark.parametrize(
+    ("rule", "credited"), [("last", {"0": 1, "1": 2, "2": 4}), ("first", {"0": 3, "2": 4})]
+)
+def test_rankings_that_did_not_show_the_rewards_arm_are_passed_over(rig, rule, credited):
+    reward = {"by_unit": rule, "combine": "sum", "range": [0, 9]}
+    rig.apply(epoch=2, arms="any", positions=3, reward=reward)
+    for page, arms in enumerate(["ab", "bcd", "ebf"]):
+        rig.context(page, unit="ann", arms=list(arms))
+        rig.run(10)
+    rig.reward(2, None, arm="b", shown=False)
+    for arm, value in {"a": 1, "b": 2, "e": 4, "z": 8}.items():
+        rig.reward_unit("ann", value, arm=arm)
+    rig.run()
+    for slot in range(rig.count):
+        rig.restore(slot)
+    assert rewarded(rig) == credited
+    assert rig.ledger().fates == {"": {"credited": 3, "without_decision": 1}}
+
+
+@pytest.mark.parametrize("grace", ["0s", "5s"])
+@pytest.mark.parametrize(
+    ("rule", "second", "written", "credited"),
+    [
+        ("last", 2_000, 2_500, "2200"),
+        ("last", 2_000, 3_500, "2900"),
+        ("last", 2_000, 2_000, "2900"),
+        ("last", 2_001, 3_500, "100"),
+        ("first", 0, 150, "100"),
+        ("first", 60_000, 60_900, "100"),
+        ("first", 61_000, 61_100, "2200"),
+    ],
+)
+def test_a_time_in_whole_seconds_covers_its_second(rig, grace, rule, second, written, credited):
+    """It cannot have been later than its record was written, unless that has the same time."""
+    apply(rig, rule, grace=grace)
+    for ms in sorted({100, 2_200, 2_900, 3_000, second + 50, second + 150}):
+        rig.now = START + ms
+        if ms == second + 50:
+            rig.reward_unit("ann", 7, time=START + second, timestamp=START + written)
+        elif ms % 100 == 0:
+            rig.context(ms, unit="ann")
+        rig.run()
+    assert rewarded(rig) == {credited: 7}
+
+
+@pytest.mark.parametrize(("second", "counts"), [(0, True), (60, True), (61, False)])
+def test_by_id_too_a_whole_second_counts_if_part_of_it_is_in_the_window(rig, second, counts):
+    apply(rig)
+    rig.now += 400
+    rig.context(1)
+    rig.run()
+    rig.now = START + 1000 * second + 900
+    rig.reward(1, 7, time=START + 1000 * second)
+    assert rewarded(rig) == ({"1": 7} if counts else {})

@@ -12,11 +12,7 @@ _NONE_OFFERED = Refused(
     "no_eligible_arm", "the experiment has arms: any, so a context lists its arms"
 )
 _BAD_NAME = Refused("malformed", f"an arm's name has 1 to {limits.NAME_CHARS} characters")
-NO_ITEM = Refused(
-    "malformed",
-    f"the experiment is per_item, so a context needs an item: text or an integer, "
-    f"of 1 to {limits.ID_BYTES} bytes",
-)
+NO_ITEM = Refused("malformed", "the experiment is per_item, so a context needs an item")
 
 
 def undecidable(entry: Entry, contexts: Contexts, now: int) -> dict[int, Refused]:

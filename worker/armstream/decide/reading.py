@@ -2,7 +2,7 @@
 
 import re
 from itertools import accumulate
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -59,17 +59,20 @@ class _AnyDecided(Decided, gc=False):
             self.action = {}
 
 
-class _AnySpelling(RawContext, gc=False):
-    id: str | int  # type: ignore[assignment]
-    arms: list[str | int | RawArm] | None = None  # type: ignore[assignment]
-    unit: str | int | None = None  # type: ignore[assignment]
+class _SentContext(Struct, gc=False):
+    """A context in any of the spellings that the manual allows."""
+
+    id: str | int
+    experiment: str
+    features: Raw = NULL
+    arms: list[str | int | RawArm] | None = None
+    unit: str | int | None = None
+    meta: Raw = NULL
     decision: _AnyDecided | None = None
-    # Release 0.1.0 ignored these keys, so they may hold anything.
-    item: Any = None
-    arm_features: Any = None
+    item: str | int | None = None
 
 
-_context = msgspec.json.Decoder(_AnySpelling)
+_context = msgspec.json.Decoder(_SentContext)
 
 
 def read_context(value: bytes | None) -> RawContext:
@@ -78,19 +81,19 @@ def read_context(value: bytes | None) -> RawContext:
     >>> read_context(b'{"id": 42, "experiment": "price", "arms": [5, 10]}').arms
     ['5', '10']
     """
-    it = decode(value, _context)
-    if it.arms is not None and len(it.arms) > limits.ARMS:
+    sent = decode(value, _context)
+    if sent.arms is not None and len(sent.arms) > limits.ARMS:
         raise Refused("too_large", f"more than {limits.ARMS:,} arms")
-    arms, arm_features = _names_and_features(it.arms)
+    arms, arm_features = _names_and_features(sent.arms)
     return RawContext(
-        as_id("id", it.id),
-        it.experiment,
-        as_object("features", it.features) or ABSENT,
+        as_id("id", sent.id),
+        sent.experiment,
+        as_object("features", sent.features) or ABSENT,
         arms,
-        None if it.unit in (None, "") else as_id("unit", it.unit),
-        ABSENT if it.meta == NULL else it.meta,
-        it.decision,
-        as_name(it.item),
+        as_optional_id("unit", sent.unit),
+        ABSENT if sent.meta == NULL else sent.meta,
+        sent.decision,
+        as_optional_id("item", sent.item),
         arm_features,
     )
 
@@ -120,12 +123,6 @@ def as_object(field: str, value: Raw) -> Raw | None:
     if _EMPTY_LIST.fullmatch(memoryview(value)):
         return Raw(b"{}")
     raise Refused("malformed", f"{field} must be a JSON object")
-
-
-def as_name(value: object) -> str | None:
-    """The text of a field that only some experiments read, or None if it cannot be one."""
-    text = str(value) if type(value) in (str, int) else ""
-    return text if 0 < len(text.encode()) <= limits.ID_BYTES else None
 
 
 def decode(value: bytes | None, decoder: msgspec.json.Decoder[T]) -> T:
@@ -162,13 +159,18 @@ def decode(value: bytes | None, decoder: msgspec.json.Decoder[T]) -> T:
 
 
 def as_id(field: str, value: object) -> str:
-    """The text of an id, a unit or a reward's id. Raises Refused."""
+    """The text of an id, a unit, an item or a reward's id. Raises Refused."""
     text = str(value)
     if not text:
         raise Refused("malformed", f"{field} is empty")
     if len(text.encode()) > limits.ID_BYTES:
         raise Refused("too_large", f"{field} is longer than {limits.ID_BYTES} bytes")
     return text
+
+
+def as_optional_id(field: str, value: object) -> str | None:
+    """As `as_id`, for a field that may be null or empty."""
+    return None if value in (None, "") else as_id(field, value)
 
 
 def _check_nesting(value: bytes) -> None:

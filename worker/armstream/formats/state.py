@@ -7,6 +7,8 @@ from msgspec import Struct
 from armstream.formats.records import Record
 from armstream_schemas import Truth
 
+SECOND_MS = 1_000
+
 # What else can happen to a pending decision: its id is asked for again (`repeat`), a request for
 # it times out (`fallback`), or it is served a second arm (`mixed`).
 # A reward whose `id` is still a unit, and no decision's, has the mark `unit`.
@@ -36,6 +38,8 @@ class StoredReward(Struct, array_like=True, omit_defaults=True, gc=False):
     truth: Truth | None = None
     mark: Mark | None = None
     arm: str | None = None
+    # A reward by unit whose time is a whole second may have happened this many ms later.
+    margin: int = 0
 
 
 class Joins(Struct, array_like=True, gc=False):

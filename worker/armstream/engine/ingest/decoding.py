@@ -16,13 +16,14 @@ from armstream.decide.reading import (
     RawContext,
     Short,
     as_id,
-    as_name,
+    as_optional_id,
     decode,
     read_context,
 )
 from armstream.formats.records import Record, Refused
-from armstream.formats.state import Mark, StoredReward
+from armstream.formats.state import SECOND_MS, Mark, StoredReward
 from armstream_schemas import Reward, limits
+from armstream_schemas.experiment import Name
 
 T = TypeVar("T")
 
@@ -49,18 +50,12 @@ class _UsualReward(Struct, gc=False):
     reward: Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
     id: Short | None = None
     unit: Short | None = None
-    arm: Short | None = None
+    arm: Name | None = None
     reward_id: Short | None = None
     time: Annotated[int, Meta(ge=limits.EARLIEST_TIME)] | None = None
     shown: bool | None = None
     truth: None = None
     fallback: None = None
-
-
-class _AnyReward(Reward, gc=False):
-    # Release 0.1.0 ignored these keys, so they may hold anything.
-    unit: Any = None
-    arm: Any = None
 
 
 class _Names(Struct):
@@ -70,7 +65,7 @@ class _Names(Struct):
 
 _usual_context: msgspec.json.Decoder[RawContext] = msgspec.json.Decoder(_UsualContext)
 _usual_reward = msgspec.json.Decoder(_UsualReward)
-_reward = msgspec.json.Decoder(_AnyReward)
+_reward = msgspec.json.Decoder(Reward)
 _names = msgspec.json.Decoder(_Names)
 
 
@@ -100,6 +95,7 @@ def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
             None,
             None if it.id else "unit",
             it.arm,
+            _margin(it.time, record) if it.time and not it.id else 0,
         )
         for it, record in zip(usual, records, strict=True)
     ]
@@ -121,11 +117,26 @@ def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:
     if event.time is not None:
         check_milliseconds("time", event.time)
     time = int(min(record.timestamp if event.time is None else event.time, now))
-    reward_id = None if event.reward_id in (None, "") else as_id("reward_id", event.reward_id)
-    arm = as_name(event.arm)
+    reward_id = as_optional_id("reward_id", event.reward_id)
+    arm = None if event.arm in (None, "") else str(event.arm)
+    if arm and len(arm) > limits.NAME_CHARS:
+        raise Refused("too_large", f"arm is longer than {limits.NAME_CHARS} characters")
+    margin = _margin(event.time, record) if event.time and mark == "unit" else 0
     return event.experiment, StoredReward(
-        id, time, reward, reward_id, event.shown, truth, mark, arm
+        id, time, reward, reward_id, event.shown, truth, mark, arm, margin
     )
+
+
+def _margin(time: float, record: Record) -> int:
+    """How much later than `time` a reward may have happened. A whole second covers that second.
+
+    It cannot have happened after its record was written, but some producers copy the event's own
+    time to the record.
+    """
+    if time % SECOND_MS:
+        return 0
+    written = record.timestamp - int(time)
+    return written if 0 < written < SECOND_MS else SECOND_MS - 1
 
 
 def _subject(event: Reward) -> tuple[str, Mark | None]:
@@ -133,7 +144,7 @@ def _subject(event: Reward) -> tuple[str, Mark | None]:
     if event.id is not None:
         is_fallback = event.fallback and event.shown is False and event.reward is None
         return as_id("id", event.id), "fallback" if is_fallback else None
-    if type(event.unit) not in (str, int):
+    if event.unit is None:
         raise Refused("malformed", "not a valid event: a reward needs an `id`, or a `unit`")
     if event.reward is None or event.shown is False:
         raise Refused("malformed", "a reward by unit needs a reward; `shown` goes by id")

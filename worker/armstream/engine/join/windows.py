@@ -15,7 +15,8 @@ from armstream.formats.chunks import Chunk, StoredDecision, Terms
 from armstream.formats.state import Joins, StoredReward
 from armstream.formats.units import Awaited
 
-_JOIN_ROWS = 1_000
+# So many rewards fit a Kafka record, though their ids and arms have the greatest length.
+_JOIN_ROWS = 500
 # Under a cap, a large decision or reward takes up a place for each so many bytes.
 BYTES_PER_PLACE = 1024
 

@@ -16,7 +16,7 @@ from armstream.engine.units.reward_ids import CountedIds
 from armstream.formats.chunks import Terms
 from armstream.formats.records import Record, Refused
 from armstream.formats.relay import Relayed
-from armstream.formats.state import StoredReward
+from armstream.formats.state import SECOND_MS, StoredReward
 from armstream.formats.units import Credits, UnitRewards
 
 # A reward with the time from which its credit is final.
@@ -39,7 +39,7 @@ class UnitCredit:
 
     def has_work(self, watermark: Watermark) -> bool:
         final = self._final(watermark)
-        read_until = self._read_until(min(final, watermark.notices), watermark)
+        read_until = self._read_until(final, watermark)
         return (
             self._any_due(final)
             or self.decisions.any_closed(read_until)
@@ -47,26 +47,22 @@ class UnitCredit:
         )
 
     def add(self, rewards: Rewards, now: int, out: Outbox) -> None:
+        """Take in rewards. What may be wrong with one depends on its decision, so that waits."""
         name, cap = rewards.experiment, self._shared.max_waiting
         if not (all_terms := self._terms(name)):
-            is_known = name in self._shared.catalog.entries or not rewards.events
-            refusal = NOT_BY_UNIT if is_known else out.unknown_experiment(name)
             for record in rewards.records:
-                out.refuse(record, refusal)
+                out.refuse(record, out.unknown_experiment(name))
             return
         # It must be credited before any window that it could go to closes.
-        grace = min(it.grace_ms for it in all_terms)
-        terms, at_hand = all_terms[0], self._at_hand[name]
+        grace, at_hand = min(terms.grace_ms for terms in all_terms), self._at_hand[name]
         for reward, record in zip(rewards.events, rewards.records, strict=True):
-            if outside := outside_range(reward, terms):
-                out.refuse(record, outside)
-            elif self.held >= cap:
+            if self.held >= cap:
                 detail = f"{cap:,} rewards by unit already wait for their credit (max_waiting)"
                 out.refuse(record, Refused("overloaded", detail))
             else:
                 if reward.time < 0:
                     reward.time = now
-                at_hand.append((reward.time + grace, reward, record))
+                at_hand.append((reward.time + reward.margin + grace, reward, record))
                 self.held += 1
 
     def credit(self, watermark: Watermark, now: int, out: Outbox) -> None:
@@ -81,7 +77,7 @@ class UnitCredit:
             self._hold(name, [it for it in rewards if it[0] > final])
         self._at_hand.clear()
         self._ids.store()
-        read_until = self._read_until(min(final, watermark.notices), watermark)
+        read_until = self._read_until(final, watermark)
         rows = out.budget.rows
         self._ids.forget_expired(read_until, rows)
         for sightings in self.decisions.take_closed(read_until):
@@ -90,12 +86,12 @@ class UnitCredit:
                 break
 
     def _terms(self, name: str) -> list[Terms]:
-        """Today's, if they take rewards by unit, and those that open decisions were made under."""
+        """Today's terms, and then those that open decisions were made under."""
         entry, index = (
             self._shared.catalog.entries.get(name),
             self.decisions.by_experiment.get(name),
         )
-        current = [entry.terms] if entry and entry.terms.by_unit else []
+        current = [entry.terms] if entry else []
         return current + list(index.terms if index else ())
 
     def _final(self, watermark: Watermark) -> int:
@@ -108,9 +104,12 @@ class UnitCredit:
             return watermark.sightings
         return min(watermark.sightings, watermark.notices)
 
-    def _read_until(self, time: int, watermark: Watermark) -> Callable[[str], int]:
+    def _read_until(self, final: int, watermark: Watermark) -> Callable[[str], int]:
         """For an experiment: up to when all of its rewards have been credited."""
-        feeds = self._shared.catalog.feeds
+        time, feeds = min(final, watermark.notices), self._shared.catalog.feeds
+        if self._due:
+            # A reward with a margin is due up to a second after a window that covers it has ended.
+            time = min(time, self._due[0][0] - SECOND_MS)
         return lambda name: watermark.with_sources(time, feeds.get(name, ()))
 
     def _any_due(self, final: int) -> bool:
@@ -139,23 +138,29 @@ class UnitCredit:
     def _credit(self, name: str, final: list[_Due], now: int, out: Outbox) -> None:
         self.held -= len(final)
         index, terms = self.decisions.by_experiment.get(name), next(iter(self._terms(name)), None)
-        latest = not (terms and terms.by_unit == "first")
         credits: defaultdict[int, Credits] = defaultdict(lambda: Credits(name, [], [], [], []))
         missed, repeated = [], []
         for _, reward, record in final:
             if reward.reward_id is not None and self._ids.has(name, reward):
                 repeated.append(record)
                 continue
-            if found := index and index.find(reward.id, reward.time, latest):
+            if found := index and index.find(reward):
                 sightings, its = found[0].sightings, credits[found[0].sightings.shard]
                 its.chunks.append(sightings.chunk)
                 its.rows.append(found[1])
                 its.rewards.append(reward)
                 its.records.append(record)
+                # If it is out of range, its decision's shard refuses it, and it may be sent again.
+                if not outside_range(reward, sightings.terms):
+                    self._remember(name, reward, sightings.terms, True, now)
+            elif terms and (
+                refusal := outside_range(reward, terms) if terms.by_unit else NOT_BY_UNIT
+            ):
+                out.refuse(record, refusal)
             else:
                 missed.append(record)
-            if reward.reward_id is not None and terms:
-                self._remember(name, reward, terms, bool(found), now)
+                if terms:
+                    self._remember(name, reward, terms, False, now)
         out.count("duplicates", "rewards", by=len(repeated))
         out.count_fates(name, "duplicate", repeated)
         out.count_fates(name, "without_decision", missed)
@@ -170,6 +175,8 @@ class UnitCredit:
         self, name: str, reward: StoredReward, terms: Terms, is_credited: bool, now: int
     ) -> None:
         """For one window. One with no decision is kept only if it is recent and there is room."""
+        if reward.reward_id is None:
+            return
         until = reward.time + terms.window_ms + terms.grace_ms
         if is_credited or (until > now and self._ids.count < self._shared.max_pending):
             self._ids.add(name, reward, until)

@@ -19,6 +19,9 @@ MOST_PASSED_OVER = 1_000
 
 _place = struct.Struct("<HH")
 _time = attrgetter("sightings.time")
+# A decision competes for a reward only with those of the same epoch and `by_unit`.
+_Rule = tuple[int, str | None]
+_rule = attrgetter("epoch", "by_unit")
 
 
 class Sighted(Struct, gc=False, eq=False):
@@ -29,27 +32,29 @@ class Sighted(Struct, gc=False, eq=False):
     events: dict[int, list[StoredReward]] = {}
     notices: list[str] = []
 
-    def covering(self, unit: str, time: int, latest_first: bool) -> Iterator[tuple[int, int]]:
-        """The time and row of the unit's decisions that were made by `time`, and are open then."""
-        it = self.sightings
-        if it.time - it.spread > time or it.time + it.terms.window_ms <= time:
+    def covering(self, reward: StoredReward, latest_first: bool) -> Iterator[tuple[int, int, int]]:
+        """The time, row and index of the unit's decisions whose windows cover the reward's time."""
+        sightings, unit = self.sightings, reward.id
+        after, until = reward.time - sightings.terms.window_ms, reward.time + reward.margin
+        if sightings.time - sightings.spread > until or sightings.time <= after:
             return
-        first = bisect_left(it.units, unit)
-        places = range(first, bisect_right(it.units, unit, first))
-        for at in reversed(places) if latest_first else places:
-            row, earlier = _place.unpack_from(it.places, at * _place.size)
-            if 0 <= time - (made := it.time - earlier) < it.terms.window_ms:
-                yield made, row
+        first = bisect_left(sightings.units, unit)
+        indexes = range(first, bisect_right(sightings.units, unit, first))
+        for index in reversed(indexes) if latest_first else indexes:
+            row, earlier = _place.unpack_from(sightings.places, index * _place.size)
+            if after < (made := sightings.time - earlier) <= until:
+                yield made, row, index
 
-    def is_shown(self, row: int, time: int) -> bool:
-        """As far as the events up to `time`, and the grace after it, say."""
+    def is_shown(self, row: int, reward: StoredReward) -> bool:
+        """Whether it was, as far as the events up to the reward and its grace say."""
         terms = self.sightings.terms
         if row not in self.events:
             return not terms.needs_shown
-        events = [it for it in self.events[row] if it.time <= time + terms.grace_ms]
-        # That one position of a ranking was not shown says nothing of the others.
-        events = [it for it in events if not (terms.positions > 1 and it.arm and it.shown is False)]
-        return settle(events, time, terms)[1] != "not_shown"
+        until = reward.time + reward.margin + terms.grace_ms
+        events = [event for event in self.events[row] if event.time <= until]
+        if terms.positions > 1 and reward.arm:
+            events = [event for event in events if event.arm in (None, reward.arm)]
+        return settle(events, reward.time, terms)[1] != "not_shown"
 
 
 class UnitIndex:
@@ -81,19 +86,37 @@ class UnitIndex:
             else:
                 del self._of_unit[unit]
 
-    def find(self, unit: str, time: int, latest: bool) -> tuple[Sighted, int] | None:
-        """The unit's latest, or earliest, shown decision whose window covers `time`."""
+    def find(self, reward: StoredReward) -> tuple[Sighted, int] | None:
+        """The decision that a reward by unit goes to, as its sightings and its row.
+
+        The unit's latest decision says which rule holds. If it was made under `first`, the reward
+        goes to the earliest that was made under that rule in the same epoch.
+        """
+        rules = set(map(_rule, self.terms))
+        if len(rules) == 1:
+            rule = rules.pop()
+        elif latest := self._search(reward, None):
+            rule = _rule(latest[0].sightings.terms)
+        else:
+            return None
+        return self._search(reward, rule)
+
+    def _search(self, reward: StoredReward, rule: _Rule | None) -> tuple[Sighted, int] | None:
+        """Among the decisions that could have led to the reward. With no rule, the latest."""
         best: tuple[tuple[int, int, int], Sighted, int] | None = None
+        latest = rule is None or rule[1] == "last"
         sign, passed = 1 if latest else -1, 0
-        for sighted in self._around(unit, time, latest):
-            it = sighted.sightings
+        for sighted in self._around(reward, latest):
+            sightings = sighted.sightings
             # Chunks overlap in time, but by less than this.
-            if best and best[0][0] - sign * it.time >= CHUNK_MS:
+            if best and best[0][0] - sign * sightings.time >= CHUNK_MS:
                 break
-            for made, row in sighted.covering(unit, time, latest):
-                if sighted.is_shown(row, time):
+            if rule and _rule(sightings.terms) != rule:
+                continue
+            for made, row, index in sighted.covering(reward, latest):
+                if sightings.may_rank(index, reward.arm) and sighted.is_shown(row, reward):
                     # Ties go by where the decisions are, and so not by when they were sighted.
-                    rank = sign * made, it.shard, sign * int(it.chunk)
+                    rank = sign * made, sightings.shard, sign * int(sightings.chunk)
                     if best is None or rank > best[0]:
                         best = rank, sighted, row
                     break
@@ -102,11 +125,12 @@ class UnitIndex:
                 break
         return best and best[1:]
 
-    def _around(self, unit: str, time: int, latest_first: bool) -> Iterator[Sighted]:
-        known = self._of_unit.get(unit)
+    def _around(self, reward: StoredReward, latest_first: bool) -> Iterator[Sighted]:
+        known = self._of_unit.get(reward.id)
         if not isinstance(known, list):
             return iter([known] if known else [])
-        longest = max(it.window_ms for it in self.terms)
-        first = bisect_right(known, time - longest, key=_time)
-        places = range(first, bisect_right(known, time + CHUNK_MS, first, key=_time))
-        return map(known.__getitem__, reversed(places) if latest_first else places)
+        longest = max(terms.window_ms for terms in self.terms)
+        first = bisect_right(known, reward.time - longest, key=_time)
+        end = bisect_right(known, reward.time + reward.margin + CHUNK_MS, first, key=_time)
+        indexes = range(first, end)
+        return map(known.__getitem__, reversed(indexes) if latest_first else indexes)

@@ -9,7 +9,7 @@ from armstream.engine.outbox import Outbox
 from armstream.formats.chunks import Chunk, StoredDecision
 from armstream.formats.relay import Relayed
 from armstream.formats.state import StoredReward
-from armstream.formats.units import Notice, Sightings
+from armstream.formats.units import Notice, Sightings, hash_arms
 from armstream_schemas import slot_of
 from armstream_schemas.topics import slots_of
 
@@ -25,7 +25,12 @@ def sight(key: str, chunk: Chunk, decisions: Decisions, out: Outbox) -> int:
     for shard, its in by_shard.items():
         places = np.array([(row, chunk.time - time) for _, time, row in its], "<u2").tobytes()
         units = [unit for unit, _, _ in its]
-        out.send(shard, Relayed(sightings=Sightings(*heading, units, places)))
+        rankings = [decisions.rankings[row] for _, _, row in its] if decisions.rankings else []
+        arm_hashes = b"".join(
+            hash_arms([place.arm for place in ranking], chunk.terms.positions)
+            for ranking in rankings
+        )
+        out.send(shard, Relayed(sightings=Sightings(*heading, units, places, arm_hashes)))
     return len(by_shard)
 
 
