@@ -6,17 +6,15 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from armstream_schemas import limits
 from armstream_schemas.errors import ArmstreamError, did_you_mean
 from armstream_schemas.experiment import Action, Experiment, Feature, Name, RewardSettings
 from armstream_schemas.key_hints import unknown_key_hint, wrong_level_hint
-from armstream_schemas.resolve import resolve
+from armstream_schemas.resolve import policy_class, resolve
 from armstream_schemas.setting_paths import given_keys
 from armstream_schemas.source import Source
+from armstream_schemas.yaml_text import read_scalars, read_yaml
 
 T = TypeVar("T")
 
@@ -28,14 +26,6 @@ class ExperimentFile(msgspec.Struct, forbid_unknown_fields=True):
 
     experiments: dict[Name, Experiment] = {}
     sources: dict[Name, Source] = {}
-
-
-class _AsTyped(SafeConstructor):
-    """Leaves scalars as text, so that an arm called 14.90 keeps its zero."""
-
-
-for _tag in ("bool", "int", "float", "timestamp"):
-    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
 
 
 def load_experiments(path: Path | str) -> dict[str, Experiment]:
@@ -60,7 +50,7 @@ def read_definitions(path: Path | str) -> dict[str, Any]:
 def read_sections(path: Path | str) -> dict[str, dict[str, Any]]:
     """A file's `experiments` and `sources`. One that it lacks is empty."""
     try:
-        document = _read_yaml(Path(path))
+        document = read_yaml(Path(path))
         if not isinstance(document, dict) or not document.keys() & _MOST.keys():
             raise ArmstreamError(
                 "must have the key 'experiments', with one entry an experiment, or 'sources'"
@@ -96,9 +86,10 @@ def to_experiment(name: str, given: Any) -> Experiment:
         given = msgspec.to_builtins(given)
     if not isinstance(given, Mapping) and (hint := wrong_level_hint(name)):
         raise ArmstreamError(f"{where}: not an experiment{hint}")
+    given = read_scalars(where, given, Experiment)
     try:
         _check_named_parts(where, given)
-        return msgspec.convert(_choices_in_lower_case(given), Experiment, strict=False)
+        return msgspec.convert(given, Experiment, strict=False)
     except msgspec.ValidationError as error:
         raise ArmstreamError(_explain(where, error)) from None
 
@@ -107,39 +98,14 @@ def check_and_resolve(name: str, experiment: Experiment) -> Experiment:
     """The second half: let the policy check the experiment, and fill in the defaults."""
     where = f"experiments.{name}"
     try:
-        experiment = resolve(experiment)
+        options = policy_class(experiment.policy_name).Options
+        policy = read_scalars(f"{where}.policy", experiment.policy, options)
+        experiment = resolve(msgspec.structs.replace(experiment, policy=policy))
     except ValueError as error:
         raise ArmstreamError(_explain(where, error, "policy")) from None
     if len(msgspec.json.encode(experiment)) > limits.EXPERIMENT_BYTES:
         raise ArmstreamError(f"{where}: larger than {limits.EXPERIMENT_BYTES:,} bytes as JSON")
     return experiment
-
-
-def _read_yaml(path: Path) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _AsTyped
-    yaml.max_depth = limits.NESTING
-    try:
-        if path.stat().st_size > limits.EXPERIMENT_FILE_BYTES:
-            raise ArmstreamError(f"larger than {limits.EXPERIMENT_FILE_BYTES:,} bytes")
-        return yaml.load(path.read_bytes())
-    except OSError as error:
-        raise ArmstreamError(error.strerror) from None
-    except MarkedYAMLError as error:
-        problem = str(error.problem).partition(" with value")[0]
-        if "'\\t'" in problem:
-            problem = "a tab: YAML is indented with spaces"
-        raise ArmstreamError(f"line {error.problem_mark.line + 1}: {problem}") from None
-    except (YAMLError, TypeError, ValueError) as error:
-        raise ArmstreamError(f"not YAML in UTF-8: {str(error).splitlines()[0]}") from None
-
-
-def _choices_in_lower_case(given: Any) -> Any:
-    reward = given.get("reward") if isinstance(given, dict) else None
-    if not isinstance(reward, dict):
-        return given
-    choices = [key for key in ("combine", "learn", "by_unit") if isinstance(reward.get(key), str)]
-    return given | {"reward": reward | {key: reward[key].lower() for key in choices}}
 
 
 def _check_named_parts(where: str, given: Any) -> None:
@@ -165,7 +131,11 @@ def _explain(where: str, error: Exception, part: str = "") -> str:
     if option := re.fullmatch(r"(.* has no option '(\w+)')(.*)", problem):
         problem = option[1] + (wrong_level_hint(option[2], level) or option[3])
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
-        return f"{where}.{unknown[1]}: unknown key{unknown_key_hint(unknown[1], level)}"
+        key = unknown[1] if unknown[1].isprintable() else repr(unknown[1])
+        hint = "; put a space after the colon" if ":" in key else unknown_key_hint(key, level)
+        return f"{where}.{key}: unknown key{hint}"
+    if path == ".keep_features":
+        return f"{where}: must be declared or all"
     if path == ".reward.by_unit":
         return f"{where}: must be first or last"
     if path == ".arms" and "enum" in problem:

@@ -17,6 +17,7 @@ from armstream_schemas.experiment_file import (
 )
 from armstream_schemas.key_hints import source_key_hint
 from armstream_schemas.source import Source
+from armstream_schemas.yaml_text import read_scalars
 
 _CHOICES = {".format": "json, avro or protobuf", ".start": "latest or earliest"}
 _SPELLING = "write text as 'paid', a number as `10`, and a field with a dash as \"order-id\""
@@ -43,9 +44,7 @@ def parse_source(name: str, given: Any) -> Source:
         raise ArmstreamError(f"{where:.80}: a name is text of 1 to {limits.NAME_CHARS} characters")
     if isinstance(given, Source):
         given = spell_source(given)
-    if isinstance(given, dict):
-        choices = [key for key in ("format", "start") if isinstance(given.get(key), str)]
-        given = given | {key: given[key].lower() for key in choices}
+    given = read_scalars(where, given, Source)
     try:
         source = msgspec.convert(given, Source, strict=False)
     except msgspec.ValidationError as error:

@@ -24,7 +24,7 @@ def duration_ms(text: str) -> int:
     5400000
     """
     # A capital M stays an error: it could mean minutes or months.
-    spelt = re.sub("[SHDW]", lambda unit: unit[0].lower(), text.strip())
+    spelt = re.sub("[SHDW]", lambda unit: unit[0].lower(), " ".join(text.split()))
     if not re.fullmatch(f"(?:{_PART})+", spelt):
         raise ValueError(f"{text!r} is not a duration: give a unit (ms, s, m, h, d, w), as in 10m")
     total = sum(float(count) * _UNITS[unit] for count, unit in re.findall(_PART, spelt))

@@ -45,6 +45,51 @@ def test_arm_names_stay_as_typed(load, names):
     assert load(f"arms: [{', '.join(names)}]").arm_names == names
 
 
+def test_numbers_and_booleans_are_read_in_any_of_yamls_spellings(load):
+    typed = load(
+        "arms: [a], holdout: .05, paused: yes, reward: {range: [\u22125., +1_000]}, "
+        "lock: 10\u00a0m, keep_features: All, policy: {name: epsilon-greedy, k: .5}"
+    )
+    assert (typed.holdout, typed.paused, typed.reward.range) == (0.05, True, (-5, 1000))
+    assert (duration_ms(typed.lock), typed.keep_features) == (600_000, "all")
+    assert typed.policy_options == {"k": 0.5}
+
+
+def test_a_name_keeps_the_unusual_characters_that_it_means(load):
+    arms = load('arms: [10\u00a0€, "\u00a0b", "\\ud83c\\udf84"]').arm_names
+    assert arms == ["10\u00a0€", "\u00a0b", "🎄"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("\u00a0paused: true", r"line 4: .*no-break space \(U\+00A0\)"),
+        ("paused:\u00a0true", "line 4: .*no-break space"),
+        ("paused:\u00a0true\n    lock: 1h", "line 4: .*no-break space"),
+        ("features: {x: [p,\u00a0q]}", "line 4: .*no-break space"),
+        ("baseline: a\u202f# the old one", "line 4: .*narrow no-break space"),
+        ("baseline: a\u200b", "line 4: .*zero width space"),
+        ("paused\uff1atrue", "line 4: .*fullwidth colon"),
+        ("paused:true", "line 4: a key needs a colon and a space"),
+        ("reward: {window:5m}", "put a space after the colon"),
+        (" paused: true", "line 4: this line is not indented like"),
+        ('baseline: "\\ud83c"', "line 4: .*half of a character"),
+        ("reward: {range: [0, Infinity]}", r"range\[1\]: 'Infinity' is not a finite number"),
+        ("features: {x: {min: -.inf, max: 1}}", "features.x.min: '-.inf' is not a finite number"),
+        ("policy: {name: epsilon-greedy, k: NaN}", "policy.k: 'NaN' is not a finite number"),
+        ("holdout: 5%", "holdout: '5%' is not a number"),
+        ("holdout: 0,05", "holdout: '0,05' is not a number"),
+        ("paused: maybe", "paused: 'maybe' is not true or false"),
+        ("keep_features: none", "keep_features: must be declared or all"),
+    ],
+)
+def test_what_only_looks_right_is_refused_with_its_cause(tmp_path, lines, message):
+    path = tmp_path / "experiments.yaml"
+    path.write_text(f"experiments:\n  e:\n    arms: [a, b]\n    {lines}\n", encoding="utf-8")
+    with pytest.raises(ArmstreamError, match=message):
+        load_experiments(path)
+
+
 def test_letter_case_of_a_choice_does_not_matter(load):
     typed = load("arms: [a], policy: KL-UCB, paused: False, reward: {combine: SUM}")
     assert typed == load("arms: [a], policy: kl-ucb, paused: false, reward: {combine: sum}")
