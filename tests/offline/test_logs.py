@@ -22,6 +22,7 @@ SAME_LOGS = {
     "log.jsonl": JSON_LINES,
     "log.jsonl.gz": JSON_LINES,
     "windows.txt": "\ufeff" + JSON_LINES.replace("\n", "\r\n"),
+    "mac.jsonl": JSON_LINES.replace("\n", "\r"),
     "array.json": "[\n  " + JSON_LINES.replace("\n\n", ",\n  ") + "]",
     "flat.json": (
         '{"arm":"a","reward":true,"probability":"0.25","time":"2026-12-25T12:00:00Z",'
@@ -127,7 +128,8 @@ def test_one_experiment_is_picked_from_several(tmp_path):
         ('{"arm":"a","reward":1}\n{"arm":', "line 2: "),
         ('{"arm":"a"}', "line 1: no field 'reward'"),
         ('{"item":"a","reward":1}', "no column 'arm'; its columns are 'reward', 'item'"),
-        ('{"arm":"a","reward":Infinity}', "line 1: '1e999' in 'reward' is not a number"),
+        ('{"arm":"a","reward":Infinity}', "line 1: 'Infinity' in 'reward' is not a finite"),
+        ('{"arm":"a","reward":1}\r{"arm":"a","reward":-Infinity}', "line 2: '-Infinity' in"),
         ('{"arm":"a","reward":1}\n{"arm":null,"reward":1}', "line 2: has no 'arm'"),
         (
             '{"arm":"a","reward":1,"features":"phone"}',
@@ -225,6 +227,38 @@ def test_a_probability_of_one_in_single_precision_is_one(read):
 def test_features_may_be_an_object_written_as_text(read):
     [row] = read({"features": '{"age": NaN, "note": "NaN \\" NaN"}'}).rows
     assert json.loads(row.features) == {"age": None, "note": 'NaN " NaN'}
+
+
+def test_an_empty_list_is_an_empty_object_or_no_offer(read):
+    [row] = read(
+        {"features": "[]", "arms": "[]", "arm_features": '{"a": []}', "ranking": "[]"}
+    ).rows
+    assert (row.features, row.arms, row.arm_features, row.ranking) == (
+        b"{}",
+        None,
+        b'{"a":{}}',
+        None,
+    )
+
+
+def test_names_that_became_floats_are_whole_numbers_again(read):
+    names = {"id": 5.0, "item": 17.0, "arm": 2.0, "arms": "[2.0, 3.0]", "shop": 8.0}
+    asked = {"also": ["id", "item"], "features": {"shop": Feature(buckets=4)}}
+    row, other = read(names, names | {"item": math.nan}, **asked, exact_arms=True).rows
+    assert (row.id, row.item, row.arm, row.arms, other.item) == ("5", "17", "2", ("2", "3"), None)
+    assert json.loads(row.features) == {"shop": "8"}
+
+
+def test_names_that_only_look_like_floats_are_kept(read):
+    rows = [{"item": version, "arm": 2.0, "arms": "[2.0]"} for version in ("1.0", "1.1")]
+    log = read(*rows, also=["item"], arms=["2.0"], exact_arms=True)
+    assert [(row.item, row.arm) for row in log.rows] == [("1.0", "2.0"), ("1.1", "2.0")]
+
+
+@pytest.mark.parametrize("item", [2.0**53, 1.23457e17])
+def test_a_name_that_lost_digits_as_a_float_is_refused(read, item):
+    with pytest.raises(ArmstreamError, match=r"line \d: .*may have lost digits"):
+        read({"item": item}, also=["item"])
 
 
 def test_nan_is_a_missing_value(read):

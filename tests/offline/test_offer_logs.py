@@ -109,6 +109,16 @@ def parquet_of_a_warehouse(path):
     pq.write_table(pa.table(table), path)
 
 
+def parquet_with_wrapped_lists(path):
+    """As BigQuery writes lists that it loaded from Parquet."""
+
+    def wrapped(values):
+        return {"list": [{"element": value} for value in values]}
+
+    rows = [row | {name: wrapped(row[name]) for name in ("arms", "ranking")} for row in OUTCOMES]
+    pq.write_table(pa.Table.from_pylist(rows), path)
+
+
 def parquet_parts(path):
     other = {**OUTCOMES[0], "experiment": "other", "id": "x"}
     table = pa.Table.from_pylist([*OUTCOMES, other])
@@ -123,6 +133,7 @@ FORMS = [
     parquet_with_structs,
     parquet_with_json_text,
     parquet_of_a_warehouse,
+    parquet_with_wrapped_lists,
     parquet_parts,
 ]
 
@@ -285,5 +296,56 @@ def test_bad_parquet_names_the_cause(path):
     part.write_bytes(part.read_bytes()[:-9])
     refuses(r"0\.parquet: cannot be read as Parquet")
     refuses(r"absent\.parquet: .*No such file", path / "absent.parquet")
-    (path / "_delta_log").mkdir()
-    refuses("Delta table")
+    pq.write_table(pa.table({"arm": ["a"], "reward": [float("inf")]}), part)
+    refuses("row 1: 'inf' in 'reward' is not a finite number")
+    pq.write_table(pa.table({"arm": pa.array([123456789.0], pa.float32()), "reward": [1]}), part)
+    refuses("'arm' may have lost digits")
+
+
+@pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.decimal128(38, 9)], ids=str)
+def test_whole_numbers_of_any_parquet_type_are_names(path, kind):
+    def column(number):
+        return pa.array([Decimal(number)]).cast(pa.string()).cast(kind)
+
+    table = {"story": column(17), "id": column(0), "arm": column(3), "reward": [1]}
+    table["arms"] = pa.ListArray.from_arrays([0, 1], column(3))
+    place = pa.StructArray.from_arrays([column(3), column(1)], ["arm", "reward"])
+    pq.write_table(pa.table(table | {"ranking": pa.ListArray.from_arrays([0, 1], place)}), path)
+    [row] = read_file(path, Columns(item="story", also=["id"])).rows
+    assert (row.item, row.id, row.arm, row.arms, row.played) == ("17", "0", "3", ("3",), ["3"])
+
+
+def test_a_price_in_single_precision_names_its_arm(path):
+    arm, arms = pa.array([9.99], pa.float32()), pa.array([[9.99, 5]], pa.list_(pa.float32()))
+    pq.write_table(pa.table({"arm": arm, "arms": arms, "reward": [1]}), path)
+    [row] = read_file(path, Columns()).rows
+    assert (row.arm, row.arms) == ("9.99", ("9.99", "5"))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"ranking": ["b", "a"]},
+        {"ranking": "b > a"},
+        {"ranking": "{b,a}"},
+        {"ranking": [["b", 0.5, 0], ["a", 1, 1]]},
+        {"ranking": "[{arm=b, reward=0}, {arm=a, reward=1}]"},
+        {"ranking": [{"name": "x", "reward": 0}]},
+        {"ranking": {"arm": ["b", "a"], "reward": [0, 1]}},
+        {"ranking": {"0": {"arm": "b", "reward": 0}}},
+        {"ranking.0.arm": "b"},
+        {"RANKING_ARM": "b"},
+    ],
+    ids=str,
+)
+def test_a_ranking_in_another_shape_is_refused(path, fields):
+    record = {"arm": "b", "reward": 1, **fields}
+    for write in (lambda: write_csv(path, [record]), lambda: path.write_text(json.dumps(record))):
+        write()
+        with pytest.raises(ArmstreamError, match=r"(?i)'ranking.* a JSON list such as"):
+            read_file(path, Columns())
+
+
+def test_a_column_called_ranking_that_holds_a_score_gets_a_note(path):
+    path.write_text("arm,reward,ranking\n1,1,1.5\na,0,great\n")
+    assert "'ranking'" in read_file(path, Columns()).notes[0]

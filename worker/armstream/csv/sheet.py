@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +100,7 @@ class Sheet:
         for cell, _ in Counter(self.cells(name)).most_common():
             key = values.same_text(cell)
             meant[cell] = None if key in values.NO_TEXT else usual.setdefault(key, cell)
-        if odd := next((cell for cell, it in meant.items() if it not in (None, cell)), None):
+        if odd := next((cell for cell in meant if meant[cell] not in (None, cell)), None):
             self.note(f"in {name!r}, read {odd!r:.40} as {meant[odd]!r:.40}, and others like it")
         if "NA" in meant:
             self.note(f"in {name!r}, 'NA' is a value; leave the cell empty where one is missing")
@@ -130,7 +130,9 @@ class Sheet:
         doubtful = np.flatnonzero(np.isnan(numbers) | (whole & (numbers % 1 > 0)))
         for cell in dict.fromkeys(cells[row] for row in doubtful):
             if not values.is_missing(cell):
-                error = self.bad_cell(name, cell, f"is not a {'whole ' * whole}number")
+                is_infinite = cell.lstrip("+-").lower() in ("inf", "infinity")
+                kind = "finite " if is_infinite else "whole " * whole
+                error = self.bad_cell(name, cell, f"is not a {kind}number")
                 if strict:
                     raise error
                 self.notes.append(f"{error}; such cells count as missing")
@@ -168,7 +170,7 @@ class Sheet:
 
     def _readings(self, name: str) -> dict[str, dict[str, float]]:
         if name not in self._read:
-            cells = (it for it in dict.fromkeys(self.cells(name)) if not values.is_missing(it))
+            cells = filterfalse(values.is_missing, dict.fromkeys(self.cells(name)))
             self._read[name] = {cell: values.readings(cell) for cell in cells}
         return self._read[name]
 

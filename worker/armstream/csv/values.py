@@ -26,6 +26,7 @@ _SPELLINGS = {
     for mark, group in (".,", ",.")
 }
 _PLAIN = re.compile(r"-?(?:\d+|\d+\.(?:\d{1,2}|\d{4,}))", re.ASCII)
+_FLOAT = re.compile(r"-?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]\d+)", re.ASCII | re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
 _SHORT_YEAR = re.compile(r"^(\d{1,2}[ -][a-z]{3,9}[ -])(\d{2})(?![\d:])", re.I)
 _WHOLE_DATE = re.compile(
@@ -48,6 +49,24 @@ def looks_like_date(cell: str) -> bool:
 def is_compact_date(cell: str) -> bool:
     """Whether digits spell a date, as 20261231 and 20261231120000 do."""
     return bool(_COMPACT_DATE.fullmatch(cell))
+
+
+def whole_name(cell: str) -> str:
+    """A name that a table held as a float, as the integer that it was. Raises ValueError.
+
+    pandas turns a column of integers into floats as soon as one value is missing.
+
+    >>> whole_name("17.0"), whole_name("1.7e1"), whole_name("9.50"), whole_name("v1.0")
+    ('17', '17', '9.50', 'v1.0')
+    """
+    if not _FLOAT.fullmatch(cell):
+        return cell
+    whole, _, decimals = cell.partition(".")
+    if len(decimals) > 1 and not decimals.strip("0"):
+        return whole  # A warehouse's decimal type, which is exact at any size.
+    if abs(number := float(cell)) >= 2**53:
+        raise ValueError(f"the name {cell:.40} may have lost digits as a float; export it as text")
+    return str(int(number)) if number.is_integer() else cell
 
 
 def same_text(cell: str) -> str:

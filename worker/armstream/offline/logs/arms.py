@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
 from armstream.csv.sheet import Sheet
 from armstream.csv.values import NO_TEXT, same_text
-from armstream.offline.logs.cells import json_cells, same_numbers
+from armstream.offline.logs.cells import json_cells, name_cells, same_numbers
 from armstream.offline.logs.columns import Columns
-from armstream.offline.logs.from_json import cell_of, read_list
+from armstream.offline.logs.from_json import name_of, read_list
 
 Offer = tuple[str, ...] | None
 
@@ -26,22 +27,28 @@ def arms_of(sheet: Sheet, columns: Columns, *, exact: bool) -> tuple[list[str], 
         if marker or not cell:
             raise sheet.error(f"has no {name!r}", cells.index(cell))
     offers: list[Offer] = [None] * len(sheet)
+    known = set(columns.arms)
     if columns.find(sheet, "arms"):
-        offers = json_cells(sheet, "arms", _read_offer, 'a list such as ["a", "b"]')
+        read = partial(_read_offer, known=known)
+        offers = json_cells(sheet, "arms", read, 'a list such as ["a", "b"]')
+    menus = set(filter(None, offers))
+    cells = name_cells(sheet, name, known.union(*menus))
     if exact:
         return cells, offers
-    menus = set(filter(None, offers))
 
     counts = Counter(cells) + Counter({arm for menu in menus for arm in menu})
     meant = same_numbers(counts, columns.arms) | _same_arms(sheet, columns, counts, menus)
     for cell, arm in sorted(meant.items())[:1]:
         sheet.note(f"in {name!r}, read {cell!r:.40} as {arm!r:.40}, and others like it")
-    respelt: dict[Offer, Offer] = {it: tuple(meant.get(arm, arm) for arm in it) for it in menus}
-    return [meant.get(cell, cell) for cell in cells], [respelt.get(it, it) for it in offers]
+    respelt: dict[Offer, Offer] = {
+        menu: tuple(meant.get(arm, arm) for arm in menu) for menu in menus
+    }
+    return [meant.get(cell, cell) for cell in cells], [respelt.get(offer) for offer in offers]
 
 
-def _read_offer(text: bytes) -> tuple[str, ...]:
-    return tuple(map(cell_of, read_list(text)))
+def _read_offer(text: bytes, known: set[str]) -> Offer:
+    """A warehouse writes an empty list for one that an outcome left out."""
+    return tuple(name_of(arm, known) for arm in read_list(text)) or None
 
 
 def _same_arms(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from armstream.csv.sheet import Sheet
-from armstream.csv.values import is_missing, readings, same_text
+from armstream.csv.values import is_missing, readings, same_text, whole_name
 
 T = TypeVar("T")
 
@@ -35,6 +35,32 @@ def json_cells(
             raise error
         sheet.notes.append(f"{error}; such cells count as missing")
     return [values[cell] for cell in sheet.cells(name)]
+
+
+def name_cells(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
+    """A column of names. Where CSV has integers that became floats, they are integers again.
+
+    CSV does not tell 1.0 from a version "1.0". So such a cell is a float only if it is not `known`,
+    and either its integer is known or the whole column looks like it.
+    """
+    cells = sheet.cells(name)
+    if sheet.is_json:
+        return cells
+    whole = {}
+    for cell in dict.fromkeys(cells):
+        try:
+            whole[cell] = cell if cell in known else whole_name(cell)
+        except ValueError as error:
+            raise sheet.error(str(error), cells.index(cell)) from None
+    all_floats = all(whole[cell] != cell or is_missing(cell) for cell in whole)
+    meant = {
+        cell: number
+        for cell, number in whole.items()
+        if number != cell and (all_floats or number in known)
+    }
+    if cell := next(iter(meant), ""):
+        sheet.note(f"in {name!r}, read {cell!r:.40} as {meant[cell]!r:.40}, and others like it")
+    return [meant.get(cell, cell) for cell in cells]
 
 
 def same_numbers(cells: Collection[str], known: Sequence[str]) -> dict[str, str]:

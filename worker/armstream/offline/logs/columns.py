@@ -69,7 +69,7 @@ class Columns:
 
     def find(self, sheet: Sheet, part: str) -> str | None:
         """The column of a part of an outcome. Raises ArmstreamError if a named one is absent."""
-        named = {it: sheet.column(name) for it, name in self._named().items()}
+        named = {own: sheet.column(name) for own, name in self._named().items()}
         if part in named:
             return named[part]
         if part not in (*_USUAL_NAMES, *_OTHER_PARTS, *self.also):
@@ -85,5 +85,17 @@ class Columns:
         nested = column.lower().startswith(("features.", "arm_features.", "action."))
         return nested or same_name(column) in map(same_name, names)
 
+    def holds_names(self, column: str) -> bool:
+        """Whether a column of this name holds arms, items, ids or hashed categories."""
+        hashed = (
+            f"{prefix}{name}"
+            for name, kind in (*self.features.items(), *self.arm_features.items())
+            if isinstance(kind, Feature) and kind.buckets
+            for prefix in ("", "features.", "arm_features.")
+        )
+        names = self.arm or "arm", self.item or "item", "id", *hashed
+        return same_name(column) in map(same_name, names)
+
     def _named(self) -> dict[str, str]:
-        return {it: name for it in (*_USUAL_NAMES, *ON_REQUEST) if (name := getattr(self, it))}
+        parts = (*_USUAL_NAMES, *ON_REQUEST)
+        return {part: name for part in parts if (name := getattr(self, part))}

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from armstream.csv.sheet import Sheet
 from armstream.csv.values import same_name, same_text
-from armstream.offline.logs.cells import json_cells, optional, same_numbers
+from armstream.offline.logs.cells import json_cells, name_cells, optional, same_numbers
 from armstream.offline.logs.columns import Columns, Wanted
 from armstream.offline.logs.from_json import cell_of, read_object
 from armstream_schemas import Feature
@@ -19,7 +19,8 @@ _NULL = Raw(b"null")
 
 def features_in(features: bytes) -> dict[str, Raw]:
     """The features to which a row gives a value."""
-    return {name: it for name, it in read_object(features or b"{}").items() if it != _NULL}
+    fields = read_object(features or b"{}")
+    return {name: value for name, value in fields.items() if value != _NULL}
 
 
 def features_of(sheet: Sheet, columns: Columns, is_topic: bool) -> list[bytes]:
@@ -50,30 +51,36 @@ def arm_features_of(sheet: Sheet, columns: Columns, is_topic: bool) -> dict[str,
         if any(cells := json_cells(sheet, "arm_features", _by_arm, expected, strict)):
             return {"arm_features": [cell or b"" for cell in cells]}
     found = {} if is_topic else _feature_columns(sheet, "arm_features", columns.arm_features, [])
-    rows = (dict(zip(found, it, strict=True)) for it in zip(*found.values(), strict=True))
-    own = [(msgspec.json.encode(it),) if set(it.values()) != {None} else () for it in rows]
+    rows = (dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True))
+    own = [(msgspec.json.encode(row),) if set(row.values()) != {None} else () for row in rows]
     return {"own_features": own} if found else {}
 
 
 def _by_arm(text: bytes) -> bytes:
     """A warehouse's map may hold each arm's object as text, and its struct null for other arms."""
-    cells = {arm: cell_of(it) for arm, it in read_object(text).items()}
-    by_arm = {arm: read_object(cell.encode()) for arm, cell in cells.items() if cell}
+    cells = {arm: cell_of(value) for arm, value in _fields(text).items()}
+    by_arm = {arm: _fields(cell.encode()) for arm, cell in cells.items() if cell}
     return msgspec.json.encode(by_arm) if by_arm else b""
 
 
 def _as_object(text: bytes) -> bytes:
     """Written again, so that a NaN becomes a null that the model can read."""
-    return msgspec.json.encode(read_object(text))
+    return msgspec.json.encode(_fields(text))
+
+
+def _fields(text: bytes) -> dict[str, Raw]:
+    """PHP writes an empty object as `[]`."""
+    return {} if text == b"[]" else read_object(text)
 
 
 def _feature_columns(
     sheet: Sheet, part: str, declared: Wanted, objects: list[bytes]
 ) -> dict[str, Sequence[Any]]:
-    nested = [it.partition(".")[2] for it in sheet.names if it.lower().startswith(f"{part}.")]
+    prefixed = (column for column in sheet.names if column.lower().startswith(f"{part}."))
+    nested = [column.partition(".")[2] for column in prefixed]
     named = set(map(same_name, declared))
-    wanted = dict.fromkeys(it for it in nested if same_name(it) not in named) | {**declared}
-    inside = {name for it in set(objects) for name in features_in(it)} if wanted else set()
+    wanted = dict.fromkeys(name for name in nested if same_name(name) not in named) | {**declared}
+    inside = {name for row in set(objects) for name in features_in(row)} if wanted else set()
     found = {}
     for name, kind in wanted.items():
         if isinstance(kind, Feature) and kind.cycle:
@@ -96,14 +103,14 @@ def _values(sheet: Sheet, name: str, kind: list[str | int] | Feature | None) -> 
         return _categories(sheet, name, [str(value) for value in kind])
     if kind.buckets:
         # Hashed as typed, as the worker hashes them.
-        return [cell or None for cell in sheet.cells(name)]
+        return [cell or None for cell in name_cells(sheet, name)]
     return optional(sheet.numbers(name, strict=False))
 
 
 def _categories(sheet: Sheet, name: str, known: list[str]) -> list[str | None]:
     """The column's categories, spelt as the experiment spells them where it knows them."""
     read = dict(zip(sheet.cells(name), sheet.categories(name), strict=True))
-    meant = {same_text(it): it for it in known} | same_numbers(read, known)
-    meant |= {it: it for it in known}
-    read = {cell: meant.get(cell) or meant.get(same_text(cell), it) for cell, it in read.items()}
+    meant = {same_text(category): category for category in known} | same_numbers(read, known)
+    meant |= {category: category for category in known}
+    read = {cell: meant.get(cell) or meant.get(same_text(cell), read[cell]) for cell in read}
     return [read[cell] for cell in sheet.cells(name)]

@@ -2,10 +2,11 @@
 
 import codecs
 import gzip
+import io
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +17,7 @@ from msgspec import Raw
 
 from armstream.csv.layout import MAX_BYTES, MAX_ROWS, Layout
 from armstream.csv.sheet import Sheet, in_words
-from armstream.csv.values import same_name
+from armstream.csv.values import same_name, whole_name
 from armstream.offline.logs.columns import Columns
 from armstream_schemas import ArmstreamError, limits
 
@@ -27,14 +28,16 @@ T = TypeVar("T")
 _MOST_TEXT = 2 * 2**30
 _LONGEST_LINE = 4 * limits.RECORD_BYTES
 # Strings are matched too, so that the words inside them are passed over.
-_NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
-_AS_JSON = {b"NaN": b"null", b"Infinity": b"1e999"}
+_NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity')
+_AS_JSON = {b"NaN": b"null", b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"'}
+# The fields in which Parquet's writers nest a list, and each of its elements.
+_LIST_FIELDS, _ELEMENT_FIELDS = {"list", "bag"}, {"element", "item", "array", "array_element"}
 _QUOTE = ord('"')
 _read_text = msgspec.json.Decoder(str).decode
 
 
 def reader_of(kind: type[T]) -> Callable[[bytes], T]:
-    """A JSON decoder that also takes NaN, as null, and Infinity, which Python's `json` writes."""
+    """A JSON decoder that also takes what Python's `json` writes: NaN as null, Infinity as text."""
     decode = msgspec.json.Decoder(kind).decode
 
     def read(text: bytes) -> T:
@@ -46,7 +49,25 @@ def reader_of(kind: type[T]) -> Callable[[bytes], T]:
 
 
 read_object = reader_of(dict[str, Raw])
-read_list = reader_of(list[Raw])
+_read_array = reader_of(list[Raw])
+
+
+def read_list(text: bytes) -> list[Raw]:
+    """A list's elements, also where a warehouse shows the fields that Parquet nests them in.
+
+    >>> [bytes(arm) for arm in read_list(b'{"list": [{"element": 1}, {"element": 2}]}')]
+    [b'1', b'2']
+    """
+    inside = _unwrapped(text, _LIST_FIELDS)
+    elements = [] if inside == b"null" else _read_array(inside)
+    return [Raw(_unwrapped(bytes(element), _ELEMENT_FIELDS)) for element in elements]
+
+
+def _unwrapped(text: bytes, wrappers: set[str]) -> bytes:
+    if text.startswith(b"{") and len(fields := read_object(text)) == 1:
+        [(name, value)] = fields.items()
+        return bytes(value) if name.lower() in wrappers else text
+    return text
 
 
 def cell_of(value: Raw) -> str:
@@ -58,12 +79,19 @@ def cell_of(value: Raw) -> str:
     return "" if text == b"null" else text.decode("utf-8", "surrogateescape")
 
 
+def name_of(value: Raw, known: Container[str]) -> str:
+    """As `cell_of`, but the number 17.0 is "17", unless "17.0" is `known`. Raises ValueError."""
+    cell = cell_of(value)
+    return cell if bytes(value)[0] == _QUOTE or cell in known else whole_name(cell)
+
+
 def sheet_of(
     source: str, records: Iterable[Record], columns: Columns, experiment: str | None
 ) -> Sheet:
     """Only the fields that a log can use are kept, and of other experiments only their names."""
     layout, others, size = Layout(separator=None), set(), 0
     is_used, reward = lru_cache(maxsize=4096)(columns.uses), columns.reward or "reward"
+    holds_names, arms = lru_cache(maxsize=4096)(columns.holds_names), set(columns.arms)
     for place, record in records:
         try:
             fields = read_object(record)
@@ -74,10 +102,14 @@ def sheet_of(
                 continue
             if name and name != experiment:
                 others.add(name)
-                fields = {key: it for key, it in fields.items() if it is named}
+                fields = {key: value for key, value in fields.items() if value is named}
             else:
                 _need(reward, fields)
-            row = {key: cell_of(it) for key, it in fields.items() if is_used(key)}
+            row = {
+                key: name_of(value, arms) if holds_names(key) else cell_of(value)
+                for key, value in fields.items()
+                if is_used(key)
+            }
             size += _add(layout, place, row)
         except (ValueError, RecursionError) as error:
             raise ArmstreamError(f"{source}: {in_words(place)}: {error}") from None
@@ -129,9 +161,10 @@ def records_in(path: Path) -> Iterator[Record] | None:
 
 
 def _lines(path: Path) -> Iterator[Record]:
-    with _opened(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), start=1):
-            if record := line.removeprefix(codecs.BOM_UTF8).strip():
+    # Text mode knows every kind of line end, and Latin-1 gives the same bytes back.
+    with _opened(path) as file, io.TextIOWrapper(file, "latin-1") as text:
+        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), start=1):
+            if record := line.encode("latin-1").removeprefix(codecs.BOM_UTF8).strip():
                 if record == b"{":
                     raise ValueError(f"line {number}: write one object a line, as `jq -c` does")
                 if len(line) == _LONGEST_LINE:
@@ -144,7 +177,7 @@ def _items(path: Path) -> Iterator[Record]:
         data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ValueError(f"is an array of over {MAX_BYTES >> 20} MiB; write one object a line")
-        items = read_list(data.removeprefix(codecs.BOM_UTF8))
+        items = _read_array(data.removeprefix(codecs.BOM_UTF8))
     return ((f"item {number}", bytes(item)) for number, item in enumerate(items, start=1))
 
 

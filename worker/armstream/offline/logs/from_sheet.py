@@ -8,7 +8,7 @@ import numpy as np
 from armstream.csv.sheet import Sheet
 from armstream.csv.values import NO_TEXT
 from armstream.offline.logs.arms import arms_of
-from armstream.offline.logs.cells import json_cells, optional
+from armstream.offline.logs.cells import json_cells, name_cells, optional
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.features import arm_features_of, features_of
 from armstream.offline.logs.from_json import reader_of
@@ -68,7 +68,8 @@ def _offer_fields(sheet: Sheet, columns: Columns) -> dict[str, Sequence[Any]]:
         if name := columns.find(sheet, part):
             missing = () if sheet.is_json else NO_TEXT
             parts[part] = [
-                None if it.lower() in missing else it or None for it in sheet.cells(name)
+                None if cell.lower() in missing else cell or None
+                for cell in name_cells(sheet, name)
             ]
     if rankings := rankings_of(sheet, columns):
         if name := columns.find(sheet, "position"):
