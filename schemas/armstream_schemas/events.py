@@ -155,8 +155,9 @@ class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
 
 
 class DeadLetter(Struct, omit_defaults=True, gc=False, kw_only=True):
-    """An input record that was not used, and why. `truncated` marks a payload cut to fit.
+    """An input record that was not used, and why. `truncated` marks a payload that is not whole.
 
+    It was cut to fit, or to leave out features that may be undeclared.
     A record of a `source` may be private, so its payload is left out.
     """
 

@@ -99,7 +99,9 @@ def test_a_bad_record_is_a_dead_letter_and_the_next_is_processed(rig, topic, val
     assert letter["reason"] == reason
     assert cause in letter["detail"]
     assert (letter["topic"], letter["partition"], letter["offset"]) == (topic, 1, bad.offset)
-    assert base64.b64decode(letter["payload_base64"]) == (value or b"")[: limits.RECORD_BYTES]
+    # Binary data may hold undeclared features anywhere.
+    copied = b"" if cause == "Avro" else (value or b"")[: limits.RECORD_BYTES]
+    assert base64.b64decode(letter["payload_base64"]) == copied
     assert [it["id"] for it in rig.decisions] == ["next"]
 
 

@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from armstream.decide.catalog import Catalog
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
-from armstream.decide.privacy import with_declared_features
-from armstream.decide.reading import read_context
 from armstream.decide.store import UnreadableModel
 from armstream.engine.ingest.elsewhere import Elsewhere
+from armstream.engine.ingest.ignored import sift
 from armstream.engine.ingest.intake import Intake
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
@@ -32,18 +30,12 @@ def ingest(intake: Intake, shared: Shared, out: Outbox) -> list[Contexts]:
         out.count_fate(it.experiment, "filtered", it.source, it.filtered)
         for record, refusal in it.refused:
             out.refuse(record, refusal, it.experiment)
-    known = _of_known_experiments(intake.contexts, shared, out)
-    return [_as_kept(contexts, shared.catalog) for contexts in known]
-
-
-def _as_kept(contexts: Contexts, catalog: Catalog) -> Contexts:
-    """The records change too, as they are what `relay` and a dead letter copy."""
-    entry = catalog.entries.get(contexts.experiment) or catalog.ended[contexts.experiment]
-    if entry.experiment.keep_features == "all":
-        return contexts
-    for record in contexts.records:
-        record.value = with_declared_features(record.value, entry.experiment)
-    return Contexts.of([read_context(it.value) for it in contexts.records], contexts.records)
+    known, catalog = _of_known_experiments(intake.contexts, shared, out), shared.catalog
+    for contexts in known:
+        name = contexts.experiment
+        experiment = (catalog.entries.get(name) or catalog.ended[name]).experiment
+        out.count_ignored(name, sift(contexts, experiment, intake.relayed_contexts[name]))
+    return known
 
 
 def _of_known_experiments(batches: list[Contexts], shared: Shared, out: Outbox) -> list[Contexts]:

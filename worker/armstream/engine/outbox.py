@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from armstream.decide.privacy import with_declared_features
+from armstream.decide.privacy import dead_letter_payload
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.ingest.decoding import read_names
 from armstream.engine.shared import Shared
@@ -16,7 +16,7 @@ from armstream.formats.chunks import CHUNK_BYTES, Terms
 from armstream.formats.records import Record, Refused, Write
 from armstream.formats.relay import Relayed
 from armstream.formats.stored import pack
-from armstream.formats.updates import Closed, Fate, Hints, Update
+from armstream.formats.updates import Closed, Fate, Hints, Ignored, Update, add_ignored
 from armstream_schemas import DeadLetter, limits, slot_of
 
 Counted = Literal[
@@ -69,6 +69,11 @@ class Outbox:
         for source in dict.fromkeys(sources):
             self.count_fate(name, fate, source, sources.count(source))
 
+    def count_ignored(self, name: str, counts: Counter[Ignored]) -> None:
+        """Tell the experiment's ledger of features and categories that it has no use for."""
+        if counts and (update := self._news(name)):
+            add_ignored(update.ignored, counts)
+
     def send(self, slot: int, relayed: Relayed) -> None:
         self.relay[slot].append((None, pack(relayed)))
 
@@ -85,7 +90,10 @@ class Outbox:
     def refuse(self, record: Record, refusal: Refused, name: str | None = None) -> None:
         """Write a dead letter. `name` is the experiment's, for a record that does not say."""
         id, name = (None, name) if name else read_names(record)
-        key, payload = self._copy_of(record, name)
+        # A source's records may be private, so nothing of them is copied.
+        key, value = (None, b"") if record.source else (record.key, record.value or b"")
+        entry = self._catalog.entries.get(name or "")
+        payload, is_cut = dead_letter_payload(value, entry.experiment if entry else None)
         letter = DeadLetter(
             reason=refusal.reason,
             detail=refusal.detail[:1000],
@@ -95,7 +103,7 @@ class Outbox:
             partition=record.partition,
             offset=record.offset,
             payload_base64=b64encode(payload[: limits.RECORD_BYTES]).decode(),
-            truncated=len(payload) > limits.RECORD_BYTES,
+            truncated=is_cut or len(payload) > limits.RECORD_BYTES,
             source=record.source or None,
         )
         self.dead_letters.append((key and key[: limits.KEY_BYTES], msgspec.json.encode(letter)))
@@ -104,15 +112,6 @@ class Outbox:
             update.dead_letters[refusal.reason] = update.dead_letters.get(refusal.reason, 0) + 1
             if record.source:
                 self.count_fate(name, "dead_letter", record.source, 1)
-
-    def _copy_of(self, record: Record, name: str | None) -> tuple[bytes | None, bytes]:
-        """Its key and value, less what may be private: a source's, or undeclared features."""
-        entry = self._catalog.entries.get(name or "")
-        if record.source:
-            return None, b""
-        if entry and entry.experiment.keep_features == "declared":
-            return record.key, with_declared_features(record.value, entry.experiment)
-        return record.key, record.value or b""
 
     def update(self, name: str, lineage: str) -> Update:
         """A new update for the experiment's learner, to be filled in."""

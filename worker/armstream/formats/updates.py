@@ -1,5 +1,6 @@
 """What shards tell a learner, through the `updates` topic."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +20,22 @@ Fate = Literal[
 ]
 # Counts by source, and then by fate. The source "" is armstream's own topics.
 Fates = dict[str, dict[Fate, int]]
+
+Section = Literal["features", "arm_features"]
+# What contexts sent in vain: the name of an undeclared feature and None, or the name of a declared
+# one and a category that it does not list. A name is "" if it may be personal, or had no room.
+Ignored = tuple[Section, str, str | None]
+IGNORED_NAMES = 50
+
+
+def add_ignored(totals: dict[Ignored, int], counts: Mapping[Ignored, int]) -> None:
+    """Add counts, and keep only the names that were seen last. The others are counted as ""."""
+    for key in sorted(counts, key=counts.__getitem__):
+        totals[key] = totals.pop(key, 0) + counts[key]
+    named = [key for key in totals if (key[1] if key[2] is None else key[2])]
+    for section, feature, category in named[:-IGNORED_NAMES]:
+        rest = (section, "", None) if category is None else (section, feature, "")
+        totals[rest] = totals.get(rest, 0) + totals.pop((section, feature, category))
 
 
 class Opened(Struct, omit_defaults=True):
@@ -81,6 +98,7 @@ class Update(Struct, omit_defaults=True, tag=True):
     closed: Closed | None = None
     dead_letters: dict[str, int] = {}
     fates: Fates = {}
+    ignored: dict[Ignored, int] = {}
 
 
 def read_update(value: bytes | None) -> Update | History:

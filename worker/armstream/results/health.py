@@ -1,12 +1,13 @@
 """What became of an experiment's records: how rewards joined, and what its sources gave."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from itertools import accumulate
 from typing import get_args
 
 from msgspec import Struct
 
-from armstream.formats.updates import Fate
+from armstream.formats.updates import Fate, Section
 from armstream.results.books.ledger import DELAY_EDGES, Ledger
 from armstream_schemas import Experiment
 from armstream_schemas.events import Status as OutcomeStatus
@@ -14,6 +15,8 @@ from armstream_schemas.events import Status as OutcomeStatus
 _PERCENTILES = (50, 90, 99)
 # Rewards that come this close to the window's end suggest that others miss it.
 _TIGHT_WINDOW = 0.8
+# How alike two names are, from 0 to 1, if one is taken for a misspelling of the other.
+_LIKENESS = 0.7
 
 
 class Join(Struct):
@@ -50,6 +53,45 @@ class SourceStatus(Struct):
     duplicate: int = 0
     dead_letter: int = 0
     without_decision: int = 0
+
+
+class IgnoredInput(Struct):
+    """An undeclared feature, or with `category`, a value that a declared feature does not list.
+
+    A name is "" for all those that may be personal or are too many. `closest` is a declared name
+    that it may be a misspelling of.
+    """
+
+    section: Section
+    feature: str
+    category: str | None
+    count: int
+    closest: str | None
+
+    @property
+    def words(self) -> str:
+        kind = "arm feature" if self.section == "arm_features" else "feature"
+        if self.category is None:
+            what = f"the {kind} {self.feature!r} is" if self.feature else f"other {kind}s are"
+            problem = f"{what} not declared"
+        else:
+            what = repr(self.category) if self.category else "other values"
+            problem = f"the {kind} {self.feature!r} does not list {what}"
+        return problem + (f"; did you mean {self.closest!r}?" if self.closest else "")
+
+
+def ignored_of(ledger: Ledger, experiment: Experiment) -> list[IgnoredInput]:
+    """Likely misspellings come first, and then the commonest."""
+    found = []
+    for (section, feature, category), count in ledger.ignored.items():
+        declared = getattr(experiment, section)
+        name = feature if category is None else category
+        choices = declared if category is None else declared.get(feature, ())
+        spellings = {str(choice).lower(): str(choice) for choice in choices}
+        close = get_close_matches(name.lower(), spellings, n=1, cutoff=_LIKENESS) if name else []
+        closest = spellings[close[0]] if close else None
+        found.append(IgnoredInput(section, feature, category, count, closest))
+    return sorted(found, key=lambda row: (row.closest is None, -row.count))
 
 
 def join_of(ledger: Ledger, experiment: Experiment) -> Join:

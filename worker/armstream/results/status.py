@@ -13,7 +13,14 @@ from armstream.results import estimate
 from armstream.results.books.arm_totals import ArmTotals, summed
 from armstream.results.books.ledger import OTHER_ARMS, Ledger
 from armstream.results.books.lift import Lift
-from armstream.results.health import Join, SourceStatus, join_of, sources_of
+from armstream.results.health import (
+    IgnoredInput,
+    Join,
+    SourceStatus,
+    ignored_of,
+    join_of,
+    sources_of,
+)
 from armstream.results.predictions import in_date
 from armstream.results.report import Report, report_of
 from armstream.results.results import Results
@@ -79,6 +86,7 @@ class Status(Struct):
     # With this, `arms`, `regret`, `lift` and `splits` are as they stood at its time.
     concluded: Conclusion | None = None
     sources: list[SourceStatus] = []
+    ignored: list[IgnoredInput] = []
 
 
 def status_of(
@@ -154,6 +162,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         splits=model.describe() if isinstance(model, Model) else [],
         concluded=experiment.concluded,
         sources=sources_of(live, sources),
+        ignored=ignored_of(live, experiment),
     )
 
 

@@ -74,6 +74,8 @@ def _lines(it: Status) -> list[tuple[str, str]]:
     if join.dead_letters:
         counts = (f"{count:,} {reason}" for reason, count in sorted(join.dead_letters.items()))
         lines.append(("dead letters", ", ".join(counts)))
+    for place, ignored in enumerate(it.ignored):
+        lines.append(("" if place else "ignored", f"{ignored.count:,} times: {ignored.words}"))
     if it.warm_start_rows:
         lines.append(("warm start", f"{it.warm_start_rows:,} rows"))
     return lines + [("" if at else "splits", split) for at, split in enumerate(it.splits)]

@@ -1,6 +1,6 @@
 """The first half of a step: decode a batch and group it by experiment, changing nothing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeVar
@@ -54,12 +54,15 @@ class Intake:
                 reward_records += relayed.rewards
             else:
                 self.about_units.append(relayed)
+        relayed_count = len(context_records)
         for sourced in batch.sourced:
             context_records += sourced.contexts
             reward_records += sourced.rewards
         contexts = read_contexts(context_records + batch.contexts)
         rewards = read_rewards(reward_records + batch.rewards, now)
         self.contexts = [Contexts.of(events, records) for _, events, records in _groups(contexts)]
+        # How many of each experiment's contexts, the first, have been read by another shard.
+        self.relayed_contexts = Counter(contexts.experiments[:relayed_count])
         self.rewards: list[Rewards] = []
         self.unit_rewards: list[Rewards] = []
         for group in _groups(rewards):

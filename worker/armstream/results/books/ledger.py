@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from armstream.formats.history import Stretch
 from armstream.formats.stored import pack
-from armstream.formats.updates import Closed, Fates, Opened, Update
+from armstream.formats.updates import Closed, Fates, Ignored, Opened, Update, add_ignored
 from armstream.model.offer_model import AnyModel
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.lift import Holdout
@@ -56,6 +56,7 @@ class Ledger(Struct, omit_defaults=True):
     taught: list[Stretch] = []
     taught_rows: int = 0
     fates: Fates = {}
+    ignored: dict[Ignored, int] = {}
     timeline: Timeline = field(default_factory=Timeline)
     stood: Stood | None = None
 
@@ -80,6 +81,8 @@ class Ledger(Struct, omit_defaults=True):
             totals = self.fates.setdefault(source, {})
             for fate, count in fates.items():
                 totals[fate] = totals.get(fate, 0) + count
+        if update.ignored:
+            add_ignored(self.ignored, update.ignored)
         self._forget_oldest(experiment)
 
     def arm(self, name: str) -> ArmTotals:

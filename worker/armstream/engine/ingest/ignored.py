@@ -1,0 +1,118 @@
+"""Count what contexts say that their experiment has no use for, and drop undeclared features."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw
+
+from armstream.decide.columns import Contexts
+from armstream.decide.privacy import safe_category_name, safe_feature_name, with_declared_features
+from armstream.decide.reading import NULL, read_context
+from armstream.formats.updates import Ignored, Section
+from armstream.model.features import Encoder
+from armstream_schemas import Experiment
+from armstream_schemas.experiment import Features
+
+_Objects = list[dict[str, Raw]]
+_Categories = tuple[str | int, ...]
+
+_read_objects = msgspec.json.Decoder(_Objects).decode
+
+
+def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ignored]:
+    """Count the ignored features and categories, and drop the undeclared ones unless all are kept.
+
+    The first `relayed` contexts were counted by the shard that read them. The records change too,
+    because they are what `relay` copies.
+    """
+    counts: Counter[Ignored] = Counter()
+    with_undeclared: set[int] = set()
+    for section, rows, json in _features_of(contexts):
+        declared: Features = getattr(experiment, section)
+        if _is_as_declared(json, declared):
+            continue
+        objects = _read_objects(json)
+        fresh = objects[bisect_left(rows, relayed) :]
+        counts.update(_unlisted(section, fresh, declared))
+        if not declared.keys() >= set().union(*objects):
+            for name, count in Counter(chain.from_iterable(fresh)).items():
+                if name not in declared:
+                    counts[section, safe_feature_name(name), None] += count
+            both = zip(rows, objects, strict=True)
+            with_undeclared.update(row for row, own in both if not own.keys() <= declared.keys())
+    if experiment.keep_features == "declared":
+        for row in with_undeclared:
+            record = contexts.records[row]
+            record.value = with_declared_features(record.value or b"", experiment)
+            kept = read_context(record.value)
+            contexts.features[row] = kept.features
+            if contexts.arm_features:
+                contexts.arm_features[row] = kept.arm_features
+    return counts
+
+
+def _features_of(contexts: Contexts) -> Iterator[tuple[Section, list[int], bytes]]:
+    """A JSON list of the contexts' features, and one of their arms', with the row of each."""
+    if any(contexts.features):
+        rows = [row for row, features in enumerate(contexts.features) if features]
+        yield "features", rows, _json_list(filter(None, contexts.features))
+    if any(contexts.arm_features):
+        rows = [row for row, by_arm in enumerate(contexts.arm_features) for _ in by_arm or ()]
+        values = (by_arm.values() for by_arm in contexts.arm_features if by_arm)
+        yield "arm_features", rows, _json_list(chain.from_iterable(values))
+
+
+def _json_list(objects: Iterable[Raw]) -> bytes:
+    return b"[%b]" % b",".join(objects)
+
+
+def _is_as_declared(json: bytes, declared: Features) -> bool:
+    """Whether there is surely nothing to count. That is usual, and much quicker to check."""
+    kinds = [
+        (name, tuple(kind) if isinstance(kind, list) else ()) for name, kind in declared.items()
+    ]
+    try:
+        _strict_decoder(tuple(kinds)).decode(json)
+    except (ValueError, NotImplementedError):
+        # A value was refused, or msgspec cannot express a name with a quote or a huge integer.
+        return False
+    return True
+
+
+@lru_cache(maxsize=4096)
+def _strict_decoder(features: tuple[tuple[str, _Categories], ...]) -> msgspec.json.Decoder[Any]:
+    """Reads a list of objects that have only these features, and only their categories."""
+    literal: Any = Literal
+    fields = [
+        (f"f{index}", literal[(*categories, None)] if categories else Raw, None)
+        for index, (_, categories) in enumerate(features)
+    ]
+    names = {f"f{index}": name for index, (name, _) in enumerate(features)}
+    row: Any = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(list[row])
+
+
+def _unlisted(section: Section, objects: _Objects, declared: Features) -> Counter[Ignored]:
+    counts: Counter[Ignored] = Counter()
+    for name, categories in declared.items():
+        if not isinstance(categories, list):
+            continue
+        values = Counter([bytes(features.get(name, NULL)) for features in objects])
+        # The model also takes other spellings, such as 3 for "3", so we ask its encoder.
+        encoder = _encoder_of(tuple(categories))
+        codes, _ = encoder.encode([b'{"category":%b}' % value for value in values], 0)
+        for (value, count), code in zip(values.items(), codes[:, 0].tolist(), strict=True):
+            if code == len(categories):
+                text = str(msgspec.json.decode(value)) if value[0] == ord('"') else value.decode()
+                counts[section, name, safe_category_name(text)] += count
+    return counts
+
+
+@lru_cache(maxsize=4096)
+def _encoder_of(categories: _Categories) -> Encoder:
+    return Encoder({"category": list(categories)})
