@@ -1,7 +1,7 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from aiokafka import AIOKafkaClient, errors
@@ -10,6 +10,7 @@ from armstream.runtime.kafka.cluster import OUTAGE
 from armstream.runtime.kafka.transport import open_transport
 from armstream.runtime.settings import WorkerSettings
 from testkit import topics
+from testkit.proxy import ADD_PARTITIONS, END_TRANSACTION, PRODUCE, Proxy
 
 pytestmark = pytest.mark.kafka
 
@@ -66,8 +67,8 @@ def test_records_are_written_once_and_in_order_when_every_other_message_is_lost(
     steps = [[(b"%d-%d" % (turn, at), bytes(100_000)) for at in range(20)] for turn in range(3)]
 
     async def write():
-        async with fence(settings, 0) as writer:
-            for writes in steps:
+        for writes in steps:
+            async with fence(settings, 0) as writer:
                 await writer.commit(step(settings, b"owner", writes))
 
     monkeypatch.setattr(AIOKafkaClient, "send", send)
@@ -76,6 +77,96 @@ def test_records_are_written_once_and_in_order_when_every_other_message_is_lost(
     written = topics.records(connection, connection.topics.decisions)
     assert [it.key for it in written] == [key for writes in steps for key, _ in writes]
     assert len(list(topics.records(connection, connection.topics.state))) == len(steps)
+
+
+@pytest.fixture
+def proxied(connection):
+    """A proxy, and the settings of a worker that goes through it."""
+    with Proxy(connection.brokers) as proxy:
+        yield proxy, WorkerSettings(brokers=proxy.brokers, prefix=connection.prefix)
+
+
+def hold_back_one(proxy, kind):
+    """Break the connection of the next request of that kind. The returned list gets the request."""
+    held = []
+
+    def relay(request):
+        if request.kind != kind or held:
+            return request.deliver()
+        held.append(request)
+
+    proxy.relay = relay
+    return held
+
+
+@pytest.mark.parametrize("kind", [END_TRANSACTION, ADD_PARTITIONS, PRODUCE])
+def test_a_request_that_arrives_during_the_next_transaction_does_not_tear_it(
+    connection, proxied, kind
+):
+    proxy, settings = proxied
+    held = hold_back_one(proxy, kind)
+    large = [(b"%d" % number, bytes(600_000)) for number in range(2)]
+
+    def deliver_the_held_one_after_a_produce(request):
+        answer = request.deliver()
+        if request.kind == PRODUCE and held:
+            held.pop().deliver_late()
+            # The broker takes a moment to end a transaction in its partitions.
+            time.sleep(0.3)
+        return answer
+
+    async def write():
+        async with fence(settings, 0) as writer:
+            await writer.commit(step(settings, b"first"))
+            assert held
+            proxy.relay = deliver_the_held_one_after_a_produce
+            with suppress(*OUTAGE):
+                return await writer.commit(step(settings, b"second", large))
+        # As a runner does, once its restore has shown that the step was not committed.
+        async with fence(settings, 0) as writer:
+            await writer.commit(step(settings, b"second", large))
+
+    asyncio.run(write())
+    assert not held
+    states = topics.records(connection, connection.topics.state)
+    assert [record.value for record in states] == [b"first", b"second"]
+    decisions = topics.records(connection, connection.topics.decisions)
+    assert [record.key for record in decisions] == [b"0", b"1"]
+
+
+def test_a_writer_whose_commit_went_unanswered_does_not_fence_the_next_owner(connection, proxied):
+    proxy, settings = proxied
+    hold_back_one(proxy, END_TRANSACTION)
+
+    async def take_over():
+        async with fence(settings, 0) as old:
+            await old.commit(step(settings, b"old"))
+            async with fence(settings, 0) as new:
+                for _ in range(2):
+                    with pytest.raises(OUTAGE):
+                        await old.commit(step(settings, b"zombie"))
+                    await new.commit(step(settings, b"new"))
+
+    asyncio.run(take_over())
+    states = topics.records(connection, connection.topics.state)
+    assert [record.value for record in states] == [b"old", b"new", b"new"]
+
+
+def test_no_request_is_larger_than_event_hubs_takes(connection, proxied):
+    proxy, settings = proxied
+    sizes = []
+    proxy.relay = lambda request: sizes.append(len(request.frame)) or request.deliver()
+    writes = [(b"%d" % number, bytes(100_000)) for number in range(12)]
+
+    async def write():
+        async with fence(settings, 0) as writer:
+            await writer.commit({(settings.topics.state, number): writes for number in range(4)})
+
+    asyncio.run(write())
+    assert max(sizes) <= 1_046_528
+    written = list(topics.records(connection, connection.topics.state))
+    for number in range(4):
+        assert [(it.key, it.value) for it in written if it.partition == number] == writes
 
 
 def test_nothing_is_committed_if_one_batch_is_refused(connection):

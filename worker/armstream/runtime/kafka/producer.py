@@ -34,6 +34,10 @@ from armstream.runtime.transport import Partition
 T = TypeVar("T")
 
 _BATCH_BYTES = 900_000
+# Event Hubs closes the connection on a request of over 1,046,528 bytes.
+_REQUEST_BYTES = 1_000_000
+# At most what a request adds to each batch: a topic's name, a partition's number, and lengths.
+_FRAMING_BYTES = 300
 _SEQUENCES = 2**31
 _ALL_REPLICAS = -1
 _TRANSACTION_COORDINATOR = 1
@@ -41,7 +45,18 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.002, 0.25
 
 
 class Producer:
-    """Call `fence` first. After any error, throw it away: a new one's `fence` settles the rest."""
+    """The writer for one transactional id, in one epoch. Call `fence` first.
+
+    After any error, throw it away: the `fence` of a new producer settles what is left.
+
+    A request that got no answer is sent again, but the first copy may still reach the broker, at
+    any later time. A late batch is dropped by its sequence number. A late AddPartitionsToTxn can
+    only make a transaction time out. But a late EndTxn would commit whatever part of a later
+    transaction had been written (KIP-890), so after an unanswered EndTxn no other is begun.
+
+    The producer never takes a new epoch by itself. Even one that names its old epoch (KIP-360)
+    aborts the open transaction of a newer owner, so the caller must first know that it owns the id.
+    """
 
     def __init__(self, cluster: Cluster, transactional_id: str, timeout_ms: int) -> None:
         self._cluster = cluster
@@ -50,6 +65,7 @@ class Producer:
         self._coordinator: int | None = None
         self._id_and_epoch = (-1, -1)
         self._sequences: Counter[Partition] = Counter()
+        self._may_end_late = False
 
     async def fence(self) -> None:
         """Abort the open transaction of the id's previous owner, and shut that owner out."""
@@ -60,6 +76,10 @@ class Producer:
 
     async def commit(self, records: dict[Partition, list[Write]]) -> None:
         """After an error, either all of the records were committed or none will be."""
+        if self._may_end_late:
+            raise errors.KafkaConnectionError(
+                "an earlier commit went unanswered, and may yet arrive"
+            )
         # 1. Put the records in numbered batches, so that a broker drops one that it gets twice.
         unsent = {at: self._batches(at, writes) for at, writes in records.items()}
         owner = self._id, *self._id_and_epoch
@@ -71,7 +91,18 @@ class Producer:
             while any(unsent.values()):
                 await self._retry(partial(self._send_next, unsent))
             # 4. Commit.
-            await self._retry(partial(self._ask_coordinator, EndTxnRequest(*owner, True)))
+            await self._retry(partial(self._end, EndTxnRequest(*owner, True)))
+
+    async def _end(self, request: EndTxnRequest) -> None:
+        try:
+            await self._ask_coordinator(request)
+        except (
+            errors.KafkaConnectionError,
+            errors.RequestTimedOutError,
+            errors.CorrelationIdError,
+        ):
+            self._may_end_late = True
+            raise
 
     def _batches(self, at: Partition, writes: list[Write]) -> deque[bytes]:
         batches: deque[bytes] = deque()
@@ -92,9 +123,10 @@ class Producer:
         return batches
 
     async def _send_next(self, unsent: dict[Partition, deque[bytes]]) -> None:
-        """Send each partition's first batch, and remove those that arrived."""
+        """Send each leader one request of partitions' first batches. Remove those that arrived."""
 
-        async def send(leader: int, batches: dict[Partition, tuple[bytes]]) -> None:
+        async def send(leader: int, first: dict[Partition, bytes]) -> None:
+            batches = _one_request(first)
             if leader < 0:
                 raise errors.LeaderNotAvailableError(next(iter(batches)))
             request = ProduceRequest(self._id, _ALL_REPLICAS, REQUEST_TIMEOUT_MS, by_topic(batches))
@@ -104,7 +136,7 @@ class Producer:
                         check(code, topic)
                     unsent[topic, number].popleft()
 
-        shares = self._cluster.by_leader({at: (left[0],) for at, left in unsent.items() if left})
+        shares = self._cluster.by_leader({at: left[0] for at, left in unsent.items() if left})
         # Every answer is awaited, so that none can remove a batch during the next attempt.
         sent = await asyncio.gather(*map(send, shares, shares.values()), return_exceptions=True)
         for error in filter(None, sent):
@@ -138,3 +170,13 @@ class Producer:
                 self._cluster.client.force_metadata_update()
             await asyncio.sleep(seconds)
             seconds = min(2 * seconds, _LONGEST_RETRY_SECONDS)
+
+
+def _one_request(batches: dict[Partition, bytes]) -> dict[Partition, tuple[bytes]]:
+    """As many of the batches as fit in a request, and at least one."""
+    chosen: dict[Partition, tuple[bytes]] = {}
+    room = _REQUEST_BYTES
+    for at, batch in batches.items():
+        if (size := len(batch) + _FRAMING_BYTES) <= room or not chosen:
+            chosen[at], room = (batch,), room - size
+    return chosen
