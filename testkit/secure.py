@@ -116,6 +116,7 @@ def _properties(secrets):
         "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM, "OAUTHBEARER"]),
         # With any limit here, a session also ends when its token does.
         "listener.name.sasl.oauthbearer.connections.max.reauth.ms": 3_600_000,
+        "listener.name.sasltext.oauthbearer.connections.max.reauth.ms": 3_600_000,
         **{
             f"listener.name.{listener}.{mechanism}.sasl.jaas.config": login
             for listener in ("sasl", "sasltext")

@@ -22,6 +22,7 @@ class TokenServer(ThreadingHTTPServer):
     """Use it in a `with` block. `secret_of` gives a client's secret, and tokens last `seconds`.
 
     `issued` has the client of each token. While `answer` is a status and a body, all get that.
+    `principal_of` gives a token's subject for a client, and a `scope` replaces the one asked for.
     """
 
     def __init__(self, secret_of, seconds=3600):
@@ -29,6 +30,7 @@ class TokenServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/token"
         self.secret_of, self.seconds = secret_of, seconds
         self.issued, self.answer = [], None
+        self.principal_of, self.scope = str, None
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -45,7 +47,8 @@ class TokenServer(ThreadingHTTPServer):
             # As careless as a server can be.
             return 401, {"error": "invalid_client", "error_description": f"not\n{secret}"}
         now, [scope] = time.time(), form.get("scope", ["none"])
-        claims = {"sub": client, "iat": now, "exp": now + self.seconds, "scope": scope}
+        claims = {"sub": self.principal_of(client), "scope": self.scope or scope}
+        claims |= {"iat": now, "exp": now + self.seconds}
         self.issued.append(client)
         token = f"{TOKEN_START}.{_encoded(claims)}."
         return 200, {"access_token": token, "token_type": "Bearer", "expires_in": self.seconds}

@@ -5,11 +5,15 @@ import json
 import re
 import time
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
 
 from armstream.admin import registry
+from armstream.connect.kafka_clients import open_admin, open_network
+from armstream.runtime.kafka.cluster import OUTAGE, connect
 from armstream.runtime.kafka.startup import check_topics, user_errors
 from armstream.runtime.reader import read_state
 from armstream_producers import Client, RefusedError
@@ -17,6 +21,7 @@ from armstream_schemas import ArmstreamError, Connection
 from testkit import topics
 from testkit.jars import ROOT
 from testkit.kafka import free_port
+from testkit.proxy import SASL_HANDSHAKE, Proxy
 from testkit.secure import SecureCluster, password_of
 from testkit.tokens import TOKEN_START, TokenServer
 from testkit.waiting import PATIENCE, wait_for
@@ -144,6 +149,65 @@ def test_a_token_that_is_refused_or_not_given_is_named_as_the_cause(secure, chan
             Client(wrong)
         with pytest.raises(ArmstreamError, match=cause), user_errors(wrong):
             asyncio.run(check_topics(wrong))
+
+
+def test_sessions_are_renewed_although_each_token_names_another_principal(secure, caplog):
+    """So it is on MSK, where the principal holds the name of a session of the role."""
+
+    async def ask_until(enough):
+        async with connect(connection) as cluster:
+            while len(server.issued) < enough:
+                # Unlike `refresh`, neither of these would try again after a failure.
+                await cluster.configs(["any"])
+                admin.describe_cluster()
+                await asyncio.sleep(0.02)
+
+    with TokenServer(password_of, seconds=2) as server:
+        server.principal_of = lambda client: f"{client}-{len(server.issued)}"
+        connection = Connection(**secure.token_settings(server, "worker"))
+        with open_admin(connection) as admin:
+            asyncio.run(ask_until(enough=4))
+    assert "re-authentication" not in caplog.text + secure.log()
+
+
+def test_a_refused_login_is_tried_again_ever_more_slowly_and_says_why(secure, caplog):
+    def count_logins(request):
+        if request.kind == SASL_HANDSHAKE:
+            logins["client" if b"armstream-client" in request.frame else "worker"] += 1
+        return request.deliver()
+
+    async def who_is_answered(cluster):
+        updated = network.cluster.request_update()
+        network.poll(timeout_ms=50, future=updated)
+        answered = {"client"} if updated.succeeded() else set()
+        with suppress(*OUTAGE):
+            await cluster.refresh()
+            answered.add("worker")
+        return answered
+
+    async def be_refused_for_a_while():
+        async with asyncio.timeout(PATIENCE), connect(connection) as cluster:
+            server.scope = "another"
+            while caplog.text.count("the broker refused the token") < 2:
+                await who_is_answered(cluster)
+            proxy.relay, end = count_logins, time.monotonic() + 3
+            while time.monotonic() < end:
+                await who_is_answered(cluster)
+            assert max(logins.values()) <= 6, logins
+            server.scope, answered = None, set()
+            while answered != {"client", "worker"}:
+                answered |= await who_is_answered(cluster)
+
+    logins = Counter()
+    with (
+        TokenServer(password_of, seconds=1.5) as server,
+        Proxy(secure.address("SASLTEXT")) as proxy,
+    ):
+        no_tls = {"security_protocol": "SASL_PLAINTEXT", "ssl_ca_file": None}
+        settings = secure.token_settings(server, "worker") | no_tls | {"brokers": proxy.brokers}
+        connection = Connection(**settings)
+        with closing(open_network(connection)) as network:
+            asyncio.run(be_refused_for_a_while())
 
 
 @pytest.mark.parametrize("way", ["mutual TLS", "SCRAM-SHA-256"])

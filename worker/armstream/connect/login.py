@@ -1,4 +1,4 @@
-"""Turn a Connection's settings into the arguments that a Kafka library logs in with."""
+"""Logging in to Kafka: the arguments that a library needs, and when to try after a refusal."""
 
 import os
 import re
@@ -8,6 +8,16 @@ from armstream.connect.tokens import ClientCredentials, MskSigner, provider_for
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.connection import EXTENSION
 from armstream_schemas.secret_files import read_secret
+
+_SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1.0, 10.0
+
+
+def wait_after_refusal(refused_for: float) -> float:
+    """The seconds until the next login, when logins have been refused for this many seconds.
+
+    Quick retries cure nothing, and a service may lock the account or limit its connections.
+    """
+    return min(max(refused_for, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS)
 
 
 def client_options(connection: Connection) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import random
 import selectors
+import time
 from typing import Any
 
 from kafka import errors
@@ -10,6 +11,7 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.selector import NetworkSelector
 
+from armstream.connect.login import wait_after_refusal
 from armstream.connect.tokens import POLL_SECONDS, TokenProvider
 from armstream_schemas import ArmstreamError
 
@@ -43,15 +45,39 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
     """`failure` is why the last attempt to connect failed. kafka-python only logs that."""
 
     failure: Exception | None = None
+    _refused_since: float | None = None
 
     def get_connection(self, node_id: int | str, **options: Any) -> Any:
         if isinstance(self.failure, LOGIN_ERRORS) and not self.bootstrapped:
             raise self.failure
         is_new = node_id not in self._conns
-        connection = super().get_connection(node_id, **options)
+        # kafka-python would reset the backoff even after a login that was refused.
+        connection = super().get_connection(
+            node_id, **options | {"reset_backoff_on_connect": False}
+        )
         if is_new:
-            connection.init_future.add_errback(lambda error: setattr(self, "failure", error))
+            connection.init_future.add_callback(lambda _: self._connected(node_id, connection))
+            connection.init_future.add_errback(lambda error: self._failed(node_id, error))
         return connection
+
+    def _connected(self, node_id: int | str, connection: Any) -> None:
+        async def hang_up() -> None:
+            connection.close()
+
+        self._refused_since = None
+        self.reset_backoff(node_id)
+        # Near its session's end, a connection is replaced rather than logged in again. A broker
+        # refuses a second login as another principal, and on MSK each token may name a new one.
+        connection._sasl_authenticate = hang_up
+
+    def _failed(self, node_id: int | str, error: Exception) -> None:
+        self.failure, now = error, time.monotonic()
+        self.update_backoff(node_id)
+        if isinstance(error, LOGIN_ERRORS):
+            self._refused_since = self._refused_since or now
+            failures, _, connect_ms = self._backoff[node_id]
+            retry_at = now + wait_after_refusal(now - self._refused_since)
+            self._backoff[node_id] = failures, retry_at, connect_ms
 
     async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
         """kafka-python drops an answer that arrives with the hang-up, as a refused login's does."""

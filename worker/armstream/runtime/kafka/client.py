@@ -11,12 +11,12 @@ from typing import Any
 import aiokafka.conn
 from aiokafka import AIOKafkaClient, errors
 
-from armstream.runtime.kafka.login import RenewingConnection, hides_logins
+from armstream.runtime.kafka.login import SessionConnection, hides_logins
 from armstream.runtime.kafka.requests import MetadataAnswer, MetadataRequest
 from armstream.runtime.transport import Partition
 
 # aiokafka's clients take no class for their connections.
-aiokafka.conn.AIOKafkaConnection = RenewingConnection
+aiokafka.conn.AIOKafkaConnection = SessionConnection
 logging.getLogger("aiokafka.conn").addFilter(hides_logins)
 
 

@@ -15,7 +15,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from armstream.connect.login import client_options
 from armstream.formats.records import Offsets
 from armstream.runtime.kafka.client import Lane, MetadataClient
-from armstream.runtime.kafka.login import AsyncTokens, Unreachable
+from armstream.runtime.kafka.login import AsyncTokens, Unreachable, in_words
 from armstream.runtime.transport import End, Partition
 from armstream_schemas import ArmstreamError, Connection
 
@@ -26,15 +26,10 @@ REQUEST_TIMEOUT_MS = 10_000
 OUTAGE = (errors.KafkaError, OSError, TimeoutError)
 
 _TOPIC_RESOURCE = 2
-# aiokafka raises these with no message.
-_IN_WORDS: dict[type, str] = {
-    errors.UnsupportedSaslMechanismError: "the broker does not offer this SASL mechanism",
-    errors.IllegalSaslStateError: "the broker takes no SASL login at this address",
-}
 
 
 class Cluster:
-    """Each method makes one attempt, and raises one of OUTAGE if that fails."""
+    """A connected client. Each method makes one attempt, and raises one of OUTAGE if that fails."""
 
     def __init__(self, client: MetadataClient) -> None:
         self.client = client
@@ -50,7 +45,7 @@ class Cluster:
 
     def throttle_seconds(self, lane: Lane) -> float:
         """How much longer any broker ignores that lane."""
-        ends = (end for (_, it), end in self._throttled_until.items() if it == lane)
+        ends = (end for (_, throttled), end in self._throttled_until.items() if throttled == lane)
         return max(0, max(ends, default=0) - time.monotonic())
 
     async def refresh(self) -> None:
@@ -119,14 +114,14 @@ async def connect(connection: Connection, topics: Iterable[str] = ()) -> AsyncIt
         request_timeout_ms=REQUEST_TIMEOUT_MS,
         metadata_max_age_ms=30_000,
     )
-    # This only keeps aiokafka from logging each missing topic. Its user says which is missing.
+    # This only keeps aiokafka from logging each missing topic, which the caller reports itself.
     client.cluster.need_all_topic_metadata = True
     try:
         with _complaints() as complaints:
             try:
                 await client.bootstrap()
             except errors.KafkaError as error:
-                # Each address has its own. A dead one must not hide that another refused the login.
+                # Every address's complaint is shown, so that a dead one hides no refused login.
                 cause = "; ".join(dict.fromkeys(complaints)) or error
                 raise Unreachable(connection.unreachable(cause)) from None
         if not await client.set_topics(list(topics)):
@@ -173,8 +168,7 @@ def _complaints() -> Iterator[list[str]]:
     def keep(record: logging.LogRecord) -> bool:
         if record.funcName != "bootstrap" or not isinstance(record.args, tuple):
             return True
-        kind = type(cause := record.args[-1])
-        complaints.append(_IN_WORDS.get(kind) or str(cause) or kind.__name__)
+        complaints.append(in_words(record.args[-1]))
         return False
 
     logger = logging.getLogger("aiokafka")

@@ -1,61 +1,104 @@
-"""SASL for aiokafka: tokens, and logging in again before a broker ends the session."""
+"""SASL for aiokafka: tokens, sessions that end, and logins that are refused."""
 
 import asyncio
 import logging
 import math
 import time
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import AIOKafkaConnection, CloseReason
-from aiokafka.protocol.admin import SaslAuthenticateRequest, SaslHandShakeRequest
+from aiokafka.protocol.admin import SaslAuthenticateRequest
 
+from armstream.connect.login import wait_after_refusal
 from armstream.connect.tokens import POLL_SECONDS, TokenProvider
 from armstream_schemas import ArmstreamError
 
 _SHARE_OF_SESSION = 0.75
-# A broker refuses a second login within a second.
-_LEAST_SECONDS = 1.1
+_IN_WORDS: dict[type, str] = {
+    errors.UnsupportedSaslMechanismError: "the broker does not offer this SASL mechanism",
+    errors.IllegalSaslStateError: "the broker takes no SASL login at this address",
+}
 
 
 class Unreachable(errors.KafkaConnectionError):  # type: ignore[misc]
     """No broker could be reached, or none accepted the credentials."""
 
 
+@dataclass(frozen=True)
 class AsyncTokens(AbstractTokenProvider):  # type: ignore[misc]
-    """To aiokafka, having no token is an outage, which it waits out."""
+    """A TokenProvider as aiokafka wants it. Having no token is an outage, which it waits out."""
 
-    def __init__(self, provider: TokenProvider) -> None:
-        self._provider = provider
+    provider: TokenProvider
 
     async def token(self) -> str:
         try:
-            while (token := self._provider.current()) is None:
+            while (token := self.provider.current()) is None:
                 await asyncio.sleep(POLL_SECONDS)
         except ArmstreamError as error:
             raise Unreachable(str(error)) from None
         return token
 
     def extensions(self) -> dict[str, str]:
-        return self._provider.extensions
+        return self.provider.extensions
 
 
-class RenewingConnection(AIOKafkaConnection):  # type: ignore[misc]
-    """A broker hangs up on a request that comes after its session's end (KIP-368).
+@dataclass
+class _Refusal:
+    """Why a broker last refused a login, and since when it has. Times are by `time.monotonic`."""
 
-    aiokafka would let that happen, and slots would drop their memory at every token's expiry.
+    cause: str
+    since: float
+    retry_at: float = 0
+
+    def postpone(self) -> None:
+        now = time.monotonic()
+        self.retry_at = now + wait_after_refusal(now - self.since)
+
+
+class SessionConnection(AIOKafkaConnection):  # type: ignore[misc]
+    """A connection that ends before its login's session does, and does not hurry a refused login.
+
+    A broker hangs up on a request that comes after the session's end (KIP-368), which would make
+    slots drop their memory at every token's expiry. Logging in again on the same connection is no
+    cure: a broker refuses that for another principal, and on MSK each token may name a new one.
     """
 
-    _renew_at = math.inf
-    _renewal: asyncio.Task[None] | None = None
+    # By broker and credentials. A worker has many clients, and they must all wait.
+    _refusals: ClassVar[dict[tuple[object, ...], _Refusal]] = {}
+    _retire_at = math.inf
+
+    def connected(self) -> bool:
+        """aiokafka asks this before each request, and makes a new connection if it is false."""
+        if time.monotonic() >= self._retire_at and not self._requests:
+            self.close(CloseReason.IDLE_DROP)
+        return bool(super().connected())
+
+    async def connect(self) -> Any:
+        if refusal := self._refusals.get(self._login()):
+            if time.monotonic() < refusal.retry_at:
+                raise Unreachable(refusal.cause)
+            refusal.postpone()
+        return await super().connect()
 
     def send(self, request: Any, expect_response: bool = True) -> Any:
         if isinstance(request, SaslAuthenticateRequest):
             return self._authenticate(request)
-        if time.monotonic() < self._renew_at or isinstance(request, SaslHandShakeRequest):
-            return super().send(request, expect_response)
-        return self._send_after_renewal(request, expect_response)
+        return super().send(request, expect_response)
+
+    async def _do_sasl_handshake(self) -> None:
+        try:
+            await super()._do_sasl_handshake()
+        except Unreachable:
+            raise  # There was no token to send.
+        except errors.KafkaError as error:
+            refusal = self._refusals.setdefault(self._login(), _Refusal("", time.monotonic()))
+            refusal.cause = in_words(error)
+            refusal.postpone()
+            raise
+        self._refusals.pop(self._login(), None)
 
     async def _authenticate(self, request: Any) -> Any:
         answer = await super().send(request)
@@ -64,30 +107,20 @@ class RenewingConnection(AIOKafkaConnection):  # type: ignore[misc]
             reason = answer.sasl_auth_bytes.decode(errors="replace")
             raise errors.SaslAuthenticationFailed(f"the broker refused the token: {reason:.200}")
         if seconds := getattr(answer, "session_lifetime_ms", 0) / 1000:
-            self._renew_at = time.monotonic() + max(_SHARE_OF_SESSION * seconds, _LEAST_SECONDS)
+            self._retire_at = time.monotonic() + _SHARE_OF_SESSION * seconds
         return answer
 
-    async def _send_after_renewal(self, request: Any, expect_response: bool) -> Any:
-        if self._renewal is None and time.monotonic() >= self._renew_at:
-            self._renewal = asyncio.create_task(self._renew())
-        if self._renewal:
-            # One sender that gives up must not leave the login half done.
-            await asyncio.shield(self._renewal)
-        return await super().send(request, expect_response)
+    def _login(self) -> tuple[object, ...]:
+        user = self._sasl_mechanism, self._sasl_plain_username, self._sasl_plain_password
+        return self.host, self.port, *user, self._sasl_oauth_token_provider
 
-    async def _renew(self) -> None:
-        due = self._renew_at
-        try:
-            await self._do_sasl_handshake()
-        except (errors.KafkaError, OSError, TimeoutError) as error:
-            self.close(CloseReason.CONNECTION_BROKEN, error)
-        finally:
-            self._renewal = None
-        if self._renew_at == due:
-            self._renew_at = math.inf
+
+def in_words(error: object) -> str:
+    """Why a connection failed. aiokafka raises some errors with no message."""
+    return _IN_WORDS.get(type(error)) or str(error) or type(error).__name__
 
 
 def hides_logins(record: logging.LogRecord) -> bool:
     """A filter for aiokafka's debug output, which shows each request."""
     shown = record.args if isinstance(record.args, tuple) else ()
-    return all(getattr(it, "API_KEY", None) != SaslAuthenticateRequest.API_KEY for it in shown)
+    return all(getattr(part, "API_KEY", None) != SaslAuthenticateRequest.API_KEY for part in shown)
