@@ -1,15 +1,13 @@
 """Read confluent-kafka's Avro and Protobuf through a real registry: Apicurio's, from Maven."""
 
-import asyncio
-import json
 import subprocess
 import sys
 import tarfile
 import urllib.request
 from contextlib import contextmanager, suppress
 
-from armstream.sources.mapping import Mapper
-from armstream.sources.registry import Registry
+from armstream.formats.records import Record
+from armstream.sources.preview import preview
 from armstream.sources.settings import SourceSettings
 from armstream_schemas.source_file import parse_source
 from testkit import orders
@@ -29,20 +27,18 @@ def main():
         for format in ("avro", "protobuf"):
             order = orders.order(81, "ann", 59.5, TIME)
             values = [orders.writer(format, url, version)(order) for version in (1, 2)]
-            *events, unknown = asyncio.run(_map(url, format, [*values, UNKNOWN_ID]))
-            if list(map(json.loads, events)) != [EVENT] * 2 or "not in" not in unknown.detail:
+            *read, unknown = _map(url, format, [*values, UNKNOWN_ID])
+            events = [record.event for record in read]
+            if events != [EVENT] * 2 or "not in" not in unknown.dead_letter:
                 sys.exit(f"{format}: {events}, {unknown!r}")
             print(f"{format}: two schemas with references are read, and an unknown id is refused")
 
 
-async def _map(url, format, values):
+def _map(url, format, values):
     rewards = {"experiments": ["coupon"], **orders.FIELDS}
     source = parse_source("orders", {"topic": "orders", "format": format, "rewards": rewards})
-    registry = Registry(SourceSettings(schema_registry=url))
-    try:
-        return await Mapper("orders", source, registry).map(values)
-    finally:
-        await registry.close()
+    records = [Record("orders", 0, 0, 0, None, value) for value in values]
+    return preview(SourceSettings(schema_registry=url), "orders", source, records)[0]
 
 
 @contextmanager

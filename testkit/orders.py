@@ -9,7 +9,12 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from confluent_kafka.admin import NewTopic
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+)
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -69,14 +74,23 @@ def order(number, customer, amount, time_ms, status="paid"):
     }
 
 
-def writer(format, registry_url=None, version=1):
-    """What turns an `order` into a record's value. Each version has a schema of its own."""
+def writer(format, registry_url=None, version=1, in_header=False):
+    """What turns an `order` into a record's value. Each version has a schema of its own.
+
+    With `in_header` it returns the value and the headers, of which one has the schema's GUID.
+    """
     if format == "json":
         return _to_json
     client = SchemaRegistryClient({"url": registry_url})
-    place = SerializationContext(f"orders-{format}-{version}", MessageField.VALUE)
-    serialize = {"avro": _avro, "protobuf": _protobuf}[format](client, version)
-    return lambda it: serialize(it, place)
+    config = _CONFIG | ({"schema.id.serializer": header_schema_id_serializer} if in_header else {})
+    serialize = {"avro": _avro, "protobuf": _protobuf}[format](client, version, config)
+
+    def write(order):
+        place = SerializationContext(f"orders-{format}-{version}", MessageField.VALUE, [])
+        value = serialize(order, place)
+        return (value, place.headers) if in_header else value
+
+    return write
 
 
 def make_topic(connection, name, partitions):
@@ -92,17 +106,17 @@ def _to_json(it):
     return json.dumps(it | plain).encode()
 
 
-def _avro(client, version):
+def _avro(client, version, config):
     client.register_schema("shop/customer", Schema(json.dumps(_AVRO_CUSTOMER), "AVRO"))
     # The later version's first field moves all the others.
     fields = [{"name": "note", "type": "string", "default": "none"}] * (version > 1)
     fields += [{"name": name, "type": kind} for name, kind in _AVRO_FIELDS.items()]
     text = json.dumps({"type": "record", "name": "shop.Order", "fields": fields})
     schema = Schema(text, "AVRO", [SchemaReference("shop.Customer", "shop/customer", 1)])
-    return AvroSerializer(client, schema, conf=_CONFIG)
+    return AvroSerializer(client, schema, conf=config)
 
 
-def _protobuf(client, version):
+def _protobuf(client, version, config):
     pool = descriptor_pool.DescriptorPool()
     for module in (timestamp_pb2, decimal_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
@@ -110,5 +124,5 @@ def _protobuf(client, version):
         pool.AddSerializedFile(text_format.Parse(text, FileDescriptorProto()).SerializeToString())
     found = pool.FindMessageTypeByName(f"shop.v{version}.Events.Order")
     kind = message_factory.GetMessageClass(found)
-    serialize = ProtobufSerializer(kind, client, _CONFIG)
+    serialize = ProtobufSerializer(kind, client, config)
     return lambda it, place: serialize(kind(**it | {"amount": {"value": str(it["amount"])}}), place)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from armstream_schemas import limits
-from armstream_schemas.errors import ArmstreamError, did_you_mean
+from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment_file import (
     ExperimentFile,
     parse_all,
@@ -17,10 +17,16 @@ from armstream_schemas.experiment_file import (
 )
 from armstream_schemas.key_hints import source_key_hint
 from armstream_schemas.source import Source
+from armstream_schemas.source_checks import expression_problem
 from armstream_schemas.yaml_text import read_scalars
 
 _CHOICES = {".format": "json, avro or protobuf", ".start": "latest or earliest"}
-_SPELLING = "write text as 'paid', a number as `10`, and a field with a dash as \"order-id\""
+# Left empty, each of these would be taken for a key that is not there.
+_OPTIONAL = {
+    "": ["where"],
+    "rewards.": ["arm", "reward_id", "time"],
+    "contexts.": ["unit", "item", "arms"],
+}
 
 
 def load_file(path: Path | str) -> ExperimentFile:
@@ -44,13 +50,15 @@ def parse_source(name: str, given: Any) -> Source:
         raise ArmstreamError(f"{where:.80}: a name is text of 1 to {limits.NAME_CHARS} characters")
     if isinstance(given, Source):
         given = spell_source(given)
+    for place in _empty_keys(given) if isinstance(given, dict) else ():
+        raise ArmstreamError(f"{where}.{place}: is empty; give it an expression, or remove it")
     given = read_scalars(where, given, Source)
     try:
         source = msgspec.convert(given, Source, strict=False)
     except msgspec.ValidationError as error:
         raise ArmstreamError(_explain(where, error)) from None
     for place, text in source.expressions():
-        if problem := _expression_problem(text):
+        if problem := expression_problem(text):
             raise ArmstreamError(f"{where}.{place}: {problem}")
     return source
 
@@ -59,6 +67,12 @@ def spell_source(source: Source) -> dict[str, Any]:
     """The definition as a file would spell it, without its defaults."""
     spelt: dict[str, Any] = msgspec.to_builtins(source)
     return spelt
+
+
+def _empty_keys(given: dict[str, Any]) -> Iterator[str]:
+    for prefix, keys in _OPTIONAL.items():
+        if isinstance(part := given.get(prefix[:-1]) if prefix else given, dict):
+            yield from (prefix + key for key in keys if part.get(key, "given") in (None, ""))
 
 
 def _explain(where: str, error: Exception) -> str:
@@ -78,33 +92,3 @@ def _explain(where: str, error: Exception) -> str:
     # Scalars are read as text, so "got `str`" says nothing.
     problem = problem.removesuffix(", got `str`")
     return f"{where}.{problem}" if re.match(r"[a-z_]+: ", problem) else f"{where}: {problem}"
-
-
-def _expression_problem(text: str) -> str | None:
-    try:
-        import jmespath.functions
-    except ImportError:
-        raise ArmstreamError("applying a source needs jmespath: pip install jmespath") from None
-
-    try:
-        calls = list(_calls(jmespath.compile(text).parsed))
-    except (ValueError, RecursionError):
-        return f"{text!r} is not JMESPath: {_SPELLING}"
-    # JMESPath itself would find these only once a record comes.
-    known = jmespath.functions.Functions.FUNCTION_TABLE
-    for function, count in calls:
-        if function not in known:
-            return f"JMESPath has no function {function!r}{did_you_mean(function, known)}"
-        needed = known[function]["signature"]
-        if count < len(needed) or (count > len(needed) and not needed[-1].get("variadic")):
-            return f"{function}() takes {len(needed)} argument(s), not {count}"
-    return None
-
-
-def _calls(node: Any) -> Iterator[tuple[str, int]]:
-    """Each function that an expression calls, with its number of arguments."""
-    if isinstance(node, dict):
-        if node["type"] == "function_expression":
-            yield node["value"], len(node["children"])
-        for child in node["children"]:
-            yield from _calls(child)

@@ -7,6 +7,7 @@ import pytest
 
 from armstream.admin.registry import apply_experiments, read_experiments
 from armstream.admin.sources import apply_sources, delete_sources, read_sources
+from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError
 from testkit import orders, topics
 from testkit.orders import FORMATS, order
@@ -44,10 +45,10 @@ def definitions(shops):
 
 def days_orders(write, times):
     """`times` are those of each customer's last decision."""
-    made = [order(it, f"c{it}", 10.25 + it, times[it]) for it in CUSTOMERS[::2]]
+    made = [order(1 + it, f"c{it}", 10.25 + it, times[it]) for it in CUSTOMERS[::2]]
     made += made[::2]
     made += [order(it, f"c{it}", 99, times[it], "cancelled") for it in CUSTOMERS[1::2]]
-    made += [order(it, f"c{it}", 5, times[it] + 1, "refunded") for it in CUSTOMERS[::10]]
+    made += [order(1 + it, f"c{it}", 5, times[it] + 1, "refunded") for it in CUSTOMERS[::10]]
     made += [order(100 + it, f"stranger{it}", 7, times[0]) for it in range(3)]
     made.append(order(200, None, 7, times[0]))
     return [write[at % 2](it) for at, it in enumerate(made)] + [None, b"\0\0\0\1\0private"]
@@ -68,9 +69,16 @@ def test_the_coupon_job_through_a_registry_outage_and_a_kill(connection, tmp_pat
     }
     (file := tmp_path / "shop.yaml").write_text(json.dumps(definitions(shops)))
     with SchemaRegistry() as registry:
-        writers = {it: [orders.writer(it, registry.url, v) for v in (1, 2)] for it in FORMATS}
+        # The later version names its schema in a header.
+        writers = {
+            format: [
+                orders.writer(format, registry.url, version, in_header=version == 2)
+                for version in (1, 2)
+            ]
+            for format in FORMATS
+        }
         for format, topic in shops.items():
-            topics.send(connection, topic, [writers[format][0](order(9, "old", 1.5, 10**12))])
+            send(connection, topic, [writers[format][1](order(9, "old", 1.5, 10**12))])
         the_dry_run_shows_the_last_records(connection, file, registry)
         assert run_command(connection, "apply", file).returncode == 0
         topics.grow(connection, shops["protobuf"], 2)
@@ -113,8 +121,9 @@ def decide(connection):
 
 def send(connection, topic, values):
     count, producer = len(topics.partitions(connection, topic)), topics.producer(connection)
-    for at, value in enumerate(values):
-        producer.produce(topic, value, f"shipment-{at}", partition=at % count)
+    for at, written in enumerate(values):
+        value, headers = written if isinstance(written, tuple) else (written, None)
+        producer.produce(topic, value, f"shipment-{at}", partition=at % count, headers=headers)
     assert producer.flush(60) == 0
 
 
@@ -158,7 +167,7 @@ def a_deleted_topic_stops_only_its_sources(connection, worker, topic):
     assert topics.read(connection, connection.topics.outcomes, 1, id="last")
 
 
-def test_apply_says_where_a_source_starts_and_refuses_what_cannot_work(connection):
+def test_apply_says_where_a_source_starts_and_refuses_what_cannot_work(connection, tmp_path):
     apply_experiments(connection, {"coupon": {"arms": ["a"]}})
     topic, other = (orders.make_topic(connection, it, 1) for it in ("orders", "other"))
     rewards = {"experiments": ["coupon"], "id": "id", "reward": 1}
@@ -184,3 +193,17 @@ def test_apply_says_where_a_source_starts_and_refuses_what_cannot_work(connectio
     topics.remake(connection, topic, 1)
     assert apply() == ("restart", [])
     assert list(read_experiments(connection)) == ["coupon"]
+    twin = {"topic": topic, "rewards": rewards | {"reward_id": "id"}}
+    contexts = {"experiment": "coupon", "id": "id", "features": {"email": "email"}}
+    carts = {"topic": topic, "start": "earliest", "contexts": contexts}
+    (file := tmp_path / "more.yaml").write_text(
+        json.dumps({"sources": {"s": twin, "t": twin, "carts": carts}})
+    )
+    topics.send(connection, topic, [{"id": "old"}], timestamp=now_ms() - 86_400_000)
+    shown = " ".join(run_command(connection, "apply", file, "--dry-run").stdout.split())
+    for words in (
+        "Warning: rewards.reward_id: the source 't' may give 'coupon' the same ids",
+        "Warning: contexts.features.email: 'coupon' does not declare it",
+        "dead letter: source 'carts': it was older than the experiment's window",
+    ):
+        assert words in shown

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from armstream.runtime import progress
+from armstream.runtime.clock import now_ms
 from armstream.runtime.sources import reader, watch
 from testkit.memory import TOPICS, MemoryWorker
 from testkit.schema_registry import SchemaRegistry
@@ -177,3 +178,61 @@ async def test_at_a_cap_a_source_waits_in_kafka_and_nothing_is_overloaded(kafka)
         await worker.until(lambda: fate(worker, "without_decision") == 30)
     assert max(len(it.get((TOPICS.decisions, 0), ())) for it in kafka.transactions) == 5
     assert kafka.events(TOPICS.dead_letters) == []
+
+
+@pytest.mark.parametrize(("settings", "decided"), [({}, [2]), ({"max_age": "3h"}, [1, 2])])
+async def test_contexts_from_long_before_the_source_get_no_decision(kafka, settings, decided):
+    kafka.apply(reward={"window": "1h"}, **settings)
+    for id, minutes in ((1, 61), (2, 59)):
+        kafka.append("shop", None, b'{"id": %d}' % id, now_ms() - minutes * 60_000)
+    kafka.apply_source("orders", epoch=now_ms(), start="earliest", **CARTS)
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: fate(worker, "read") == 2)
+    assert ids(kafka, TOPICS.decisions) == decided
+    reasons = [letter["reason"] for letter in kafka.events(TOPICS.dead_letters)]
+    assert reasons == ["expired"] * (2 - len(decided))
+
+
+async def test_nothing_undeclared_of_a_source_reaches_a_topic(kafka):
+    number = {"min": 0, "max": 10}
+    kafka.apply(
+        arms="any",
+        features={"n": number},
+        arm_features={"price": number},
+        reward={"window": "50ms"},
+    )
+    contexts = {
+        "experiment": "e",
+        "id": "id",
+        "arms": "offer",
+        "features": {"n": "n", "who": "who"},
+    }
+    kafka.apply_source("orders", topic="shop", contexts=contexts)
+    kafka.apply_source("strays", topic="shop", contexts=contexts | {"experiment": "unknown"})
+    kafka.apply_source("paid", topic="shop", rewards=BY_ID | {"reward": "who"})
+    private = "ann@example.com"
+    offer = [{"name": "a", "seller": private, "features": {"price": 1, "seller": private}}]
+    for id, (n, arms) in enumerate([(1, offer), ([1], offer), (1, []), (1, private)]):
+        record = {"id": id, "n": n, "who": private, "offer": arms, "unmapped": private}
+        kafka.append("shop", private.encode(), json.dumps(record).encode())
+    async with MemoryWorker(kafka) as worker:
+        letters, outcomes = (
+            kafka.records[topic] for topic in (TOPICS.dead_letters, TOPICS.outcomes)
+        )
+        await worker.until(lambda: outcomes and len(letters) + len(outcomes) == 12)
+    assert kafka.events(TOPICS.outcomes)[0]["features"] == {"n": 1}
+    assert {letter["payload_base64"] for letter in kafka.events(TOPICS.dead_letters)} == {""}
+    assert private not in repr(kafka.transactions)
+
+
+async def test_the_log_says_what_may_be_wrong_with_a_stored_source(kafka, caplog):
+    rewards = {"experiments": ["e"], "id": "after.id", "reward": 1, "reward_id": "after.id"}
+    kafka.apply_source("orders", topic="shop", rewards=rewards)
+    kafka.apply_source("refunds", topic="returns", rewards=rewards | {"scale": -1})
+    shop(kafka, [1], op="u", before=None, after={"id": 1})
+
+    def logged(words):
+        return any(words in record.fields.get("cause", "") for record in caplog.records)
+
+    async with MemoryWorker(kafka) as worker:
+        await worker.until(lambda: logged("REPLICA IDENTITY") and logged("'refunds' may give 'e'"))

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from armstream_schemas import ArmstreamError, load_experiments, load_sources
+from armstream_schemas.source_checks import source_warnings
 from armstream_schemas.source_file import parse_source, spell_source
 
 REWARDS = "rewards: {experiments: [e], unit: u, reward: 1}"
@@ -34,9 +35,63 @@ def test_a_file_may_hold_only_sources_and_a_reward_may_be_a_constant(tmp_path):
         ("contexts: {experiment: e, id: i, features: {x: a.}}", "contexts.features.x: 'a.' is"),
         ("rewards: {experiments: [e], reward: r}", "sources.s.rewards: give either id or unit"),
         ("rewards: {experiments: [e], id: i}", "sources.s.rewards: needs the key 'reward'"),
+        (f"where: , {REWARDS}", "sources.s.where: is empty"),
+        (f"where: '', {REWARDS}", "sources.s.where: is empty"),
+        ("rewards: {experiments: [e], id: i, reward: 1, time: }", "s.rewards.time: is empty"),
+        (f"where: test != true, {REWARDS}", "true is read as a field; write `true`"),
+        (f"where: a && False == b, {REWARDS}", "False is read as a field; write `false`"),
+        (f'where: a == "paid", {REWARDS}', "\"paid\" is read as a field; write 'paid'"),
+        (f"where: '\"paid\" == a.b', {REWARDS}", '"paid" is read as a field'),
+        (f"where: 'a[?b == \"x.y\"]', {REWARDS}", '"x.y" is read as a field'),
+        (f"where: 'contains(a, \"vip\")', {REWARDS}", '"vip" is read as a field'),
+        (f"where: 'contains([\"x\"], a)', {REWARDS}", '"x" is read as a field'),
         ("where: a", "give either rewards or contexts"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     with pytest.raises(ArmstreamError, match=re.escape(message)):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "\"order-id\" == 'x'",
+        '"a-b" == c',
+        'a == @."b-c"',
+        "a == b",
+        "a != null",
+        "a.true",
+        '`1` < "a"',
+    ],
+)
+def test_a_field_may_be_quoted_or_compared_with_another(where):
+    given = {"topic": "t", "where": where, "contexts": {"experiment": "e", "id": "i"}}
+    assert parse_source("s", given).where == where
+
+
+@pytest.mark.parametrize(
+    ("refunds", "is_warned"),
+    [
+        ({"reward_id": "order_id"}, True),
+        ({"reward_id": "to_string(order.id)"}, True),
+        ({"reward_id": "join('-', ['refund', order_id])"}, False),
+        ({"reward_id": "order_id", "experiments": ["other"]}, False),
+        ({}, False),
+    ],
+)
+def test_two_sources_whose_reward_ids_may_be_the_same_are_warned_of(refunds, is_warned):
+    rewards = {"experiments": ["e"], "unit": "u", "reward": 1}
+    sources = {
+        name: parse_source(name, {"topic": name, "rewards": rewards | more})
+        for name, more in {"orders": {"reward_id": "order_id"}, "refunds": refunds}.items()
+    }
+    for name in sources:
+        assert ["only the first" in text for text in source_warnings(name, sources)] == [
+            True
+        ] * is_warned
+
+
+def test_a_word_without_quotes_is_warned_of(tmp_path):
+    [warning] = source_warnings("s", {"s": load(tmp_path, f"where: status == paid, {REWARDS}")})
+    assert warning == "where: paid is read as a field; for text, write 'paid'"

@@ -1,38 +1,45 @@
-import asyncio
 import json
 
+import msgspec
 import pytest
 
-from armstream.sources.mapping import Mapper
-from armstream.sources.registry import Registry
+from armstream.formats.records import Record
+from armstream.sources import registry as client
+from armstream.sources.preview import preview
 from armstream.sources.settings import SourceSettings
 from armstream_schemas.source_file import parse_source
 from testkit.schema_registry import SchemaRegistry
 
 
 @pytest.fixture
-def registry():
+def registry(monkeypatch):
+    monkeypatch.setattr(client, "_SECONDS_BETWEEN_REQUESTS", 0)
     with SchemaRegistry() as registry:
         yield registry
 
 
 @pytest.fixture
 def mapped():
-    """Maps values with a source. Each becomes an event, a dead letter's detail, or None."""
+    """Maps values with a source. Each becomes an event, a dead letter's detail, or None.
 
-    async def run(values, settings, definition):
-        registry = Registry(SourceSettings(**settings))
-        source = parse_source("orders", {"topic": "t", **definition})
-        try:
-            return await Mapper("orders", source, registry).map(values)
-        finally:
-            await registry.close()
+    A value may come in a tuple with its headers. `stored_where` passes by the checks of `apply`.
+    """
 
-    def mapped(values, settings=(), **definition):
+    def mapped(values, settings=(), written=0, stored_where=None, **definition):
         if "rewards" in definition:
             definition["rewards"] = {"experiments": ["e"], **definition["rewards"]}
-        values = [json.dumps(it).encode() if isinstance(it, dict) else it for it in values]
-        results = asyncio.run(run(values, dict(settings), definition))
-        return [json.loads(it) if isinstance(it, bytes) else it and it.detail for it in results]
+        source = parse_source("orders", {"topic": "t", **definition})
+        source = msgspec.structs.replace(source, where=stored_where or source.where)
+        records = [as_record(value, written) for value in values]
+        results, mapped.warnings = preview(
+            SourceSettings(**dict(settings)), "orders", source, records
+        )
+        return [result.event or result.dead_letter for result in results]
 
     return mapped
+
+
+def as_record(given, written):
+    value, headers = given if isinstance(given, tuple) else (given, None)
+    value = json.dumps(value).encode() if isinstance(value, dict) else value
+    return Record("t", 0, 0, written, None, value, headers=headers)

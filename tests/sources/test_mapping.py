@@ -16,6 +16,8 @@ BY_UNIT = {"unit": "who", "reward": "amount"}
         *("2026-12-01T08:00:00Z", "2026-12-01 08:00", "2026-12-01T08:00:00.000000001z"),
         *("2026-12-01T09:00+01:00[Europe/Paris]", "2026-12-01 09:00:00.000 +0100 CET"),
         *("2026-12-01 08:00:00 UTC", "2026-12-01 09:00:00.000 +01:00", "2026-12-01 03:00:00-05"),
+        *(20261201080000, "20261201080000", 202612010800, 20261201080000000, 20261201080000.0),
+        *("20261201080000.000", "20261201110000+0300", "20261201080000Z", "20261201 080000"),
     ],
 )
 def test_a_time_may_have_any_usual_spelling(mapped, time):
@@ -48,7 +50,10 @@ def test_records_are_filtered_and_rewards_scaled(mapped):
         ({"at": "secret"}, "rewards.time (at) is text that is neither"),
         ({"at": "2026-12-01 09:00:00 CET"}, "rewards.time (at) is text that is neither"),
         ({"at": 5}, "rewards.time (at) is not a Unix time"),
-        ({"size": "secret"}, "where (abs(size) > `0`) met a value that it cannot use"),
+        ({"at": 20261301080000}, "rewards.time (at) is not a Unix time"),
+        ({"at": 261201080000}, "rewards.time (at) is not a Unix time"),
+        ({"at": "9999-12-31T00:00:00"}, "rewards.time (at) is not a Unix time"),
+        ({"size": "secret"}, "where (abs(size) > `0`) gives text to abs(), which needs"),
     ],
 )
 def test_a_dead_letter_names_the_source_and_the_field_and_no_value(mapped, fields, problem):
@@ -103,7 +108,109 @@ def test_debeziums_envelope_needs_only_a_path(mapped):
     ]
 
 
-@pytest.mark.parametrize("text", ["a", "a.b", '"a".b.c', "a == 'x'", "a.b == 'x'", "a == `1`"])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda envelope: {"specversion": "1.0", "data": envelope},
+        lambda envelope: {
+            "schema": {"type": "struct", "fields": []},
+            "payload": {"data": envelope},
+        },
+        lambda envelope: {"events": [{"data": envelope}], "schema": {"name": "v2"}, "payload": 1},
+    ],
+)
+def test_a_decimal_is_read_wherever_the_records_own_schema_describes_it(mapped, wrap):
+    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    fields = [
+        {"field": "total", **decimal},
+        {"field": "fees", "type": "map", "keys": {"type": "string"}, "values": decimal},
+        {"field": "tip", "type": "float"},
+    ]
+    payload = {"total": "Fz4=", "fees": {"card": "Fz4="}, "tip": 9.989999771118164}
+    record = wrap({"schema": {"type": "struct", "fields": fields}, "payload": payload})
+    found = "not_null(data, payload.data, events[0].data).payload"
+    contexts = {"experiment": "e", "id": "'1'", "features": {"all": found}}
+    [event] = mapped([record], contexts=contexts)
+    assert event["features"]["all"] == {"total": 59.5, "fees": {"card": 59.5}, "tip": 9.99}
+
+
+ORDER = {"id": 5001, "test": True, "live": "false", "gift": 1, "status": "paid", "total": "99.00"}
+ORDER |= {"tags": ["vip"], "type": "order.paid", "same-status": "paid", "coupon": None}
+
+
+@pytest.mark.parametrize(
+    ("where", "passes"),
+    [
+        ("total > `0`", True),
+        ("`100` < total", False),
+        ("total > '100'", False),
+        ("total == `99`", True),
+        ("total != `99`", False),
+        ("id == '5001'", True),
+        ("total == '99'", False),
+        ("live == `false`", True),
+        ("test != 'true'", False),
+        ("gift != `true`", False),
+        ("status == `0`", False),
+        ("missing > `0`", False),
+    ],
+)
+def test_text_is_compared_as_the_number_or_boolean_that_it_spells(mapped, where, passes):
+    [event] = mapped([ORDER], where=where, rewards={"unit": "id", "reward": "total"})
+    assert event == ({"unit": "5001", "reward": 99} if passes else None)
+
+
+@pytest.mark.parametrize(
+    ("where", "problem"),
+    [("status > `0`", "text that is not a number"), ("sum([total]) > `0`", "to_number")],
+)
+def test_text_that_cannot_be_a_number_is_named(mapped, where, problem):
+    assert problem in mapped([ORDER], where=where, rewards={"unit": "id", "reward": 1})[0]
+
+
+@pytest.mark.parametrize(
+    ("where", "passes"),
+    [
+        ("test != true", False),
+        ("test == True", True),
+        ("coupon == null", True),
+        ('status == "paid"', True),
+        ('"paid" != status', False),
+        ("status == paid", True),
+        ('type == "order.paid" && total > "0"', True),
+        ('contains(tags, "vip") && starts_with(type, "order.")', True),
+        ('contains(["paid", "shipped"], status)', True),
+        ('status == "same-status"', True),
+        ("missing == coupon", True),
+    ],
+)
+def test_a_stored_source_with_a_bare_word_does_what_its_author_meant(mapped, where, passes):
+    [event] = mapped([ORDER], stored_where=where, rewards={"unit": "id", "reward": 1})
+    assert event == ({"unit": "5001", "reward": 1} if passes else None)
+
+
+def test_a_missing_field_does_not_become_the_unit_null(mapped):
+    [detail] = mapped([{}], rewards={"unit": "to_string(who)", "reward": 1})
+    assert "rewards.unit (to_string(who)) is missing" in detail
+
+
+@pytest.mark.parametrize(
+    ("time", "written", "expected"),
+    [
+        ("2026-12-01 08:00", NINE + 20_500, NINE + 20_500),
+        (202612010800, NINE + 90_000, NINE + 59_000),
+        ("2026-12-01T09:00+01:00", NINE + 90_000, NINE + 59_000),
+        ("2026-12-01", NINE, NINE),
+        (20261130, NINE, NINE - 8 * 3_600_000 - 1000),
+        ("2026-12-01T08:00:00", NINE + 90_000, NINE),
+    ],
+)
+def test_a_minute_or_a_day_means_its_moment_nearest_to_the_record(mapped, time, written, expected):
+    rewards = {"unit": "'u'", "reward": 1, "time": "at"}
+    assert mapped([{"at": time}], written=written, rewards=rewards)[0]["time"] == expected
+
+
+@pytest.mark.parametrize("text", ["a", "a.b", '"a".b.c', "a == 'x'", "a.b == 'x'"])
 def test_the_short_cuts_agree_with_jmespath(text):
     for inner in (None, "x", True, 1, [], [{"b": "x"}], {"b": "x"}, {"b": {"c": 0}}):
         for data in (inner, {"a": inner}):

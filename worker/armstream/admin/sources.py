@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
@@ -16,6 +16,7 @@ from armstream.decide.catalog import Catalog
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits
 from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.source import Source
+from armstream_schemas.source_checks import oldest_context, source_warnings
 from armstream_schemas.source_file import parse_source, spell_source
 from armstream_schemas.stored_source import (
     StoredSource,
@@ -32,6 +33,9 @@ class SourceChange:
     action: Literal["create", "update", "restart", "unchanged"]
     stored: StoredSource
     differences: list[Difference]
+    warnings: list[str] = field(default_factory=list)
+    # Contexts from before this time get no decision.
+    oldest_context: int = 0
 
 
 def read_sources(connection: Connection) -> dict[str, Source]:
@@ -60,12 +64,16 @@ def plan_sources(
     if len(stored.keys() | sources.keys()) > max(limits.SOURCES, len(stored)):
         raise ArmstreamError(f"that would make more than {limits.SOURCES:,} sources")
     experiments = {**catalog.experiments(), **coming}
-    for name, source in {**readable_sources(catalog), **sources}.items():
+    in_force = {**readable_sources(catalog), **sources}
+    for name, source in in_force.items():
         for experiment in source.experiments:
             is_touched = name in sources or experiment in coming
             if is_touched and (problem := _misfit(source, experiment, experiments)):
                 raise ArmstreamError(f"sources.{name}: {problem}")
-    changes = [_plan(connection, name, stored.get(name), new) for name, new in sources.items()]
+    changes = [
+        _with_warnings(_plan(connection, name, stored.get(name), source), in_force, experiments)
+        for name, source in sources.items()
+    ]
     return changes, [
         Write(source_key(change.name), msgspec.json.encode(change.stored))
         for change in changes
@@ -110,6 +118,26 @@ def _misfit(source: Source, name: str, experiments: Mapping[str, Experiment]) ->
     return None
 
 
+def _with_warnings(
+    change: SourceChange, sources: Mapping[str, Source], experiments: Mapping[str, Experiment]
+) -> SourceChange:
+    source, warnings = sources[change.name], list(source_warnings(change.name, sources))
+    name = source.experiments[0]
+    experiment = experiments[name]
+    if oldest := oldest_context(source, change.stored.epoch, experiment):
+        warnings.append(
+            f"start: contexts up to {experiment.reward.window} old are decided now, and earn only "
+            f"what follows; older ones are expired, unless {name!r} has a max_age"
+        )
+    if source.contexts and experiment.keep_features == "declared":
+        warnings += [
+            f"contexts.features.{feature}: {name!r} does not declare it, so it is dropped"
+            for feature in source.contexts.features
+            if feature not in experiment.features
+        ]
+    return replace(change, warnings=warnings, oldest_context=oldest)
+
+
 def _plan(connection: Connection, name: str, old: StoredSource | None, new: Source) -> SourceChange:
     partitions, topic_id = _describe(connection, name, new.topic)
     is_known = not isinstance(old, UnreadableSource)
@@ -126,7 +154,7 @@ def _plan(connection: Connection, name: str, old: StoredSource | None, new: Sour
     if new.start == "latest" and not is_same_name:
         with reading(connection) as consumer:
             ends = consumer.end_offsets(partitions)
-        starts = [ends[it] for it in partitions]
+        starts = [ends[partition] for partition in partitions]
     epoch = max(time.time_ns() // 1_000_000, old.epoch + 1 if old else 0)
     stored = StoredSource(new, epoch, starts, topic_id)
     return SourceChange(name, "restart" if old else "create", stored, differences)

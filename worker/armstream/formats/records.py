@@ -6,6 +6,8 @@ from armstream_schemas.events import DeadLetterReason
 
 Write = tuple[bytes | None, bytes | None]
 Headers = list[tuple[str, bytes | None]]
+# Confluent's serializers may name the schema of a record's value in this header.
+SCHEMA_HEADER = "__value_schema_id"
 # The next offset to read, by topic and partition.
 Offsets = dict[tuple[str, int], int]
 
@@ -23,7 +25,7 @@ class Record(Struct, array_like=True, omit_defaults=True, gc=False):
     key: bytes | None
     value: bytes | None
     source: str = ""
-    # Only a record of `experiments` has any, and only those that the catalog reads.
+    # Only a record of `experiments` or of a source has any, and only those that are read.
     headers: Headers | None = None
 
 

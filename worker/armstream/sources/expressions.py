@@ -1,23 +1,47 @@
-"""Compile JMESPath. The plainest expressions skip its interpreter, which costs microseconds."""
+"""Evaluate JMESPath on a decoded record.
 
-from collections.abc import Callable
-from functools import partial
+It departs from the standard where that would give a wrong result in silence: text is compared as
+the number or boolean that it spells, and a value that was never set does not become a name.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jmespath
+from jmespath.exceptions import JMESPathTypeError
 from jmespath.visitor import TreeInterpreter
+
+from armstream.sources.values import Unfit, Wrapped
+from armstream_schemas.source_checks import bare_words
 
 Search = Callable[[Any], Any]
 
-_visit = TreeInterpreter().visit
+_SCALARS = {str, int, float, bool, type(None)}
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
+_BOOLEANS = {"true": True, "false": False}
+_ORDERS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+# These functions do not look into the parts of their arguments, so the parts keep their fields.
+_SHALLOW = {"keys", "length", "map", "max_by", "merge", "min_by", "reverse", "sort_by", "values"}
+_KINDS = {"string": "text", "str": "text", "null": "null", "NoneType": "null"}
 
 
-def compile_expression(text: str) -> Search:
+def compile_expression(text: str, unset_is_null: bool = False) -> Search:
+    """A function from a record to plain values. It raises Unfit.
+
+    >>> compile_expression("order.total > `9`")({"order": {"total": "10.50"}})
+    True
     """
-    >>> compile_expression("customer.id")({"customer": {"id": 7}})
-    7
-    """
-    return _compile(jmespath.compile(text).parsed)
+    tree = jmespath.compile(text).parsed
+    find = _Interpreter(text, tree).compile(tree)
+
+    def search(record: Any) -> Any:
+        if type(found := find(record)) in _SCALARS:
+            return found
+        return None if unset_is_null and _is_unset(found) else _plain(found)
+
+    return search
 
 
 def is_true(value: Any) -> bool:
@@ -25,26 +49,119 @@ def is_true(value: Any) -> bool:
     return bool(value) or type(value) in (int, float)
 
 
-def _compile(node: Any) -> Search:
-    kind, children = node["type"], node["children"]
-    if kind == "field":
-        return _path([node["value"]])
-    if kind == "subexpression" and all(it["type"] == "field" for it in children):
-        return _path([it["value"] for it in children])
-    if kind == "comparator" and node["value"] == "eq" and children[1]["type"] == "literal":
-        left, text = _compile(children[0]), children[1]["value"]
-        if isinstance(text, str):
-            return lambda data: left(data) == text
-    return partial(_visit, node)
+class _Interpreter(TreeInterpreter):  # type: ignore[misc]
+    """The interpreter of one expression."""
+
+    def __init__(self, text: str, tree: Any) -> None:
+        super().__init__()
+        self._words = {id(word.node): word.meaning for word in bare_words(text, tree)}
+
+    def compile(self, node: Any) -> Search:
+        """Paths, and their comparison with text, skip the interpreter's microseconds."""
+        kind, children = node["type"], node["children"]
+        steps = children if kind == "subexpression" else [node]
+        if all(step["type"] == "field" and id(step) not in self._words for step in steps):
+            return _path([step["value"] for step in steps])
+        if kind == "comparator" and node["value"] == "eq" and children[1]["type"] == "literal":
+            left, literal = self.compile(children[0]), children[1]["value"]
+            return lambda record: _equals(left(record), literal)
+        return lambda record: self.visit(node, record)
+
+    def visit_field(self, node: Any, value: Any) -> Any:
+        if id(node) in self._words and not (isinstance(value, Mapping) and node["value"] in value):
+            return self._words[id(node)]
+        return super().visit_field(node, value)
+
+    def visit_comparator(self, node: Any, value: Any) -> Any:
+        left, right = (self.visit(child, value) for child in node["children"])
+        if node["value"] not in _ORDERS:
+            return _equals(left, right) == (node["value"] == "eq")
+        sides = [_plain(left), _plain(right)]
+        if any(type(side) not in (int, float, str) for side in sides):
+            return None
+        numbers = [_number_in(side) if type(side) is str else side for side in sides]
+        if None not in numbers:
+            sides = numbers
+        elif any(type(side) is not str for side in sides):
+            raise Unfit("compares a number with text that is not a number")
+        return bool(_ORDERS[node["value"]](*sides))
+
+    def visit_not_expression(self, node: Any, value: Any) -> bool:
+        return self._is_false(self.visit(node["children"][0], value))
+
+    def visit_expref(self, node: Any, value: Any) -> Any:
+        reference = super().visit_expref(node, value)
+        reference.visit = lambda key, element: _plain(self.visit(key, element))
+        return reference
+
+    def visit_function_expression(self, node: Any, value: Any) -> Any:
+        name, children = node["value"], node["children"]
+        arguments = [self.visit(child, value) for child in children]
+        if name == "not_null":
+            return min(arguments, key=lambda argument: (argument is None, _is_unset(argument)))
+        convert = _shallow if name in _SHALLOW else _plain
+        try:
+            result = self._functions.call_function(name, list(map(convert, arguments)))
+        except JMESPathTypeError as error:
+            # The error's own message quotes the value.
+            given, needed = _KINDS.get(error.actual_type, "a value"), error.expected_types
+            cure = "; use to_number" if given == "text" and "number" in str(needed) else ""
+            wanted = " or ".join(needed)
+            raise Unfit(f"gives {given} to {name}(), which needs {wanted}{cure}") from None
+        if name == "join" and children[1]["type"] == "multi_select_list":
+            parts = zip(children[1]["children"], arguments[1], strict=True)
+            arguments = [part for child, part in parts if child["type"] != "literal"]
+        if name in ("join", "to_string") and arguments and all(map(_is_unset, arguments)):
+            return Wrapped(result, is_unset=True)
+        return result
+
+    def _is_false(self, value: Any) -> bool:
+        return _is_unset(value) or not is_true(value.value if type(value) is Wrapped else value)
 
 
 def _path(names: list[str]) -> Search:
-    def search(data: Any) -> Any:
+    def search(record: Any) -> Any:
         try:
             for name in names:
-                data = data.get(name)
+                record = record.get(name)
         except AttributeError:
             return None
-        return data
+        return record
 
     return search
+
+
+def _equals(left: Any, right: Any) -> bool:
+    if type(left) is str and type(right) is str:
+        return left == right
+    left, right = _plain(left), _plain(right)
+    if type(right) is str:
+        left, right = right, left
+    if type(left) is str and type(right) in (bool, int, float):
+        left = _BOOLEANS.get(left.lower(), _number_in(left))
+    return bool(left == right)
+
+
+def _number_in(text: str) -> float | None:
+    if not (number := _NUMBER.fullmatch(text)):
+        return None
+    return float(text) if any(number.groups()) else int(text)
+
+
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, Wrapped) and value.is_unset)
+
+
+def _shallow(value: Any) -> Any:
+    if isinstance(value, Wrapped):
+        return value.value
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+def _plain(value: Any) -> Any:
+    """The value with only dicts, lists and scalars in it, which JMESPath's functions insist on."""
+    if type(value) in _SCALARS:
+        return value
+    if type(value := _shallow(value)) is dict:
+        return {key: _plain(part) for key, part in value.items()}
+    return list(map(_plain, value)) if type(value) is list else value

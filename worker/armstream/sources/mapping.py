@@ -1,13 +1,15 @@
-"""From a source's records to events, as armstream's own JSON."""
+"""Turn a source's records into events, as armstream's own JSON."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
-from armstream.formats.records import Refused
+from armstream.formats.records import Record, Refused
 from armstream.sources import values
+from armstream.sources.changes import find_change
 from armstream.sources.decoding import Decode, Decoder, Undecodable
 from armstream.sources.expressions import Search, compile_expression, is_true
 from armstream.sources.registry import Registry
@@ -22,15 +24,21 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "rewards.unit": values.as_name,
     "rewards.arm": values.as_name,
     "rewards.reward_id": values.as_name,
-    "rewards.time": values.as_time,
+    "rewards.time": values.as_times,
     "contexts.id": values.as_name,
     "contexts.unit": values.as_optional_name,
     "contexts.item": values.as_optional_name,
     "contexts.arms": values.as_arms,
 }
+# A zero that a format gives for an unset field may be a reward, an arm or a feature, but not these.
+_NULL_IF_UNSET = {"where", "id", "unit", "item", "reward_id"}
 _FEATURE = "contexts.features."
-# A Protobuf message is a mapping, but no dict.
-_encode = msgspec.json.Encoder(enc_hook=dict).encode
+_NO_OLD_ROW = (
+    "an update does not have the old row, so each later edit of a matching row counts again: "
+    "have the database log whole rows (REPLICA IDENTITY FULL in PostgreSQL) and keep them in the "
+    "record, or map the time of a reward to the column that says when it happened"
+)
+_encode = msgspec.json.Encoder().encode
 
 
 class _Field(NamedTuple):
@@ -42,36 +50,54 @@ class _Field(NamedTuple):
 
 
 class Mapper:
+    """One source's mapping. `warnings` gathers what may make its events wrong, in words."""
+
     def __init__(self, name: str, source: Source, registry: Registry) -> None:
+        self.warnings: set[str] = set()
         self._name = name
         self._format = source.format
-        self._decoder = Decoder(source.format, registry)
+        self._decoder = Decoder(source, registry)
         self._constants: dict[str, Any] = {}
         self._fields: list[_Field] = []
         self._features: list[_Field] = []
         self._where: list[_Field] = []
+        # The keys that say whether an updated row is still the same event.
+        self._identity = ["id"]
+        self._has_own_time = False
         checks = dict(_CHECKS)
         if rewards := source.rewards:
             checks["rewards.reward"] = partial(values.as_reward, rewards.scale)
             if not isinstance(rewards.reward, str):
                 self._constants["reward"] = rewards.reward * rewards.scale
+            is_named_by_row = "after" in (rewards.reward_id or "")
+            self._identity += ["unit", "arm", "reward_id" if is_named_by_row else "reward"]
+            self._has_own_time = rewards.time is not None and "ts_" not in rewards.time
         for place, text in source.expressions():
-            search, title = compile_expression(text), f"{place} ({text:.200})"
+            title = f"{place} ({text:.200})"
             if place.startswith(_FEATURE):
-                key = place.removeprefix(_FEATURE)
-                self._features.append(_Field(key, search, lambda it: it, title))
+                key, search = place.removeprefix(_FEATURE), compile_expression(text)
+                self._features.append(_Field(key, search, lambda value: value, title))
             else:
+                key = place.rpartition(".")[2]
+                search = compile_expression(text, key in _NULL_IF_UNSET)
                 fields = self._where if place == "where" else self._fields
-                fields.append(_Field(place.rpartition(".")[2], search, checks[place], title))
+                fields.append(_Field(key, search, checks[place], title))
 
-    async def map(self, records: Sequence[bytes | None]) -> list[Mapped]:
-        """What becomes of each record's value. Raises RegistryDown, and nothing for any record."""
-        decode = await self._decoder.prepare(records)
+    async def map(self, records: Sequence[Record], oldest: int = 0) -> list[Mapped]:
+        """What becomes of each record. Raises RegistryDown, and nothing for any record.
+
+        An event whose record was written before `oldest` is expired.
+        """
+        decode, encoded = await self._decoder.prepare(records)
         mapped: list[Mapped] = []
-        for value in records:
+        for record, value in zip(records, encoded, strict=True):
             try:
                 # A tombstone follows each deleted row of a database. It is no event.
-                mapped.append(self._map(self._read(value, decode)) if value else None)
+                event = self._map(self._read(value, decode), record.timestamp) if value else None
+                if event and 0 <= record.timestamp < oldest:
+                    cause = "it was older than the experiment's window when the source was applied"
+                    raise Refused("expired", f"{cause}; max_age sets another limit")
+                mapped.append(event)
             except Refused as refusal:
                 # A new one, since the old one's traceback would keep the record in memory.
                 mapped.append(Refused(refusal.reason, f"source {self._name!r}: {refusal.detail}"))
@@ -90,10 +116,13 @@ class Mapper:
             detail = f"cannot be read as {self._format} ({type(error).__name__})"
             raise Refused("malformed", detail) from None
 
-    def _map(self, data: Any) -> bytes | None:
-        if self._where and not _pick(self._where, data, {})["where"]:
+    def _map(self, data: Any, written: int) -> bytes | None:
+        if not self._passes(data) or self._repeats_a_row(data):
             return None
         event = _pick(self._fields, data, self._constants.copy())
+        if "time" in event:
+            earliest, latest = event["time"]
+            event["time"] = min(max(written, earliest), latest)
         if self._features:
             event["features"] = _pick(self._features, data, {})
         try:
@@ -103,6 +132,31 @@ class Mapper:
         if len(encoded) > limits.RECORD_BYTES:
             raise Refused("too_large", f"its event is larger than {limits.RECORD_BYTES:,} bytes")
         return encoded
+
+    def _passes(self, data: Any) -> bool:
+        return not self._where or _pick(self._where, data, {})["where"]
+
+    def _repeats_a_row(self, data: Any) -> bool:
+        """Whether it is a database's change event that only shows what its row was already."""
+        # A row that could not be mapped before has become an event now.
+        with suppress(Exception):
+            change = find_change(data)
+            if change and change.is_copy:
+                # A filter that passes only because of the kind of change has asked for it.
+                return self._passes(change.unmarked())
+            if change and change.is_update:
+                if before := change.before():
+                    return self._passes(before) and self._identify(before) == self._identify(data)
+                if not self._has_own_time:
+                    self.warnings.add(_NO_OLD_ROW)
+        return False
+
+    def _identify(self, data: Any) -> list[Any]:
+        return list(
+            _pick(
+                [field for field in self._fields if field.key in self._identity], data, {}
+            ).values()
+        )
 
 
 def ending_for(experiment: str) -> bytes:
@@ -117,7 +171,7 @@ def _pick(fields: list[_Field], data: Any, found: dict[str, Any]) -> dict[str, A
         except values.Unfit as problem:
             raise Refused("malformed", f"{title} {problem}") from None
         except Exception as error:
-            # The message of a JMESPath error quotes the value.
+            # The error's own message may quote the value.
             detail = f"{title} met a value that it cannot use ({type(error).__name__})"
             raise Refused("malformed", detail) from None
     return found

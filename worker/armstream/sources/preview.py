@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from armstream.formats.records import Refused
-from armstream.sources.mapping import Mapped, Mapper
+from armstream.formats.records import Record, Refused
+from armstream.sources.mapping import Mapper
 from armstream.sources.registry import Registry
 from armstream.sources.settings import SourceSettings
 from armstream_schemas import Source
@@ -22,26 +22,23 @@ class Preview(msgspec.Struct, omit_defaults=True):
 
 
 def preview(
-    settings: SourceSettings, name: str, source: Source, records: list[Any]
-) -> list[Preview]:
-    """`records` are kafka-python's. Raises RegistryDown."""
-    mapped = asyncio.run(_map(settings, name, source, [it.value for it in records]))
-    return [
+    settings: SourceSettings, name: str, source: Source, records: list[Record], oldest: int = 0
+) -> tuple[list[Preview], list[str]]:
+    """Each record's fate, and the mapper's warnings. Raises RegistryDown."""
+    registry = Registry(settings)
+    mapper = Mapper(name, source, registry)
+    with asyncio.Runner() as runner:
+        try:
+            mapped = runner.run(mapper.map(records, oldest))
+        finally:
+            runner.run(registry.close())
+    previews = [
         Preview(
             record.partition,
             record.offset,
-            msgspec.json.decode(it) if isinstance(it, bytes) else None,
-            it.detail if isinstance(it, Refused) else None,
+            msgspec.json.decode(result) if isinstance(result, bytes) else None,
+            result.detail if isinstance(result, Refused) else None,
         )
-        for record, it in zip(records, mapped, strict=True)
+        for record, result in zip(records, mapped, strict=True)
     ]
-
-
-async def _map(
-    settings: SourceSettings, name: str, source: Source, values: list[bytes | None]
-) -> list[Mapped]:
-    registry = Registry(settings)
-    try:
-        return await Mapper(name, source, registry).map(values)
-    finally:
-        await registry.close()
+    return previews, sorted(mapper.warnings)

@@ -1,4 +1,7 @@
-"""Check what an expression found, and spell it as an event does. No problem quotes the value."""
+"""The values in a record: how formats spell them, and how an event does.
+
+No message here quotes a value, since it may be private.
+"""
 
 import math
 import re
@@ -6,23 +9,77 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from armstream_schemas import limits
 
-# Unix times from 1973 to 5138: where those in each unit begin, and that unit in milliseconds.
-_UNITS = (10**17, 1e-6), (10**14, 1e-3), (10**11, 1), (10**8, 1000)
-_TIMES_END = 10**20
-_TOO_EARLY = "is not a Unix time after 1973"
+# The years 2000 and 2100. A time outside them is in some other spelling, or is a placeholder.
+_FIRST_TIME, _LAST_TIME = 946_684_800_000, 4_102_444_800_000
+# Seconds to nanoseconds, each in milliseconds.
+_UNITS = 1000, 1, 1e-3, 1e-6
+_OUT_OF_RANGE = "is not a Unix time, or a date, between 2000 and 2100"
 _NO_TIME = "is text that is neither ISO 8601 nor a Unix time"
+# Digits as in 20261231235959, with a count that no Unix time of this century has.
+_COMPACT = re.compile(r"(20\d{6})[ _-]?(\d{4}(?:\d\d)?)(?:(?:\.|(?<=\d{14}))(\d{3}|(?<=\.)\d+))?")
+_HOUR_MINUTE_SECOND = re.compile(r"[\dW-]+(?:\D(\d\d):?(\d\d)?:?(\d\d)?)?")
+# The seconds in a day, an hour, a minute and a second.
+_SPANS = 86_400, 3_600, 60, 1
 # Beside ISO 8601: the zone's name after an offset, as in +01:00[Europe/Paris] and +0100 CET; UTC in
 # words; and a space before an offset.
 _TRIMMINGS = re.compile(r"\[.*|(?<=[+-]\d{4}) [A-Z]+$| ?(UTC|GMT)$| (?=[+-]\d)")
 # From here on, one float stands for several whole numbers.
 _INEXACT = 2**53
+_DECIMAL_BYTES, _DECIMAL_SCALE = 64, 128
 _KINDS = {bool: "a boolean", float: "a fraction", int: "a number", bytes: "bytes", list: "a list"}
 
 
 class Unfit(Exception):
-    """The message goes on from the field's name."""
+    """A value cannot be used. The message goes on from the field's name."""
+
+
+class Wrapped:
+    """A message that stands for one `value` and also has fields, as Protobuf's Money does.
+
+    One that `is_unset` is what a format gives for a field that was left out.
+    """
+
+    def __init__(self, value: Any, fields: Mapping[str, Any] = {}, is_unset: bool = False) -> None:
+        self.value, self.get, self.is_unset = value, fields.get, is_unset
+
+
+class Variant(Wrapped):
+    """A value in Parquet's variant encoding. The fields beside it can be mapped, but it cannot."""
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        raise Unfit("reads a variant, which cannot be mapped")
+
+
+def from_unscaled(digits: bytes, scale: int) -> int | float:
+    """A decimal as Avro, Kafka Connect and Confluent's Protobuf all write it.
+
+    With no fraction it is an exact integer, since databases often keep ids as decimals.
+
+    >>> from_unscaled(bytes([0x17, 0x3E]), 2), from_unscaled(bytes([0xFF]), 0)
+    (59.5, -1)
+    """
+    if len(digits) > _DECIMAL_BYTES or abs(scale) > _DECIMAL_SCALE:
+        return math.nan
+    unscaled, power = int.from_bytes(digits, signed=True), int(10 ** abs(scale))
+    if scale <= 0:
+        return unscaled * power
+    return unscaled / power if unscaled % power else unscaled // power
+
+
+def from_float32(number: float) -> float:
+    """The shortest decimal that rounds to a 32-bit float, which is what its writer meant.
+
+    >>> from_float32(9.989999771118164)
+    9.99
+    """
+    return float(str(np.float32(number))) if number % 1 else number
 
 
 def as_name(value: Any) -> str:
@@ -60,22 +117,31 @@ def as_reward(scale: float, value: Any) -> float:
     return number
 
 
-def as_time(value: Any) -> int:
-    """Unix milliseconds. The size of a number says whether it is in s, ms, µs or ns.
+def as_times(value: Any) -> tuple[int, int]:
+    """The earliest and the latest that a time can mean, in Unix milliseconds.
 
-    >>> as_time("2026-12-01T09:00:00+01:00"), as_time(1796112000), as_time(1796112000000000)
-    (1796112000000, 1796112000000, 1796112000000)
+    They differ for a day, an hour or a minute, whose latest is its last whole second. The size of a
+    number says whether it is in s, ms, µs or ns.
+
+    >>> as_times(1796112000000000), as_times("2026-12-01T09:00+01:00")
+    ((1796112000000, 1796112000000), (1796112000000, 1796112059000))
     """
-    if type(value) is str:
-        if value[4:5] == "-" or len(value) <= len("20261201") or "T" in value:
-            return _iso_time(value)
-        value = _number_in(value)
-    elif type(value) not in (int, float):
+    if type(value) not in (str, int, float):
         raise _wrong_kind(value, "a time")
-    for start, unit in _UNITS:
-        if start <= value < _TIMES_END:
-            return round(value * unit)  # type: ignore[no-any-return]
-    raise Unfit(_TOO_EARLY)
+    text = str(value)
+    if (compact := _COMPACT.match(text)) and not (zone := text[compact.end() :])[:1].isdigit():
+        day, clock, fraction = compact.groups()
+        text = f"{day}T{clock}{f'.{fraction}' if fraction and len(clock) == 6 else ''}{zone}"
+    if text[4:5] == "-" or "T" in text or len(text) == len("20261201"):
+        return _iso_times(text, _NO_TIME if type(value) is str else _OUT_OF_RANGE)
+    try:
+        number = float(value) if type(value) is str else value
+    except ValueError:
+        raise Unfit(_NO_TIME) from None
+    for unit in _UNITS:
+        if _FIRST_TIME / unit <= number < _LAST_TIME / unit:
+            return (time := round(number * unit)), time
+    raise Unfit(_OUT_OF_RANGE)
 
 
 def as_arms(value: Any) -> list[Any] | None:
@@ -87,7 +153,7 @@ def as_arms(value: Any) -> list[Any] | None:
     if len(value) > limits.ARMS:
         raise Unfit(f"has more than {limits.ARMS:,} arms")
     try:
-        return [_as_arm(it) for it in value]
+        return list(map(_as_arm, value))
     except Unfit as problem:
         raise Unfit(f"has an arm whose name {problem}") from None
 
@@ -100,24 +166,19 @@ def _as_arm(arm: Any) -> Any:
     return {"name": as_name(arm.get("name")), "features": features}
 
 
-def _iso_time(text: str) -> int:
+def _iso_times(text: str, problem: str) -> tuple[int, int]:
     if " " in text or text[-1:] in "]zCT":
         text = _TRIMMINGS.sub("", text.upper().strip()).strip()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise Unfit(_NO_TIME) from None
+        raise Unfit(problem) from None
     time = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
-    if time < limits.EARLIEST_TIME:
-        raise Unfit(_TOO_EARLY)
-    return time
-
-
-def _number_in(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise Unfit(_NO_TIME) from None
+    if not _FIRST_TIME <= time < _LAST_TIME:
+        raise Unfit(_OUT_OF_RANGE)
+    if time % 60_000 == 0 and (clock := _HOUR_MINUTE_SECOND.match(text)):
+        return time, time + (_SPANS[clock.lastindex or 0] - 1) * 1000
+    return time, time
 
 
 def _wrong_kind(value: Any, wanted: str) -> Unfit:

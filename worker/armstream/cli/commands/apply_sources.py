@@ -7,6 +7,7 @@ import msgspec
 from armstream.admin.sources import SourceChange
 from armstream.cli.terminal import output
 from armstream.connect.read_topic import last_records
+from armstream.formats.records import Record
 from armstream.sources.settings import SourceSettings
 from armstream_schemas import ArmstreamError
 from armstream_schemas.source_file import spell_source
@@ -20,6 +21,7 @@ class SourceReport(msgspec.Struct, omit_defaults=True):
     action: str
     source: dict[str, Any]
     differences: list[Any]
+    warnings: list[str] = []
     # Of a dry run: the topic's last records, or why they cannot be shown.
     preview: list[Any] | None = None
     no_preview: str | None = None
@@ -27,13 +29,27 @@ class SourceReport(msgspec.Struct, omit_defaults=True):
 
 def report(settings: SourceSettings, change: SourceChange, dry_run: bool) -> SourceReport:
     name, source = change.name, change.stored.source
-    made = SourceReport(name, change.action, spell_source(source), change.differences)
+    made = SourceReport(
+        name, change.action, spell_source(source), change.differences, change.warnings
+    )
     if dry_run:
         from armstream.sources.preview import preview
 
         try:
-            records = last_records(settings, source.topic, _PREVIEWED)
-            made.preview = preview(settings, name, source, records)
+            records = [
+                Record(
+                    row.topic,
+                    row.partition,
+                    row.offset,
+                    row.timestamp,
+                    None,
+                    row.value,
+                    headers=row.headers,
+                )
+                for row in last_records(settings, source.topic, _PREVIEWED)
+            ]
+            made.preview, warnings = preview(settings, name, source, records, change.oldest_context)
+            made.warnings = change.warnings + warnings
         except ArmstreamError as error:
             made.no_preview = str(error)
     return made
@@ -52,7 +68,9 @@ def heading(change: SourceChange, dry_run: bool) -> str:
 def say_preview(made: SourceReport) -> None:
     if made.no_preview or made.preview == []:
         output.say(f"  No preview: {made.no_preview or 'the topic has no records'}")
-    for it in made.preview or ():
-        fate = f"dead letter: {it.dead_letter}" if it.dead_letter else "filtered out"
-        event = it.event and msgspec.json.encode(it.event).decode()
-        output.say(f"  partition {it.partition}, offset {it.offset}: {event or fate:.500}")
+    for record in made.preview or ():
+        fate = f"dead letter: {record.dead_letter}" if record.dead_letter else "filtered out"
+        event = record.event and msgspec.json.encode(record.event).decode()
+        output.say(f"  partition {record.partition}, offset {record.offset}: {event or fate:.500}")
+    for warning in made.warnings:
+        output.say(f"  Warning: {warning}.")

@@ -9,8 +9,8 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from armstream.formats.records import Record
 from armstream.runtime.kafka.compressed import (
+    KEPT_HEADERS,
     expand_whole,
-    has_headers,
     is_compressed,
     stream_records,
 )
@@ -33,7 +33,7 @@ def committed_runs(
 ) -> Iterator[Run]:
     """Check the batches now, and expand them later. `aborted` has (producer, first offset).
 
-    Headers are passed over unless `with_headers` asks for those of an experiment's record.
+    Headers are passed over unless `with_headers` asks for the KEPT_HEADERS.
     """
     upcoming = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting: set[int] = set()
@@ -74,23 +74,21 @@ def _read(
     at: Partition, batch: Any, raw: memoryview, with_headers: bool
 ) -> Iterable[tuple[list[Record], int]]:
     """A batch's records and their size, in pieces. aiokafka's reader is the quicker of the two."""
-    if with_headers and has_headers(raw):
-        return stream_records(at, raw, with_headers=True)
     topic, number = at
     size = len(raw)
     if is_compressed(raw):
         if (plain := expand_whole(raw)) is None:
-            return stream_records(at, raw)
+            return stream_records(at, raw, with_headers=with_headers)
         batch, size = MemoryRecords(plain).next_batch(), len(plain)
     try:
-        return [
-            (
-                [Record(topic, number, it.offset, it.timestamp, it.key, it.value) for it in batch],
-                size,
-            )
-        ]
-    except UnicodeDecodeError:  # It reads the keys of headers as text.
-        return stream_records(at, raw)
+        read = list(batch)
+    except UnicodeDecodeError:  # aiokafka reads the keys of headers as text.
+        return stream_records(at, raw, with_headers=with_headers)
+    records = [Record(topic, number, row.offset, row.timestamp, row.key, row.value) for row in read]
+    if with_headers:
+        for record, row in zip(records, read, strict=True):
+            record.headers = [pair for pair in dict(row.headers).items() if pair[0] in KEPT_HEADERS]
+    return [(records, size)]
 
 
 def _from(start: int, run: Run) -> Run:

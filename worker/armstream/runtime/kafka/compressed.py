@@ -14,11 +14,12 @@ import zstandard
 from aiokafka.codec import snappy_decode
 
 from armstream.formats.experiments import HEADERS
-from armstream.formats.records import Headers, Record
+from armstream.formats.records import SCHEMA_HEADER, Headers, Record
 from armstream.runtime.transport import Partition
 
 # A key or a value is cut to this. That is far over the size of any record that can be used.
 FIELD_BYTES = 8 * 1024 * 1024
+KEPT_HEADERS = {*HEADERS, SCHEMA_HEADER}
 
 _WHOLE_BYTES = 2 * 1024 * 1024
 _SKIP_BYTES = 1024 * 1024
@@ -39,13 +40,9 @@ _CODECS: list[Callable[[BytesIO], Any]] = [
 ]
 
 
-def has_headers(batch: memoryview) -> bool:
-    """The formats before Kafka 0.11 have another layout, and are left to aiokafka."""
-    return batch[_FORMAT_AT] >= 2
-
-
 def is_compressed(batch: memoryview) -> bool:
-    return has_headers(batch) and bool(batch[_CODEC_AT] & _CODEC_BITS)
+    """The formats before Kafka 0.11 have another layout, and are left to aiokafka."""
+    return batch[_FORMAT_AT] >= 2 and bool(batch[_CODEC_AT] & _CODEC_BITS)
 
 
 def expand_whole(batch: memoryview) -> bytes | None:
@@ -62,7 +59,7 @@ def expand_whole(batch: memoryview) -> bytes | None:
 def stream_records(
     at: Partition, batch: memoryview, *, with_headers: bool = False
 ) -> Iterator[tuple[list[Record], int]]:
-    """Each record by itself, with its size. Only an experiment's HEADERS can be asked for."""
+    """Each record by itself, with its size. Only the KEPT_HEADERS can be asked for."""
     first_offset, attributes, first_time, last_time, count = _HEADER.unpack_from(batch)
     stream = _open(batch)
     for _ in range(count):
@@ -106,7 +103,7 @@ def _headers(stream: IO[bytes]) -> Headers:
     found = {}
     for _ in range(_number(stream)):
         key, value = (_field(stream) or b"").decode(errors="replace"), _field(stream)
-        if key in HEADERS:
+        if key in KEPT_HEADERS:
             found[key] = value
     return list(found.items())
 

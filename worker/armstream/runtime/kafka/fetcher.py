@@ -18,6 +18,7 @@ from armstream.runtime.kafka.cluster import OUTAGE, Cluster, by_topic, check, ra
 from armstream.runtime.kafka.requests import FetchRequest
 from armstream.runtime.observe import logs
 from armstream.runtime.transport import Fetched, LostInput, Partition
+from armstream_schemas.topics import Topics
 
 _LINGER_MS = 1_000
 _PARTITION_BYTES = 1024 * 1024
@@ -39,11 +40,11 @@ class _Answer(NamedTuple):
 class Fetcher:
     """Keeps at most one request open to each broker. One that outlasts a call serves the next."""
 
-    def __init__(self, cluster: Cluster, check_crcs: bool, experiments: str) -> None:
-        """`experiments` names the one topic whose records have a header that matters."""
+    def __init__(self, cluster: Cluster, check_crcs: bool, topics: Topics) -> None:
         self._cluster = cluster
         self._check_crcs = check_crcs
-        self._experiments = experiments
+        # Headers matter only on `experiments`, and on the topics of sources.
+        self._without_headers = set(topics) - {topics.experiments}
         self._asking: dict[int, asyncio.Task[_Answer]] = {}
         self._failing_since: dict[Partition, float] = {}
         self._retry_at: dict[Partition, float] = {}
@@ -111,7 +112,7 @@ class Fetcher:
                 if (start := answer.asked[at]) != wanted.get(at):
                     continue
                 aborted = next((it for it in rest if isinstance(it, list)), [])
-                with_headers = topic == self._experiments
+                with_headers = topic not in self._without_headers
                 try:
                     check(code, topic)
                     runs = committed_runs(

@@ -42,6 +42,6 @@ async def open_transport(
 ) -> AsyncIterator[KafkaTransport]:
     """Connect, to read and write those topics."""
     async with connect(connection, topics) as cluster:
-        fetcher = Fetcher(cluster, connection.check_crcs, connection.topics.experiments)
+        fetcher = Fetcher(cluster, connection.check_crcs, connection.topics)
         with closing(fetcher):
             yield KafkaTransport(cluster, fetcher, connection.prefix, transaction_timeout_ms)

@@ -115,8 +115,11 @@ class Reader:
             self._taken.clear()
             await self._taken.wait()
         records = feed.take(at, Allowance(_PIECE_ROWS, _PIECE_BYTES))
-        events = await self.watch.mapper.map([it.value for it in records]) if records else []
-        rows = [(it.offset, it.timestamp, event) for it, event in zip(records, events, strict=True)]
+        events = await self.watch.map(records) if records else []
+        rows = [
+            (record.offset, record.timestamp, event)
+            for record, event in zip(records, events, strict=True)
+        ]
         self._add(at, rows, feed.positions[at])
         await asyncio.sleep(0)
 

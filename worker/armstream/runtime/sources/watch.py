@@ -3,21 +3,23 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from armstream.decide.catalog import Catalog
 from armstream.engine.join.watermark import SourceMarks
-from armstream.formats.records import Offsets
+from armstream.formats.records import Offsets, Record
 from armstream.runtime.clock import now_ms
 from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
 from armstream.runtime.observe import logs
 from armstream.runtime.progress import Progress, SharedOffsets
 from armstream.runtime.transport import Partition, Transport
-from armstream.sources.mapping import Mapper
+from armstream.sources.mapping import Mapped, Mapper
 from armstream.sources.registry import Registry
 from armstream_schemas import ArmstreamError
-from armstream_schemas.stored_source import StoredSource, UnreadableSource
+from armstream_schemas.source_checks import oldest_context, source_warnings
+from armstream_schemas.stored_source import UnreadableSource
 
 TICK_SECONDS = 0.4
 RETRY_SECONDS = 1.0
@@ -41,7 +43,8 @@ class Access:
 class Watch:
     """It lasts as long as the source's definition stays the same."""
 
-    def __init__(self, name: str, stored: StoredSource, access: Access, progress: Progress) -> None:
+    def __init__(self, name: str, catalog: Catalog, access: Access, progress: Progress) -> None:
+        stored = catalog.sources[name]
         self.name, self.stored, self.access = name, stored, access
         self.topic = stored.source.topic
         self.label = f"{LABEL}{stored.epoch}/{name}"
@@ -50,16 +53,32 @@ class Watch:
         self.began = now_ms()
         # What keeps each slot from reading. None is for what keeps them all.
         self.problems: dict[int | None, str] = {}
+        self._catalog = catalog
         self._progress = progress
         self._group = access.group(name, stored.epoch)
         self._marks = SourceMarks(self.topic)
         self._open_since: dict[tuple[Partition, int], float] = {}
 
     @cached_property
-    def mapper(self) -> Mapper:
+    def _mapper(self) -> Mapper:
         return Mapper(self.name, self.stored.source, self.access.registry)
 
+    async def map(self, records: list[Record]) -> list[Mapped]:
+        """What becomes of each record. Raises RegistryDown."""
+        source = self.stored.source
+        entry = self._catalog.entries.get(source.experiments[0]) if source.contexts else None
+        oldest = oldest_context(source, self.stored.epoch, entry.experiment if entry else None)
+        mapped = await self._mapper.map(records, oldest)
+        while self._mapper.warnings:
+            self._warn(self._mapper.warnings.pop())
+        return mapped
+
     async def run(self) -> None:
+        # Any program may store a source, so one of them may have an expression that is no JMESPath.
+        with suppress(ValueError, KeyError, RecursionError):
+            sources = {name: stored.source for name, stored in self._catalog.sources.items()}
+            if warnings := "; ".join(source_warnings(self.name, sources)):
+                self._warn(warnings)
         while not is_cancelled():
             try:
                 self._check_definition()
@@ -85,6 +104,9 @@ class Watch:
         ids = {self.stored.topic_id, transport.topic_id(self.topic)} - {None}
         if len(ids) > 1:
             raise ArmstreamError(f"{self.topic} was deleted and made again: apply the source again")
+
+    def _warn(self, cause: str) -> None:
+        logs.warning(f"check the source {self.name}", source=self.name, cause=cause)
 
     def _check_definition(self) -> None:
         if isinstance(self.stored, UnreadableSource):

@@ -39,6 +39,6 @@ class Watches:
             self._tasks.pop(self.current[name]).cancel()
             self._progress.source_times.pop(name, None)
         for name in sources.keys() - kept.keys():
-            watch = kept[name] = Watch(name, sources[name], self._access, self._progress)
+            watch = kept[name] = Watch(name, self._catalog, self._access, self._progress)
             self._tasks[watch] = asyncio.create_task(watch.run())
         self.current = kept

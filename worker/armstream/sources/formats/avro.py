@@ -9,24 +9,52 @@ import fastavro
 from fastavro import _read_py
 from fastavro.read import LOGICAL_READERS
 
-from armstream.sources.decimals import from_unscaled
 from armstream.sources.decoding import Decode
 from armstream.sources.registry import Schema
+from armstream.sources.values import Variant, from_float32, from_unscaled
 
 SCHEMA_TYPE, QUERY = "AVRO", ""
 
-# Logical types of our own, which give numbers and text that JMESPath can compare.
-_NUMBER, _UUID = "armstream-number", "armstream-uuid"
+# A big-decimal is bytes that hold a record of their own.
+_BIG_DECIMAL = fastavro.parse_schema(
+    {
+        "type": "record",
+        "name": "BigDecimal",
+        "fields": [{"name": "value", "type": "bytes"}, {"name": "scale", "type": "int"}],
+    }
+)
+# Kafka Connect's names for the logical types.
+_CONNECT_TYPES = {
+    "org.apache.kafka.connect.data.Decimal": "decimal",
+    "io.debezium.data.VariableScaleDecimal": "decimal",
+}
 
 
-def _read_number(data: Any, schema: Any, _: Any) -> int | float:
+def _read_decimal(data: Any, schema: Any, _: Any) -> int | float:
     if schema["type"] == "record":
         return from_unscaled(data["value"], data["scale"])
     return from_unscaled(data, schema["scale"])
 
 
-LOGICAL_READERS.update({f"{kind}-{_NUMBER}": _read_number for kind in ("bytes", "fixed", "record")})
-LOGICAL_READERS[f"fixed-{_UUID}"] = lambda data, *_: str(UUID(bytes=data))
+def _read_big_decimal(data: bytes, *_: Any) -> int | float:
+    parts: Any = fastavro.schemaless_reader(BytesIO(data), _BIG_DECIMAL)
+    return from_unscaled(parts["value"], parts["scale"])
+
+
+# By type and logical type, what gives the numbers and text that JMESPath can compare.
+_READERS: dict[tuple[str, str | None], Any] = {
+    ("bytes", "decimal"): _read_decimal,
+    ("fixed", "decimal"): _read_decimal,
+    ("record", "decimal"): _read_decimal,
+    ("bytes", "big-decimal"): _read_big_decimal,
+    ("fixed", "uuid"): lambda data, *_: str(UUID(bytes=data)) if len(data) == 16 else data,
+    ("float", None): lambda data, *_: from_float32(data),
+    ("record", "variant"): Variant,
+}
+# fastavro has one table for the whole process, so these get names of their own in it.
+LOGICAL_READERS.update(
+    {f"{kind}-armstream-{logical}": read for (kind, logical), read in _READERS.items()}
+)
 
 
 def decoder_for(schema: Schema) -> Decode:
@@ -53,26 +81,28 @@ class _Simplifier:
     def __call__(self, node: Any) -> Any:
         if isinstance(node, list):
             return list(map(self, node))
+        if node == "float":
+            node = {"type": node}
         if isinstance(node, str):
             self.is_recursive |= _short(node) in self._enclosing
             return node
-        kept = ("name", "namespace", "symbols", "size")
+        kept = ("type", "name", "namespace", "symbols", "size")
         simple = {key: node[key] for key in kept if key in node}
-        simple |= {key: self(node[key]) for key in ("type", "items", "values") if key in node}
+        simple |= {key: self(node[key]) for key in ("items", "values") if key in node}
+        if (kind := node["type"]) != "float":
+            simple["type"] = self(kind)
         if "fields" in node:
             self._enclosing.append(_short(node["name"]))
             simple["fields"] = [
-                {"name": it["name"], "type": self(it["type"])} for it in node["fields"]
+                {"name": field["name"], "type": self(field["type"])} for field in node["fields"]
             ]
             self._enclosing.pop()
         self._check_size(simple)
-        if node.get("logicalType") == "decimal":
-            return simple | {"logicalType": _NUMBER, "scale": int(node.get("scale", 0))}
-        if node.get("connect.name") == "io.debezium.data.VariableScaleDecimal":
-            return simple | {"logicalType": _NUMBER}
-        if node.get("logicalType") == "uuid" and node.get("size") == 16:
-            return simple | {"logicalType": _UUID}
-        return simple
+        logical = _CONNECT_TYPES.get(node.get("connect.name"), node.get("logicalType"))
+        if (str(kind), logical) not in _READERS:
+            return simple
+        scale = node.get("scale", node.get("connect.parameters", {}).get("scale", 0))
+        return simple | {"logicalType": f"armstream-{logical}", "scale": int(scale)}
 
     def _check_size(self, node: dict[str, Any]) -> None:
         """A few bytes could claim a trillion items, and the reader would never run out of input."""
@@ -85,7 +115,7 @@ class _Simplifier:
         if not isinstance(node, dict):
             return isinstance(node, str) and _short(node) in self._takes_no_bytes
         if "fields" in node:
-            return all(self._is_empty(it["type"]) for it in node["fields"])
+            return all(self._is_empty(field["type"]) for field in node["fields"])
         return node.get("size") == 0 or self._is_empty(node["type"])
 
 

@@ -9,33 +9,54 @@ from io import BytesIO
 from operator import attrgetter
 from typing import Any
 
-from google.protobuf import descriptor_pool, json_format, message_factory
+from google.protobuf import descriptor_pool, json_format, message_factory, text_format
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from armstream.sources.decimals import from_unscaled
 from armstream.sources.decoding import Decode
 from armstream.sources.registry import RegistryDown, Schema
+from armstream.sources.values import Variant, Wrapped, from_float32, from_unscaled
 
 SCHEMA_TYPE, QUERY = "PROTOBUF", "format=serialized"
 
 Convert = Callable[[Any], Any]
 
-_WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
-# The messages that stand for one value.
+_WRAPPERS = ("Double", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+# The messages that stand for one value. They keep their fields too.
 _AS_VALUE: dict[str, Convert] = {
-    "google.protobuf.Timestamp": lambda it: it.seconds * 1000 + it.nanos // 1_000_000,
+    "google.protobuf.Timestamp": lambda time: time.seconds * 1000 + time.nanos // 1_000_000,
+    "google.protobuf.FloatValue": lambda wrapper: from_float32(wrapper.value),
+    "google.type.Decimal": lambda decimal: float(decimal.value or 0),
+    "google.type.Money": lambda money: (money.units * 10**9 + money.nanos) / 10**9,
+    "confluent.type.Decimal": lambda decimal: from_unscaled(decimal.value, decimal.scale),
+    **{f"google.protobuf.{name}Value": attrgetter("value") for name in _WRAPPERS},
+}
+# The messages whose fields are only an encoding.
+_ENCODINGS: dict[str, Convert] = {
     "google.protobuf.Struct": json_format.MessageToDict,
     "google.protobuf.Value": json_format.MessageToDict,
-    "google.type.Decimal": lambda it: float(it.value or 0),
-    "google.type.Money": lambda it: it.units + it.nanos / 1e9,
-    "confluent.type.Decimal": lambda it: from_unscaled(it.value, it.scale),
-    **{f"google.protobuf.{name}Value": lambda it: it.value for name in _WRAPPED},
+    "google.protobuf.ListValue": json_format.MessageToDict,
+    "confluent.type.Variant": Variant,
 }
+# Confluent's files that declare types. Its serializers list them as no reference.
+_CONFLUENT_FILES = {
+    "confluent/type/decimal.proto": """package: "confluent.type" message_type { name: "Decimal"
+        field { name: "value" number: 1 type: TYPE_BYTES }
+        field { name: "scale" number: 3 type: TYPE_INT32 } }""",
+    "confluent/types/decimal.proto": """
+        dependency: "confluent/type/decimal.proto" public_dependency: 0""",
+    "confluent/type/variant.proto": 'package: "confluent.type" message_type { name: "Variant" }',
+}
+_UNSET = Wrapped(0, is_unset=True)
+_RECORD_FILE = "armstream/record.proto"
 
 
 def decoder_for(schema: Schema) -> Decode:
-    pool = descriptor_pool.DescriptorPool()
-    file = _add(pool, _compiled(schema.text, "armstream/record.proto"), schema.references, set())
+    pool, files = descriptor_pool.DescriptorPool(), dict[str, Any]()
+    _add(pool, _RECORD_FILE, schema.references | {_RECORD_FILE: schema.text}, files)
+    file = files[_RECORD_FILE]
+    # A file that is only an `import public` stands for the file that it imports.
+    while not file.message_type and file.public_dependency:
+        file = files[file.dependency[file.public_dependency[0]]]
 
     @cache
     def class_at(indexes: tuple[int, ...]) -> Any:
@@ -65,6 +86,9 @@ class _Fields(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         return self._getters[name](self._message)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._getters
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._getters)
 
@@ -78,29 +102,34 @@ def _of_message(message: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _converter(kind: Any) -> Convert:
-    return _AS_VALUE.get(kind.full_name) or partial(
-        _Fields, {field.name: _getter(field) for field in kind.fields}
-    )
+    as_fields = partial(_Fields, {field.name: _getter(field) for field in kind.fields})
+    if as_value := _AS_VALUE.get(kind.full_name):
+        return lambda message: Wrapped(as_value(message), as_fields(message))
+    return _ENCODINGS.get(kind.full_name, as_fields)
 
 
 def _getter(field: Any) -> Convert:
     name, get, convert = field.name, attrgetter(field.name), _of_field(field)
     if field.message_type and field.message_type.GetOptions().map_entry:
-        of_entry = _of_field(field.message_type.fields_by_name["value"])
-        return lambda message: {str(key): of_entry(it) for key, it in get(message).items()}
+        of_value = _of_field(field.message_type.fields_by_name["value"])
+        return lambda message: {str(key): of_value(value) for key, value in get(message).items()}
     if field.is_repeated:
         return lambda message: list(map(convert, get(message)))
     if field.has_presence and not field.has_default_value:
         return lambda message: convert(get(message)) if message.HasField(name) else None
     # A plain field of proto3 has no presence: where it was left out, it is zero.
+    if not (field.has_presence or field.enum_type) and type(field.default_value) is int:
+        return lambda message: get(message) or _UNSET
     return lambda message: convert(get(message))
 
 
 def _of_field(field: Any) -> Convert:
     if field.enum_type:
-        names = {it.number: it.name for it in reversed(field.enum_type.values)}
+        names = {value.number: value.name for value in reversed(field.enum_type.values)}
         return lambda number: names.get(number, number)
-    return _of_message if field.message_type else lambda it: it
+    if field.type == FieldDescriptorProto.TYPE_FLOAT:
+        return from_float32
+    return _of_message if field.message_type else lambda value: value
 
 
 def _index(stream: BytesIO) -> int:
@@ -113,23 +142,23 @@ def _index(stream: BytesIO) -> int:
     raise ValueError("not an index")
 
 
-def _add(pool: Any, file: Any, references: dict[str, str], added: set[str]) -> Any:
-    """Add a file after those that it imports."""
-    for name in file.dependency:
-        if name not in added:
-            added.add(name)
-            imported = _compiled(references[name], name) if name in references else _built_in(name)
-            _add(pool, imported, references, added)
-    pool.AddSerializedFile(file.SerializeToString())
-    return file
-
-
-def _compiled(text: str, name: str) -> Any:
-    if re.search(r"[;{]", text):
-        raise RegistryDown("the schema registry gives .proto text; it must know ?format=serialized")
-    file = FileDescriptorProto.FromString(b64decode(text))
+def _add(pool: Any, name: str, texts: dict[str, str], files: dict[str, Any]) -> None:
+    """Add a file to the pool and to `files`, after those that it imports."""
+    file = files[name] = _compiled(texts[name]) if name in texts else _built_in(name)
     file.name = name
-    return file
+    for imported in file.dependency:
+        if imported not in files:
+            _add(pool, imported, texts, files)
+    pool.AddSerializedFile(file.SerializeToString())
+
+
+def _compiled(text: str) -> Any:
+    if re.search(r"[;{]", text):
+        raise RegistryDown(
+            "the schema registry gives .proto text; it must know ?format=serialized, "
+            "which Confluent's does for references from 7.5.7, 7.6.4 and 7.7.2"
+        )
+    return FileDescriptorProto.FromString(b64decode(text))
 
 
 def _built_in(name: str) -> Any:
@@ -137,11 +166,5 @@ def _built_in(name: str) -> Any:
     if re.fullmatch(r"google/(protobuf|type)/[a-z_]+\.proto", name):
         module = import_module(name.removesuffix(".proto").replace("/", ".") + "_pb2")
         return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
-    file = FileDescriptorProto(name=name, syntax="proto3")
-    if re.fullmatch(r"confluent/types?/decimal\.proto", name):
-        file.package, kinds = "confluent.type", FieldDescriptorProto
-        fields = file.message_type.add(name="Decimal").field
-        fields.add(name="value", number=1, type=kinds.TYPE_BYTES, label=kinds.LABEL_OPTIONAL)
-        fields.add(name="scale", number=3, type=kinds.TYPE_INT32, label=kinds.LABEL_OPTIONAL)
     # Any other stays empty. That will do for one that only declares options, as meta.proto does.
-    return file
+    return text_format.Parse(_CONFLUENT_FILES.get(name, ""), FileDescriptorProto(syntax="proto3"))
