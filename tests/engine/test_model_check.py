@@ -2,7 +2,7 @@
 
 The reference sees each record at the moment when its shard takes it, one by one, with no batches,
 no chunks, no tables and no restores. The arm is the engine's to draw, so the reference is told
-it; the checks compare each outcome's arm with its decision's.
+it. Any other answer, as in a pause or to a repeated id, the reference works out by itself.
 """
 
 import json
@@ -58,38 +58,42 @@ class Reference:
     def context(self, record, event, now):
         key = event["experiment"], str(event["id"])
         experiment, decided = self.experiments.get(key[0]), event.get("decision")
+        eligible = [arm for arm in experiment["arms"] if arm in event.get("arms", arm)]
         if decided and decided["probability"] > 1:
             self.refuse(record, "out_of_range")
-        elif key in self.open:
-            self.repeat(record, key, event, experiment)
-        elif not (decided or set(experiment["arms"]) & set(event.get("arms", experiment["arms"]))):
+        elif not (decided or eligible):
             self.refuse(record, "no_eligible_arm")
+        elif key in self.open:
+            self.repeat(key, decided, overruled(experiment, eligible), eligible)
         else:
             time = decided["time"] if decided else now
+            if decided:
+                answer = decided["arm"], decided["reason"]
+            elif not (answer := overruled(experiment, eligible)):
+                answer = self.arm_of(*key), "policy"
+                assert answer[0] in eligible
             self.open[key] = {
                 **experiment["reward"],
                 **{"time": time, "events": [], "done": False, "requests": 1, "mixed": False},
                 "held": now + min(now - time, 30_000),
+                "answer": answer,
+                "epoch": experiment["epoch"],
             }
-            self.decisions[*key, time, False] += 1
+            self.decisions[*key, time, experiment["epoch"], *answer, False] += 1
             for waiter in [it for it in self.waiting if it[0] == key]:
                 self.waiting.remove(waiter)
                 self.reward(*waiter[1:3], now)
 
-    def repeat(self, record, key, event, experiment):
+    def repeat(self, key, decided, overruling, eligible):
         decision = self.open[key]
-        first = served = self.arm_of(*key)
-        if "decision" in event:
-            served = event["decision"]["arm"]
-        else:
-            eligible = [arm for arm in experiment["arms"] if arm in event.get("arms", arm)]
-            if not eligible:
-                return self.refuse(record, "no_eligible_arm")
-            if experiment["paused"] or first not in eligible:
-                served = eligible[0]
-        self.decisions[*key, decision["time"], True] += 1
+        answer = first = decision["answer"]
+        if decided and decided["reason"] != "policy":
+            answer = decided["arm"], decided["reason"]
+        elif not decided:
+            answer = overruling or (first if first[0] in eligible else (eligible[0], "substitute"))
+        self.decisions[*key, decision["time"], decision["epoch"], *answer, True] += 1
         decision["requests"] += 1
-        decision["mixed"] |= served != first
+        decision["mixed"] |= (decided["arm"] if decided else answer[0]) != first[0]
 
     def reward(self, record, event, now):
         key = event["experiment"], str(event["id"])
@@ -146,6 +150,15 @@ class Reference:
         self.dead[record.topic, record.partition, record.offset, reason] += 1
 
 
+def overruled(experiment, eligible):
+    """The arm and the reason, if the policy has no say."""
+    if not eligible or not (experiment["paused"] or experiment["winner"]):
+        return None
+    if experiment["paused"]:
+        return eligible[0], "paused"
+    return experiment["winner"] if experiment["winner"] in eligible else eligible[0], "concluded"
+
+
 def owner(id):
     return slot_of(str(id).encode(), SLOTS)
 
@@ -163,7 +176,7 @@ class Engine(RuleBasedStateMachine):
 
     @initialize(reward=reward_settings)
     def start(self, reward):
-        self.apply("e", ["a", "b"], reward, reset=True, paused=False)
+        self.apply("e", ["a", "b"], reward, reset=True, paused=False, winner=None)
 
     @rule(
         name=names,
@@ -171,12 +184,16 @@ class Engine(RuleBasedStateMachine):
         reward=reward_settings,
         reset=st.sampled_from([False, False, False, True]),
         paused=st.sampled_from([False, False, False, True]),
+        winner=st.sampled_from([None, None, None, 0, -1]),
     )
-    def apply(self, name, arms, reward, reset, paused):
+    def apply(self, name, arms, reward, reset, paused, winner):
         if reset or name not in self.reference.experiments:
             self.epochs[name] = self.epochs.get(name, 0) + 1
-        self.reference.experiments[name] = {"arms": arms, "reward": reward, "paused": paused}
-        self.rig.apply(name, self.epochs[name], arms=arms, reward=reward, paused=paused)
+        settings = {"epoch": self.epochs[name], "arms": arms, "reward": reward, "paused": paused}
+        winner = None if winner is None else arms[winner]
+        self.reference.experiments[name] = settings | {"winner": winner}
+        concluded = winner and {"winner": winner, "time": "2027-01-01"}
+        self.rig.apply(name, **settings, concluded=concluded)
 
     @precondition(lambda self: "f" in self.reference.experiments)
     @rule()
@@ -188,7 +205,7 @@ class Engine(RuleBasedStateMachine):
         name=names,
         some=st.lists(ids, min_size=1, max_size=5),
         partition=st.none() | slots,
-        extra=st.sampled_from([{}, {}, {}, {"arms": ["a"]}, {"arms": []}]),
+        extra=st.sampled_from([{}, {}, {"arms": ["a"]}, {"arms": ["c", "b"]}, {"arms": []}]),
     )
     def contexts(self, name, some, partition, extra):
         self.sent += [self.rig.context(id, name, partition=partition, **extra) for id in some]
@@ -216,11 +233,12 @@ class Engine(RuleBasedStateMachine):
         arm=st.sampled_from("ab"),
         probability=st.sampled_from([0.5, 0.5, 1, 1.5]),
         ago=st.sampled_from([0, 2_000, 60_000]),
+        reason=st.sampled_from(["policy", "policy", "concluded", "substitute"]),
     )
-    def decisions_made_elsewhere(self, some, partition, arm, probability, ago):
+    def decisions_made_elsewhere(self, some, partition, arm, probability, ago, reason):
         """Times are whole seconds, since the decisions of one second close together."""
         time = (self.rig.now - ago) // 1_000 * 1_000
-        decided = {"arm": arm, "probability": probability, "time": time}
+        decided = {"arm": arm, "probability": probability, "time": time, "reason": reason}
         self.sent += [self.rig.context(id, partition=partition, decision=decided) for id in some]
 
     @rule(name=names, id=ids, partition=st.integers(0, 4))
@@ -274,7 +292,8 @@ class Engine(RuleBasedStateMachine):
     @invariant()
     def outputs_equal_the_reference(self):
         rig, reference = self.rig, self.reference
-        assert tally(rig.decisions, "experiment id time", repeat=False) == reference.decisions
+        answers = tally(rig.decisions, "experiment id time epoch arm reason", repeat=False)
+        assert answers == reference.decisions
         assert (
             tally(rig.outcomes, "experiment id time reward status", mixed=False)
             == reference.outcomes

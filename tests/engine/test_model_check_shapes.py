@@ -1,4 +1,4 @@
-"""Items, rankings, units and a source, through seeded random orders of steps and crashes.
+"""Items, rankings, units and a source, through seeded random steps, changes and crashes.
 
 Every event reaches its topic within the grace. So the outcomes must follow from the events' times
 alone, however late and in whatever order the slots read them. The reference is that rule, worked
@@ -31,8 +31,14 @@ EXPERIMENTS = {
         "holdout": 0.2,
         "reward": REWARD,
     },
+    "grid": {
+        "arms": "any",
+        "arm_features": {"price": {"min": 0, "max": 9}},
+        "positions": 3,
+        "reward": REWARD | {"by_unit": "last"},
+    },
 }
-FED = ["last", "first"]
+FED = ["last", "first", "grid"]
 TOPICS = ["contexts", "rewards", "relay", "updates", "orders"]
 
 
@@ -42,7 +48,12 @@ class Play:
         for name, definition in EXPERIMENTS.items():
             self.rig.apply(name, **definition)
         self.units, self.by_id, self.by_unit = {}, defaultdict(list), defaultdict(list)
-        self.orders = Counter()
+        self.orders, self.local_times = Counter(), set()
+        # The `by_unit` that each decision was made under.
+        self.rules = {}
+        # The experiments whose ledgers cannot count every order, as after a reset.
+        self.disturbed = set()
+        self.changes = seed % 2
         # Some runs leave a topic unread for long stretches.
         self.neglected = self.random.choice([None, *TOPICS])
 
@@ -54,22 +65,47 @@ class Play:
             self.step: 14,
             self.pass_time: 6,
             self.crash: 1,
+            self.change: self.changes,
         }
         for move in self.random.choices(list(kinds), list(kinds.values()), k=moves):
             move()
         self.rig.finish()
+        self.note_rules()
+
+    def note_rules(self):
+        """The decisions that are new since the last change were made under today's rules."""
+        for decision in self.rig.decisions[len(self.rules) :]:
+            terms = self.rig.catalog.entries[decision["experiment"]].terms
+            self.rules[decision["experiment"], decision["id"]] = terms.by_unit
+
+    def change(self):
+        """Reset an experiment, or change its rule. Under `lock`, a rule may be a hop old."""
+        self.note_rules()
+        self.rig.now += 2
+        name = self.random.choice(FED)
+        definition, terms = EXPERIMENTS[name], self.rig.catalog.entries[name].terms
+        epoch, rule = terms.epoch, terms.by_unit
+        if "lock" in definition or self.random.random() < 0.3:
+            epoch += 1
+        else:
+            rule = self.random.choice(["first", "first", "last", "last", None])
+        if epoch > 1 or rule is None:
+            self.disturbed.add(name)
+        self.rig.apply(name, epoch, **definition | {"reward": REWARD | {"by_unit": rule}})
 
     def context(self):
         pick, name, id = self.random.choice, self.random.choice([*EXPERIMENTS]), len(self.units)
         self.units[name, str(id)] = unit = pick(["ann", "bo", "cy", None])
         arms = self.random.sample(ARMS, pick([2, 4]))
         fields = {"unit": unit, "item": pick(["x", "y"]), "arms": arms}
-        if self.random.random() < 0.3:
-            ranking = [
-                {"arm": it, "probability": 0.5} for it in arms[: 3 if name == "shelf" else 1]
-            ]
-            fields["decision"] = {"time": self.rig.now - pick([0, GRACE]), "ranking": ranking}
-        if name == "shelf":
+        positions = EXPERIMENTS[name].get("positions", 1)
+        # The clock is always even. Where rules change, no two that may differ share a time.
+        time = self.rig.now - pick([1, GRACE - 1] if self.changes else [0, GRACE])
+        if self.random.random() < 0.3 and not (self.changes and time in self.local_times):
+            self.local_times.add(time)
+            ranking = [{"arm": arm, "probability": 0.5} for arm in arms[:positions]]
+            fields["decision"] = {"time": time, "ranking": ranking}
+        if positions > 1:
             fields["arms"] = [{"name": it, "features": {"price": id % 9}} for it in arms]
         self.rig.context(id, name, partition=pick([None, 0]), **fields)
 
@@ -79,21 +115,28 @@ class Play:
         pick = self.random.choice
         name, id = pick([*self.units][-6:])
         event = pick([{"reward": 1}, {"reward": 2}, {"reward": None, "shown": False}])
-        event |= {"time": self.rig.now} | ({"arm": pick(ARMS)} if name == "shelf" else {})
+        event |= {"time": self.rig.now} | (
+            {"arm": pick(ARMS)} if "positions" in EXPERIMENTS[name] else {}
+        )
         self.by_id[name, id].append(event)
         self.rig.reward(id, experiment=name, partition=pick(range(4)), **event)
 
     def reward_by_unit(self):
         """Each copy of one goes to our own topic, or to the source."""
         pick = self.random.choice
+        now = self.rig.now
+        time = now - pick([0, GRACE, min(now % 1000, GRACE)])
         order = {
+            "arm": pick(ARMS),
             "unit": pick(["ann", "bo", "cy", "nobody"]),
             "reward": pick([3, 5, -3]),
-            "time": self.rig.now - pick([0, GRACE]),
+            "time": time,
             "reward_id": len(self.by_unit["last"]),
         }
+        # A whole second stands for any moment in it, up to when its record was written.
+        until = time if time % 1000 else time + 999 if time == now else now
         for name in FED:
-            self.by_unit[name].append(order)
+            self.by_unit[name].append(order | {"until": until})
         for _ in range(pick([1, 1, 2])):
             self.orders["copies"] += 1
             if self.random.random() < 0.3:
@@ -120,7 +163,7 @@ class Play:
 
     def pass_time(self):
         self.rig.tick()
-        self.rig.now += self.random.choice([1, 1, 100, GRACE, 1_500])
+        self.rig.now += self.random.choice([2, 2, 100, GRACE, 1_500])
 
     def crash(self):
         self.rig.restore(self.random.randrange(3))
@@ -131,35 +174,61 @@ def in_window(play, decision):
     return [it for it in events if it["time"] < decision["time"] + WINDOW]
 
 
-def is_unshown(play, decision, time):
-    return any("shown" in it and it["time"] <= time + GRACE for it in in_window(play, decision))
+def could_lead_to(play, decision, order):
+    """Whether its window covers the order's time, and it was shown, in a ranking with that arm."""
+    key, time, until = (decision["experiment"], decision["id"]), order["time"], order["until"]
+    events = in_window(play, decision)
+    if "ranking" in decision:
+        if order["arm"] not in arms_of(decision):
+            return False
+        events = [event for event in events if event["arm"] == order["arm"]]
+    return (
+        play.units[key] == order["unit"]
+        and play.rules[key]
+        and time - WINDOW < decision["time"] <= until
+        and not any("shown" in event and event["time"] <= until + GRACE for event in events)
+    )
 
 
 def credited_time(play, name, order):
     """When the decision that an order goes to was made, if there is one."""
-    times = [
-        it["time"]
-        for it in play.rig.decisions
-        if (it["experiment"], play.units.get((name, it["id"]))) == (name, order["unit"])
-        and it["time"] <= order["time"] < it["time"] + WINDOW
-        and not is_unshown(play, it, order["time"])
+    candidates = [
+        (decision["time"], decision["epoch"], play.rules[name, decision["id"]])
+        for decision in play.rig.decisions
+        if decision["experiment"] == name and could_lead_to(play, decision, order)
     ]
-    return (max if name == "last" else min)(times, default=None)
+    if not candidates:
+        return None
+    latest = max(candidates)
+    if latest[2] == "last":
+        return latest[0]
+    return min(candidate[0] for candidate in candidates if candidate[1:] == latest[1:])
+
+
+def arms_of(event):
+    return [place["arm"] for place in event.get("ranking", [event])]
 
 
 def check_units(play, name, outcomes):
     """Sums go by unit and time, since either of two decisions of one millisecond may win."""
     expected, found, credited = Counter(), Counter(), 0
+    is_ranking = "positions" in EXPERIMENTS[name]
     for order in play.by_unit[name]:
         if (time := credited_time(play, name, order)) is not None:
-            expected[order["unit"], time] += order["reward"]
+            expected[order["unit"], time, is_ranking and order["arm"]] += order["reward"]
             credited += 1
-    for it in outcomes:
-        by_id = [event["reward"] for event in in_window(play, it) if event["reward"]]
-        expected[it.get("unit"), it["time"]] += sum(by_id)
-        found[it.get("unit"), it["time"]] += it["reward"] or 0
-        credited += len(by_id)
+    for outcome in outcomes:
+        for place in outcome.get("ranking", [outcome]):
+            events = in_window(play, outcome)
+            own = [event for event in events if event.get("arm", place["arm"]) == place["arm"]]
+            by_id = [event["reward"] for event in own if event["reward"]]
+            key = outcome.get("unit"), outcome["time"], is_ranking and place["arm"]
+            expected[key] += sum(by_id)
+            found[key] += place["reward"] or 0
+            credited += len(by_id)
     assert found == expected
+    if name in play.disturbed:
+        return 0
 
     fates = play.rig.ledger(name).fates
     own, source = Counter(fates.get("")), Counter(fates.get("orders"))
@@ -210,13 +279,17 @@ def test_outcomes_follow_from_the_times_of_events_alone(seeds):
         assert Counter(map(drawn, rig.outcomes)) == Counter(map(drawn, rig.decisions))
         for name in EXPERIMENTS:
             outcomes = [it for it in rig.outcomes if it["experiment"] == name]
-            check_ledger(rig.ledger(name), name, outcomes)
+            epoch = rig.catalog.entries[name].terms.epoch
+            if current := [outcome for outcome in outcomes if outcome["epoch"] == epoch]:
+                check_ledger(rig.ledger(name), name, current)
             if name in FED:
                 credited += check_units(play, name, outcomes)
             else:
                 for outcome in outcomes:
                     check_ranking(play, outcome)
-        letters = [it for it in rig.dead_letters if it["topic"] == "orders"]
-        assert [it["payload_base64"] for it in letters] == [""] * 2 * play.orders["unmappable"]
+        letters = [it for it in rig.dead_letters if it["detail"] == "no amount"]
+        assert [it["payload_base64"] for it in letters] == [""] * len(FED) * play.orders[
+            "unmappable"
+        ]
         assert all(rig.stored("state", slot).keys() <= {b"position"} for slot in range(3))
     assert credited > 100
