@@ -215,3 +215,12 @@ def test_the_short_cuts_agree_with_jmespath(text):
     for inner in (None, "x", True, 1, [], [{"b": "x"}], {"b": "x"}, {"b": {"c": 0}}):
         for data in (inner, {"a": inner}):
             assert compile_expression(text)(data) == jmespath.search(text, data)
+
+
+def test_an_arms_name_is_limited_in_characters_as_in_the_experiments_file(mapped):
+    records = [{"who": "a", "amount": 1, "sku": "語" * length} for length in (200, 201)]
+    longest, refusal = mapped(records, rewards=BY_UNIT | {"arm": "sku"})
+    assert longest["arm"] == "語" * 200
+    assert refusal.endswith("is longer than 200 characters")
+    [context] = mapped(records[:1], contexts={"experiment": "e", "id": "who", "arms": "[sku]"})
+    assert context["arms"] == ["語" * 200]

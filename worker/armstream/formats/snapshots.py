@@ -57,9 +57,8 @@ def part_key(name: str, index: int) -> bytes:
 
 def item_record(name: str, lineage: str, key: int, row: bytes) -> Write:
     """What to write for an item, before the snapshot that goes with it. An empty row removes it."""
-    # Release 0.1.0 takes it for a part of a snapshot that is never whole, and drops it when a part
-    # of another version comes.
-    value = pack(Part("", key % 128, 0, row)) if row else None
+    # A row is stored as the data of a Part, whose other fields mean nothing here.
+    value = pack(Part("", 0, 0, row)) if row else None
     return f"{name}/{lineage}/{key}".encode(), value
 
 

@@ -1,5 +1,6 @@
 """OpenFeature's remote evaluation protocol: an experiment is a flag, and its arm the value."""
 
+from hashlib import sha256
 from typing import Literal
 
 import msgspec
@@ -14,7 +15,7 @@ from armstream.server.errors import Failure, RequestError, failure_of
 from armstream.server.events import fields_of, offer_of, require_known
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient
-from armstream_schemas import Decision
+from armstream_schemas import Decision, limits
 from armstream_schemas.events import Reason
 
 ErrorCode = Literal[
@@ -115,7 +116,7 @@ class Flags:
         decision = await self._client.decide(
             name,
             features,
-            id=id or (unit if item is None else f"{unit}/{item}"),
+            id=id or (unit if item is None else _id_of(unit, item)),
             unit=unit,
             item=item,
             arms=offer_of(arms),
@@ -133,6 +134,16 @@ class Flags:
         is_feature = entry and "arms" in entry.experiment.features and bytes(arms)[0] != SQUARE
         arms = NULL if is_feature else keys.pop("arms", NULL)
         return decode(bytes(item), _item), decode(bytes(arms), _arms)
+
+
+def _id_of(unit: str | None, item: str | int) -> str:
+    """The id of a unit's decision for an item. Two that fit an id each may not fit one together.
+
+    >>> _id_of("ann", 17), len(_id_of("u" * 200, "i" * 200))
+    ('ann/17', 64)
+    """
+    both = f"{unit}/{item}"
+    return both if len(both.encode()) <= limits.ID_BYTES else sha256(both.encode()).hexdigest()
 
 
 def _read(body: bytes) -> tuple[str | None, str | None, dict[str, Raw] | None]:

@@ -22,7 +22,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "where": is_true,
     "rewards.id": values.as_name,
     "rewards.unit": values.as_name,
-    "rewards.arm": values.as_name,
+    "rewards.arm": values.as_arm_name,
     "rewards.reward_id": values.as_name,
     "rewards.time": values.as_times,
     "contexts.id": values.as_name,

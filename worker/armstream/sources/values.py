@@ -83,7 +83,19 @@ def from_float32(number: float) -> float:
 
 
 def as_name(value: Any) -> str:
-    """An id, a unit, an item or an arm."""
+    """An id, a unit or an item."""
+    if len((text := _as_text(value)).encode()) > limits.ID_BYTES:
+        raise Unfit(f"is longer than {limits.ID_BYTES} bytes")
+    return text
+
+
+def as_arm_name(value: Any) -> str:
+    if len(text := _as_text(value)) > limits.NAME_CHARS:
+        raise Unfit(f"is longer than {limits.NAME_CHARS} characters")
+    return text
+
+
+def _as_text(value: Any) -> str:
     if type(value) is str:
         text = value
     elif type(value) is int or (type(value) is float and value % 1 == 0):
@@ -92,9 +104,9 @@ def as_name(value: Any) -> str:
         text = str(int(value))
     else:
         raise _wrong_kind(value, "text or a whole number")
-    if 0 < len(text.encode()) <= limits.ID_BYTES:
-        return text
-    raise Unfit(f"is longer than {limits.ID_BYTES} bytes" if text else "is empty")
+    if not text:
+        raise Unfit("is empty")
+    return text
 
 
 def as_optional_name(value: Any) -> str | None:
@@ -160,10 +172,10 @@ def as_arms(value: Any) -> list[Any] | None:
 
 def _as_arm(arm: Any) -> Any:
     if not isinstance(arm, Mapping):
-        return as_name(arm)
+        return as_arm_name(arm)
     if not isinstance(features := arm.get("features"), Mapping | None):
         raise Unfit("comes with features that are not an object")
-    return {"name": as_name(arm.get("name")), "features": features}
+    return {"name": as_arm_name(arm.get("name")), "features": features}
 
 
 def _iso_times(text: str, problem: str) -> tuple[int, int]:
