@@ -1,12 +1,14 @@
 """Sources in the runner, on the in-memory transport."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
 from armstream.runtime import progress
 from armstream.runtime.clock import now_ms
-from armstream.runtime.sources import reader, watch
+from armstream.runtime.sources import inputs, watch
+from testkit import orders
 from testkit.memory import TOPICS, MemoryWorker
 from testkit.schema_registry import SchemaRegistry
 
@@ -18,7 +20,7 @@ STUCK = 'armstream_source_stuck{source="orders"}'
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(progress, "_TICK_SECONDS", 0.01)
-    for module in (watch, reader):
+    for module in (watch, inputs):
         monkeypatch.setattr(module, "TICK_SECONDS", 0.01)
         monkeypatch.setattr(module, "RETRY_SECONDS", 0.02)
 
@@ -236,3 +238,40 @@ async def test_the_log_says_what_may_be_wrong_with_a_stored_source(kafka, caplog
 
     async with MemoryWorker(kafka) as worker:
         await worker.until(lambda: logged("REPLICA IDENTITY") and logged("'refunds' may give 'e'"))
+
+
+async def test_a_time_in_whole_seconds_finds_its_decision_in_every_spelling_and_format(kafka):
+    spellings = [
+        lambda second: second,
+        float,
+        str,
+        lambda second: second * 10**9,
+        lambda second: datetime.fromtimestamp(second, UTC).isoformat(),
+        lambda second: int(f"{datetime.fromtimestamp(second, UTC):%Y%m%d%H%M%S}"),
+        lambda second: f"{datetime.fromtimestamp(second, UTC):%Y-%m-%d %H:%M}",
+        lambda second: f"{datetime.fromtimestamp(second, UTC):%Y-%m-%d}",
+    ]
+    kafka.apply(reward={"window": "1h", "grace": "20ms", "by_unit": "last", "combine": "sum"})
+    kafka.send(TOPICS.contexts, [1], unit="ann")
+    for format in orders.FORMATS:
+        rewards = {"experiments": ["e"], "unit": "customer.id", "reward": 1, "time": "created_at"}
+        kafka.apply_source(format, topic=format, format=format, rewards=rewards)
+
+    def count(fate):
+        labels = (f'experiment="e",source="{format}",fate="{fate}"' for format in orders.FORMATS)
+        return sum(worker.metric(f"armstream_source_records{{{label}}}") or 0 for label in labels)
+
+    with SchemaRegistry() as registry:
+        async with MemoryWorker(kafka, schema_registry=registry.url) as worker:
+            await worker.until(lambda: kafka.events(TOPICS.decisions))
+            second = (decided := kafka.events(TOPICS.decisions)[0]["time"]) // 1000
+            for spell in spellings:
+                order = {"customer": {"id": "ann"}, "created_at": spell(second)}
+                kafka.append("json", None, json.dumps(order).encode(), decided + 1)
+            for format in ("avro", "protobuf"):
+                value = orders.writer(format, registry.url)(
+                    orders.order(1, "ann", 1, second * 1000)
+                )
+                kafka.append(format, None, value, decided + 1)
+            await worker.until(lambda: count("credited") + count("without_decision") == 10)
+            assert count("credited") == 10

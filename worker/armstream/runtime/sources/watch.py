@@ -41,7 +41,7 @@ class Access:
 
 
 class Watch:
-    """It lasts as long as the source's definition stays the same."""
+    """A worker's view of one source. It lasts as long as the definition stays the same."""
 
     def __init__(self, name: str, catalog: Catalog, access: Access, progress: Progress) -> None:
         stored = catalog.sources[name]
@@ -120,10 +120,13 @@ class Watch:
         self.check_topic(transport)
         now, partitions = now_ms(), self.partitions
         shared = await self._group.read(partitions)
-        own = {(self.topic, at): it for at, it in self._progress.committed(self.label).items()}
+        own = {
+            (self.topic, number): offset
+            for number, offset in self._progress.committed(self.label).items()
+        }
         ends = await transport.offsets(partitions, "high")
         # An offset past the end is in records that are gone, and says nothing of the new ones.
-        read = {at: it for at, it in (shared | own).items() if it <= ends.get(at, 0)}
+        read = {at: offset for at, offset in (shared | own).items() if offset <= ends.get(at, 0)}
         self._marks.observe(now, ends, read)
         hops = 1 if self.stored.source.rewards else 2
         self._progress.source_times[self.name] = self._marks.time, hops
@@ -140,7 +143,7 @@ class Watch:
         """Nobody can read past a transaction that its producer has left open."""
         now, stable = time.monotonic(), await transport.offsets(ends, "stable")
         firsts = [(at, offset) for at, offset in stable.items() if offset < ends[at]]
-        self._open_since = {it: self._open_since.get(it, now) for it in firsts}
+        self._open_since = {first: self._open_since.get(first, now) for first in firsts}
         for ((topic, number), offset), since in self._open_since.items():
             if now - since > _HANGING_SECONDS:
                 place = f"{topic} partition {number}, offset {offset}"

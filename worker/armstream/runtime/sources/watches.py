@@ -10,7 +10,7 @@ _LOOK_SECONDS = 0.2
 
 
 class Watches:
-    """`current` is replaced whole, so another thread may walk it."""
+    """A watch on each source in force. `current` is replaced whole, so any thread may walk it."""
 
     def __init__(self, catalog: Catalog, access: Access, progress: Progress) -> None:
         self.current: dict[str, Watch] = {}
@@ -32,7 +32,9 @@ class Watches:
     def update(self) -> None:
         """Bring `current` into line with the catalog."""
         sources = self._catalog.sources
-        kept = {name: it for name, it in self.current.items() if it.stored is sources.get(name)}
+        kept = {
+            name: watch for name, watch in self.current.items() if watch.stored is sources.get(name)
+        }
         if len(kept) == len(self.current) == len(sources):
             return
         for name in self.current.keys() - kept.keys():
