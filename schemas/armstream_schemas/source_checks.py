@@ -20,8 +20,6 @@ class BareWord(NamedTuple):
 
     node: Any
     meaning: str | bool
-    # False for a word without quotes, which may as well be a field that is compared with another.
-    is_mistake: bool
 
 
 def expression_problem(text: str) -> str | None:
@@ -32,7 +30,7 @@ def expression_problem(text: str) -> str | None:
         raise ArmstreamError("applying a source needs jmespath: pip install jmespath") from None
 
     try:
-        nodes = list(_nodes(tree := _tree(text)))
+        nodes = list(_nodes(_tree(text)))
     except (ValueError, RecursionError):
         return f"{text!r} is not JMESPath: {_SPELLING}"
     # JMESPath itself would find these only once a record comes.
@@ -44,11 +42,6 @@ def expression_problem(text: str) -> str | None:
         needed = known[function]["signature"]
         if count < len(needed) or (count > len(needed) and not needed[-1].get("variadic")):
             return f"{function}() takes {len(needed)} argument(s), not {count}"
-    for word in bare_words(text, tree):
-        if word.is_mistake:
-            name, is_text = word.node["value"], isinstance(word.meaning, str)
-            given, meant = (f'"{name}"', f"'{name}'") if is_text else (name, f"`{name.lower()}`")
-            return f"{given} is read as a field; write {meant}, or @.{given} for the field"
     return None
 
 
@@ -57,9 +50,13 @@ def source_warnings(name: str, sources: Mapping[str, Source]) -> Iterator[str]:
     source = sources[name]
     for place, text in source.expressions():
         for word in bare_words(text, _tree(text)):
-            if not word.is_mistake:
-                field = word.meaning
-                yield f"{place}: {field} is read as a field; for text, write '{field}'"
+            field = word.node["value"]
+            meant = f"'{field}'" if isinstance(word.meaning, str) else f"`{field.lower()}`"
+            given = f'"{field}"' if _is_quoted(word.node, text) else field
+            yield (
+                f"{place}: {given} is read as a field, and as {meant} only where a record lacks "
+                f"that field; write {meant}, or @.{given} for the field"
+            )
     form = _reward_id_form(source)
     for other_name, other in sources.items() if form is not None else ():
         shared = set(source.experiments) & set(other.experiments)
@@ -90,7 +87,7 @@ def bare_words(text: str, tree: Any) -> Iterator[BareWord]:
             names_in_paths.update(map(id, children))
         elif kind == "field" and id(node) not in names_in_paths:
             if (boolean := _BOOLEANS.get(node["value"].lower())) is not None:
-                yield BareWord(node, boolean, True)
+                yield BareWord(node, boolean)
         elif kind == "comparator":
             yield from _compared_word(text, node)
         elif kind == "function_expression" and node["value"] in _TEXT_ARGUMENTS:
@@ -98,7 +95,7 @@ def bare_words(text: str, tree: Any) -> Iterator[BareWord]:
             if node["value"] == "contains" and children[0]["type"] == "multi_select_list":
                 operands += children[0]["children"]
             yield from (
-                BareWord(word, word["value"], True) for word in operands if _is_quoted(word, text)
+                BareWord(word, word["value"]) for word in operands if _is_quoted(word, text)
             )
 
 
@@ -111,11 +108,11 @@ def _compared_word(text: str, comparison: Any) -> Iterator[BareWord]:
         # No record has such a field, so the word is null, as it was meant.
         return
     if _is_quoted(right, text):
-        yield BareWord(right, word, True)
+        yield BareWord(right, word)
     elif _is_quoted(left, text) and left["value"].isidentifier():
-        yield BareWord(left, left["value"], True)
+        yield BareWord(left, left["value"])
     elif word and comparison["value"] in ("eq", "ne"):
-        yield BareWord(right, word, False)
+        yield BareWord(right, word)
 
 
 def _is_quoted(node: Any, text: str) -> bool:

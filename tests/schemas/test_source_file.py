@@ -38,13 +38,6 @@ def test_a_file_may_hold_only_sources_and_a_reward_may_be_a_constant(tmp_path):
         (f"where: , {REWARDS}", "sources.s.where: is empty"),
         (f"where: '', {REWARDS}", "sources.s.where: is empty"),
         ("rewards: {experiments: [e], id: i, reward: 1, time: }", "s.rewards.time: is empty"),
-        (f"where: test != true, {REWARDS}", "true is read as a field; write `true`"),
-        (f"where: a && False == b, {REWARDS}", "False is read as a field; write `false`"),
-        (f'where: a == "paid", {REWARDS}', "\"paid\" is read as a field; write 'paid'"),
-        (f"where: '\"paid\" == a.b', {REWARDS}", '"paid" is read as a field'),
-        (f"where: 'a[?b == \"x.y\"]', {REWARDS}", '"x.y" is read as a field'),
-        (f"where: 'contains(a, \"vip\")', {REWARDS}", '"vip" is read as a field'),
-        (f"where: 'contains([\"x\"], a)', {REWARDS}", '"x" is read as a field'),
         ("where: a", "give either rewards or contexts"),
     ],
 )
@@ -57,17 +50,15 @@ def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     "where",
     [
         "\"order-id\" == 'x'",
-        '"a-b" == c',
+        '"a-b" == c.d',
         'a == @."b-c"',
-        "a == b",
         "a != null",
         "a.true",
         '`1` < "a"',
     ],
 )
-def test_a_field_may_be_quoted_or_compared_with_another(where):
-    given = {"topic": "t", "where": where, "contexts": {"experiment": "e", "id": "i"}}
-    assert parse_source("s", given).where == where
+def test_a_field_that_is_plainly_one_is_not_warned_of(where):
+    assert warnings_of(where) == []
 
 
 @pytest.mark.parametrize(
@@ -92,6 +83,25 @@ def test_two_sources_whose_reward_ids_may_be_the_same_are_warned_of(refunds, is_
         ] * is_warned
 
 
-def test_a_word_without_quotes_is_warned_of(tmp_path):
-    [warning] = source_warnings("s", {"s": load(tmp_path, f"where: status == paid, {REWARDS}")})
-    assert warning == "where: paid is read as a field; for text, write 'paid'"
+@pytest.mark.parametrize(
+    ("where", "word", "meant"),
+    [
+        ("test != true", "true", "`true`"),
+        ("a && False == b", "False", "`false`"),
+        ("status == paid", "paid", "'paid'"),
+        ('status == "paid"', '"paid"', "'paid'"),
+        ('"paid" == a.b', '"paid"', "'paid'"),
+        ('a[?b == "x.y"]', '"x.y"', "'x.y'"),
+        ('contains(tags, "vip")', '"vip"', "'vip'"),
+        ('contains(["x"], a)', '"x"', "'x'"),
+    ],
+)
+def test_a_value_that_is_read_as_a_field_is_warned_of(where, word, meant):
+    [warning] = warnings_of(where)
+    assert warning.startswith(f"where: {word} is read as a field")
+    assert f"write {meant}," in warning
+
+
+def warnings_of(where):
+    given = {"topic": "t", "where": where, "contexts": {"experiment": "e", "id": "i"}}
+    return list(source_warnings("s", {"s": parse_source("s", given)}))

@@ -1,6 +1,5 @@
 import json
 
-import msgspec
 import pytest
 
 from armstream.formats.records import Record
@@ -22,14 +21,13 @@ def registry(monkeypatch):
 def mapped():
     """Maps values with a source. Each becomes an event, a dead letter's detail, or None.
 
-    A value may come in a tuple with its headers. `stored_where` passes by the checks of `apply`.
+    A value may come in a tuple with its headers.
     """
 
-    def mapped(values, settings=(), written=0, stored_where=None, **definition):
+    def mapped(values, settings=(), written=0, **definition):
         if "rewards" in definition:
             definition["rewards"] = {"experiments": ["e"], **definition["rewards"]}
         source = parse_source("orders", {"topic": "t", **definition})
-        source = msgspec.structs.replace(source, where=stored_where or source.where)
         records = [as_record(value, written) for value in values]
         results, mapped.warnings = preview(
             SourceSettings(**dict(settings)), "orders", source, records

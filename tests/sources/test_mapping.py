@@ -184,8 +184,8 @@ def test_text_that_cannot_be_a_number_is_named(mapped, where, problem):
         ("missing == coupon", True),
     ],
 )
-def test_a_stored_source_with_a_bare_word_does_what_its_author_meant(mapped, where, passes):
-    [event] = mapped([ORDER], stored_where=where, rewards={"unit": "id", "reward": 1})
+def test_a_bare_word_does_what_its_author_meant(mapped, where, passes):
+    [event] = mapped([ORDER], where=where, rewards={"unit": "id", "reward": 1})
     assert event == ({"unit": "5001", "reward": 1} if passes else None)
 
 
