@@ -101,18 +101,16 @@ def bare_words(text: str, tree: Any) -> Iterator[BareWord]:
 
 def _compared_word(text: str, comparison: Any) -> Iterator[BareWord]:
     left, right = comparison["children"]
-    word = right["value"] if right["type"] == "field" else ""
-    if "literal" in (left["type"], right["type"]) or word.lower() in _BOOLEANS:
-        return
-    if word.lower() in ("null", "none", "nil"):
-        # No record has such a field, so the word is null, as it was meant.
+    words = {side["value"].lower() for side in (left, right) if side["type"] == "field"}
+    # No record has a field called null, so that word is null, as it was meant.
+    if "literal" in (left["type"], right["type"]) or words & {*_BOOLEANS, "null", "none", "nil"}:
         return
     if _is_quoted(right, text):
-        yield BareWord(right, word)
+        yield BareWord(right, right["value"])
     elif _is_quoted(left, text) and left["value"].isidentifier():
         yield BareWord(left, left["value"])
-    elif word and comparison["value"] in ("eq", "ne"):
-        yield BareWord(right, word)
+    elif right["type"] == "field" and comparison["value"] in ("eq", "ne"):
+        yield BareWord(right, right["value"])
 
 
 def _is_quoted(node: Any, text: str) -> bool:
