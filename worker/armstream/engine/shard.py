@@ -21,7 +21,7 @@ from armstream.engine.outbox import Outbox
 from armstream.engine.repeats import answer_repeats
 from armstream.engine.shared import Shared
 from armstream.engine.units.credit import UnitCredit
-from armstream.engine.units.sighting import sight
+from armstream.engine.units.messages import sight
 from armstream.formats.records import Refused
 from armstream.formats.relay import Relayed
 from armstream.formats.updates import TEACHING, Opened

@@ -11,7 +11,7 @@ from armstream.engine.join.watermark import Watermark
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
-from armstream.engine.units.sighting import notify
+from armstream.engine.units.messages import notify
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Mark, StoredReward, Waiter
 from armstream.formats.units import Credits

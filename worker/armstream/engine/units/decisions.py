@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterator
 
 from armstream.engine.changelog import Changelog
-from armstream.engine.units.index import Sighted, UnitIndex
+from armstream.engine.units.candidates import Sighted, UnitIndex
 from armstream.formats.chunks import Terms
 from armstream.formats.units import Notice, Sightings
 
