@@ -10,9 +10,9 @@ from armstream.formats.chunks import CHUNK_BYTES, CHUNK_ROWS, Chunk, StoredDecis
 from armstream.formats.records import Record
 
 MINUTE_MS = 60_000
-# A decision that reached us late stays open for as long again, up to this, because whatever held
-# it up may still hold its rewards.
-_LONGEST_HOLD_MS = 30_000
+# A decision that reached us late stays open for as long again, up to this, because whatever
+# delayed it may still be delaying its rewards.
+_LONGEST_EXTENSION_MS = 30_000
 
 _encode = msgspec.json.Encoder().encode
 
@@ -42,7 +42,7 @@ def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions
             size=len(stored),
             asked=min(max(asked), last),
             spread=last - first,
-            held_until=now + min(now - first, _LONGEST_HOLD_MS) if first < now else 0,
+            open_until=now + min(now - first, _LONGEST_EXTENSION_MS) if first < now else 0,
         )
         yield chunk, decisions
 

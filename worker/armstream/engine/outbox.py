@@ -60,7 +60,7 @@ class Outbox:
 
     def count_fate(self, name: str, fate: Fate, source: str, count: int) -> None:
         """Tell the experiment's ledger what became of some records."""
-        if count and (update := self._news(name)):
+        if count and (update := self._update_for_counts(name)):
             fates = update.fates.setdefault(source, {})
             fates[fate] = fates.get(fate, 0) + count
 
@@ -71,7 +71,7 @@ class Outbox:
 
     def count_ignored(self, name: str, counts: Counter[Ignored]) -> None:
         """Tell the experiment's ledger of features and categories that it has no use for."""
-        if counts and (update := self._news(name)):
+        if counts and (update := self._update_for_counts(name)):
             add_ignored(update.ignored, counts)
 
     def send(self, slot: int, relayed: Relayed) -> None:
@@ -108,7 +108,7 @@ class Outbox:
         )
         self.dead_letters.append((key and key[: limits.KEY_BYTES], msgspec.json.encode(letter)))
         self.count("dead_letters", refusal.reason)
-        if name and (update := self._news(name)):
+        if name and (update := self._update_for_counts(name)):
             update.dead_letters[refusal.reason] = update.dead_letters.get(refusal.reason, 0) + 1
             if record.source:
                 self.count_fate(name, "dead_letter", record.source, 1)
@@ -119,8 +119,8 @@ class Outbox:
         self._updates.append(update)
         return update
 
-    def _news(self, name: str) -> Update | None:
-        """An update for the experiment's counts to ride on. None if there is no such experiment."""
+    def _update_for_counts(self, name: str) -> Update | None:
+        """The experiment's latest update, or a new one. None if there is no such experiment."""
         if lineage := self._catalog.lineage(name):
             return self._latest.get((name, lineage)) or self.update(name, lineage)
         return None

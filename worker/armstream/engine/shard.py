@@ -21,7 +21,7 @@ from armstream.engine.outbox import Outbox
 from armstream.engine.repeats import answer_repeats
 from armstream.engine.shared import Shared
 from armstream.engine.units.credit import UnitCredit
-from armstream.engine.units.messages import sight
+from armstream.engine.units.messages import send_candidates
 from armstream.formats.records import Refused
 from armstream.formats.relay import Relayed
 from armstream.formats.updates import TEACHING, Opened
@@ -54,7 +54,7 @@ class Shard:
         return self.join.has_work(watermark) or self.units.has_work(watermark)
 
     def decide(self, contexts: Contexts, now: int, out: Outbox) -> Iterator[Decisions]:
-        """Decisions for the contexts that are new and sound. Some may hold their own."""
+        """Decisions for the contexts that are new and sound. A logged one brings its own."""
         shared = self._shared
         refused = admission.refusals(contexts, shared, now)
         # The ids of contexts that came by their unit are checked after the draw, in `open`.
@@ -89,7 +89,7 @@ class Shard:
         for chunk, part in to_chunks(decisions, now):
             key = self.windows.open(chunk)
             if chunk.terms.by_unit:
-                self.windows.await_shards(key, sight(key, chunk, part, out))
+                self.windows.await_shards(key, send_candidates(key, chunk, part, out))
             update = out.update(chunk.experiment, chunk.terms.lineage)
             update.opened = _pulls(part, chunk.time, entry)
             self._shared.models.add_pulls(update)
@@ -103,17 +103,17 @@ class Shard:
             entry = self._shared.catalog.entries.get(contexts.experiment)
             answer_repeats(entry, contexts, self.windows, self.join, now, out)
 
-    def hear(self, about_units: list[Relayed], now: int, out: Outbox) -> None:
+    def take_unit_messages(self, messages: list[Relayed], now: int, out: Outbox) -> None:
         """Take in what other shards say of units. `engine/units` has the whole exchange."""
-        for it in about_units:
-            if it.sightings:
-                self.units.decisions.add(it.sightings)
-            elif it.notice:
-                self.units.decisions.note(it.notice)
-            elif it.credits:
-                self.join.add_credits(it.credits, now, out)
-            elif it.released:
-                self.windows.release(it.released)
+        for message in messages:
+            if message.candidates:
+                self.units.candidates.add(message.candidates)
+            elif message.notice:
+                self.units.candidates.note(message.notice)
+            elif message.credits:
+                self.join.add_credits(message.credits, now, out)
+            elif message.released:
+                self.windows.release(message.released)
 
     def _admit(
         self, contexts: Contexts, refused: dict[int, Refused], out: Outbox, *, check_ids: bool
@@ -122,7 +122,7 @@ class Shard:
         open_ids = self.windows.by_id.get(contexts.experiment, {}) if check_ids else None
         # Relayed contexts cannot be paused, as rewards share their topic: they get more room.
         cap = self._shared.max_pending
-        room = 0 if self.windows.holds_too_much(contexts.experiment, cap) else self.room + cap
+        room = 0 if self.windows.has_too_many_blocked(contexts.experiment, cap) else self.room + cap
         new, repeats = admission.admit(contexts, refused, open_ids, room, out)
         if repeats:
             self._repeats.append(contexts.pick(repeats))

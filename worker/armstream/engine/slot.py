@@ -85,7 +85,7 @@ class Slot:
             shard.join.wait(router.own_rewards(unjoined), now, out)
 
         # 6. Credit each reward that names a unit to one of that unit's decisions.
-        shard.hear(intake.about_units, now, out)
+        shard.take_unit_messages(intake.unit_messages, now, out)
         for rewards in intake.unit_rewards:
             shard.units.add(router.own_rewards(rewards), now, out)
         shard.units.credit(watermark, now, out)

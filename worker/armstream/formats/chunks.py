@@ -80,11 +80,11 @@ class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
     # The greatest `earlier` among its decisions.
     spread: int = 0
     # Decisions that reached the worker late stay open at least until this time.
-    held_until: int = 0
+    open_until: int = 0
 
     @property
     def closes(self) -> int:
-        return max(self.time + self.terms.window_ms + self.terms.grace_ms, self.held_until)
+        return max(self.time + self.terms.window_ms + self.terms.grace_ms, self.open_until)
 
     def json(self) -> bytes:
         if self.packed_decisions.startswith(b"["):

@@ -11,7 +11,7 @@ from armstream.formats.state import StoredReward
 _HASH_BYTES = 4
 
 
-class Sightings(Struct, array_like=True, omit_defaults=True, gc=False):
+class Candidates(Struct, array_like=True, omit_defaults=True, gc=False):
     """Those decisions of one chunk whose units are one shard's, sorted by unit and then by time."""
 
     experiment: str
@@ -45,7 +45,7 @@ def hash_arms(arms: list[str], positions: int) -> bytes:
 
 
 class Notice(Struct, array_like=True, gc=False):
-    """An event that joined a sighted decision by its id. It may say that nobody saw it."""
+    """An event that joined a candidate by its id. It may say that nobody saw it."""
 
     shard: int
     chunk: str
@@ -54,7 +54,7 @@ class Notice(Struct, array_like=True, gc=False):
 
 
 class UnitRewards(Struct, array_like=True, gc=False):
-    """Rewards that wait until all decisions up to their time, and the grace, have been sighted."""
+    """Rewards that wait until all decisions up to their time, and the grace, are known."""
 
     experiment: str
     # When each is due, the earliest first.

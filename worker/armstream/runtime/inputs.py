@@ -150,7 +150,7 @@ class Inputs:
         behind = [at for at in contexts if feed.behind(at) > 0]
         rewards = self._in_turn(self._topics.rewards)
         # Past the cap, waiting rewards would be refused. Unmatched ones leave when their wait ends.
-        waiting = max(self._slot.shard.waiting.load, self._slot.shard.units.held)
+        waiting = max(self._slot.shard.waiting.load, self._slot.shard.units.waiting)
         if not (behind and 2 * waiting >= self._settings.max_waiting):
             reached = min((self._context_times.get(at, 0) for at in behind), default=None)
             for at in rewards:

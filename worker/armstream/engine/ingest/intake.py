@@ -31,10 +31,11 @@ class Rewards(NamedTuple):
 
 
 class Intake:
-    """`drawn` are decisions that their units' shards have made, for this one to open.
+    """A batch of records, decoded and sorted by what the shard and the learner must do with them.
 
-    `rewards` name an id, and `unit_rewards` a unit. `about_units` is the rest of what the shards
-    tell each other in order to credit those.
+    `drawn` are decisions that their units' shards have made, for this one to open. `rewards` name
+    an id, and `unit_rewards` a unit. `unit_messages` are what shards tell each other in order to
+    credit those.
     """
 
     def __init__(self, batch: Batch, now: int) -> None:
@@ -42,7 +43,7 @@ class Intake:
         self.updates = [(record.offset, read_update(record.value)) for record in batch.updates]
         self.sourced = batch.sourced
         self.drawn: list[Decisions] = []
-        self.about_units: list[Relayed] = []
+        self.unit_messages: list[Relayed] = []
         context_records: list[Record] = []
         reward_records: list[Record] = []
         for record in batch.relay:
@@ -53,7 +54,7 @@ class Intake:
                 context_records += relayed.contexts
                 reward_records += relayed.rewards
             else:
-                self.about_units.append(relayed)
+                self.unit_messages.append(relayed)
         relayed_count = len(context_records)
         for sourced in batch.sourced:
             context_records += sourced.contexts

@@ -11,7 +11,7 @@ from armstream.engine.join.watermark import Watermark
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
-from armstream.engine.units.messages import notify
+from armstream.engine.units.messages import send_notice
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import Mark, StoredReward, Waiter
 from armstream.formats.units import Credits
@@ -67,7 +67,7 @@ class Join:
         self.add(rewards, now, out, by_unit=True)
 
     def wait(self, rewards: Rewards, now: int, out: Outbox) -> None:
-        """Hold rewards whose decisions have not come yet."""
+        """Keep rewards whose decisions have not come yet."""
         name, waiting, cap = rewards.experiment, self._waiting, self._shared.max_waiting
         unknown = None
         if rewards.events and name not in self._shared.catalog.entries:
@@ -144,7 +144,7 @@ class Join:
         earlier, learn = window.rewards.get(reward.id, ()), window.chunk.terms.learn
         self._windows.join(window, reward)
         if window.chunk.terms.by_unit and not by_unit:
-            notify(window.key, *self._windows.find(window, reward.id), reward, out)
+            send_notice(window.key, *self._windows.find(window, reward.id), reward, out)
         if learn == "early":
             self._hint(window, earlier, reward, out)
         elif learn == "on_reward" and reward.reward is not None:

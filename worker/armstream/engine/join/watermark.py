@@ -24,7 +24,7 @@ class Watermark(NamedTuple):
     rewards: int = 0
     contexts: int = 0
     # Decisions have gone on to their units' shards, and so has the word that one was not shown.
-    sightings: int = 0
+    candidates: int = 0
     notices: int = 0
     # By the source's name.
     sources: Mapping[str, int] = {}
@@ -95,7 +95,11 @@ class SourceMarks(_Marks):
 
 
 class Watermarks(_Marks):
-    """A reward may be relayed once, and under `lock` a context twice. A sighting is one more."""
+    """Works out the `current` watermark from the offsets of the worker's own topics and sources.
+
+    A reward may be relayed once, and under `lock` a context twice. A notice or a candidate then
+    takes one more hop, to its unit's shard.
+    """
 
     def __init__(self, topics: Topics) -> None:
         super().__init__()
@@ -117,7 +121,7 @@ class Watermarks(_Marks):
         self._rewards.observe(now, ends, read)
         self._contexts.observe(now, ends, read)
         *_, rewards, notices = self._rewards.times
-        *_, contexts, sightings = self._contexts.times
+        *_, contexts, candidates = self._contexts.times
         self._sources = {
             name: self._sources.get(name) or _Route(self._relay, self._relay) for name in sources
         }
@@ -125,4 +129,4 @@ class Watermarks(_Marks):
         for name, (time, hops) in sources.items():
             self._sources[name].observe(time, ends, read)
             relayed[name] = self._sources[name].times[hops - 1]
-        self.current = Watermark(rewards, contexts, sightings, notices, relayed)
+        self.current = Watermark(rewards, contexts, candidates, notices, relayed)

@@ -30,7 +30,7 @@ class Window(Struct, gc=False):
     chunk: Chunk
     rewards: dict[str, tuple[StoredReward, ...]] = {}
     unpacked: _Unpacked | None = None
-    # Stored joins that were due, and stay because this window is held.
+    # Stored joins that were due, and stay because this window is blocked.
     joins: tuple[str, ...] = ()
 
     def closed_early(self) -> set[str]:
@@ -41,10 +41,11 @@ class Window(Struct, gc=False):
 
 
 class Windows:
-    """`pending` counts decisions with no outcome yet, and `load` what counts against the cap.
+    """A shard's open windows, by id, by key and in the order in which they close.
 
-    A window that is due is *held* while it waits for its experiment's sources, or for the shards
-    of its units. Held windows have a cap of their own, so that they stop no other experiment.
+    `pending` counts decisions with no outcome yet, and `load` what counts against the cap. A window
+    that is due is *blocked* while it waits for its experiment's sources, or for the shards of its
+    units. Blocked windows have a cap of their own, so that they stop no other experiment.
     """
 
     def __init__(self, changelog: Changelog, catalog: Catalog) -> None:
@@ -58,8 +59,8 @@ class Windows:
         self._awaited = changelog.table("awaited", Awaited)
         self._catalog = catalog
         # By experiment: heaps of closing times and keys, and their load.
-        self._held: dict[str, list[tuple[int, str]]] = {}
-        self._held_load: Counter[str] = Counter()
+        self._blocked: dict[str, list[tuple[int, str]]] = {}
+        self._blocked_load: Counter[str] = Counter()
         # In closing order. Joins follow their chunks, so that no restore finds a chunk bare.
         self._closing: list[tuple[int, bool, str]] = []
         # This step's rewards, and their windows' keys. They are grouped by the window's length, so
@@ -71,24 +72,24 @@ class Windows:
         self._restore()
 
     def open(self, chunk: Chunk) -> str:
-        """Returns its key."""
+        """Store a chunk as a new window, and return its key."""
         key = self._changelog.new_key()
         self._chunks.put(key, chunk)
         self._index(key, chunk)
         return key
 
     def await_shards(self, key: str, shards: int) -> None:
-        """Hold the window until it has been released so many times."""
+        """Keep the window open until it has been released so many times."""
         if shards:
             self._awaited.put(key, Awaited(shards))
 
     def release(self, key: str) -> None:
         self.await_shards(key, self._awaited.delete(key).shards - 1)
 
-    def holds_too_much(self, name: str, cap: int) -> bool:
-        """Whether held windows are past the cap, and this experiment has at least its share."""
-        own = self._held_load[name]
-        return own > 0 and cap <= self._held_load.total() <= own * len(self._held_load)
+    def has_too_many_blocked(self, name: str, cap: int) -> bool:
+        """Whether blocked windows are past the cap, and this experiment has its share."""
+        own = self._blocked_load[name]
+        return own > 0 and cap <= self._blocked_load.total() <= own * len(self._blocked_load)
 
     def join(self, window: Window, reward: StoredReward) -> None:
         window.rewards[reward.id] = (*window.rewards.get(reward.id, ()), reward)
@@ -121,13 +122,14 @@ class Windows:
 
     def any_due(self, watermark: Watermark) -> bool:
         return self._any_ended(watermark) or any(
-            self._may_close(self.by_key[held[0][1]], watermark) for held in self._held.values()
+            self._may_close(self.by_key[blocked[0][1]], watermark)
+            for blocked in self._blocked.values()
         )
 
     def take_due(self, watermark: Watermark, budget: Budget) -> Iterator[Window]:
         """Remove the windows that the watermark has passed, until the budget is spent."""
         rows, size = budget
-        for window in chain(self._take_ended(watermark), self._take_held(watermark)):
+        for window in chain(self._take_ended(watermark), self._take_blocked(watermark)):
             chunk = self._remove(window)
             yield window
             rows, size = rows - len(chunk.ids), size - chunk.size
@@ -149,16 +151,16 @@ class Windows:
             if self._may_close(window, watermark):
                 yield window
             else:
-                heapq.heappush(self._held.setdefault(name, []), (closes, key))
-                self._held_load[name] += load
+                heapq.heappush(self._blocked.setdefault(name, []), (closes, key))
+                self._blocked_load[name] += load
 
-    def _take_held(self, watermark: Watermark) -> Iterator[Window]:
-        for name, held in list(self._held.items()):
-            while held and self._may_close(window := self.by_key[held[0][1]], watermark):
-                heapq.heappop(held)
-                self._held_load[name] -= _load(window.chunk)
-                if not held:
-                    del self._held[name], self._held_load[name]
+    def _take_blocked(self, watermark: Watermark) -> Iterator[Window]:
+        for name, blocked in list(self._blocked.items()):
+            while blocked and self._may_close(window := self.by_key[blocked[0][1]], watermark):
+                heapq.heappop(blocked)
+                self._blocked_load[name] -= _load(window.chunk)
+                if not blocked:
+                    del self._blocked[name], self._blocked_load[name]
                 yield window
 
     def _may_close(self, window: Window, watermark: Watermark) -> bool:
@@ -180,9 +182,9 @@ class Windows:
         return chunk
 
     def _drop_joins(self, key: str) -> None:
-        """Delete them, or leave that to a held window that they are for."""
-        if self._held and (held := self.by_key.keys() & self._joins.rows[key].chunks):
-            self.by_key[max(held, key=int)].joins += (key,)
+        """Delete them, or leave that to a blocked window that they are for."""
+        if self._blocked and (blocked := self.by_key.keys() & self._joins.rows[key].chunks):
+            self.by_key[max(blocked, key=int)].joins += (key,)
         else:
             self._joins.delete(key)
 

@@ -1,8 +1,9 @@
-"""A unit's shard: it holds a reward until no earlier decision can come, and then credits it."""
+"""A unit's shard: it keeps a reward until no earlier decision can come, and then credits it."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Callable
+from operator import itemgetter
 
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Rewards
@@ -11,7 +12,7 @@ from armstream.engine.join.watermark import Watermark
 from armstream.engine.outbox import Outbox
 from armstream.engine.router import runs
 from armstream.engine.shared import Shared
-from armstream.engine.units.decisions import UnitDecisions
+from armstream.engine.units.candidates import CandidateStore
 from armstream.engine.units.reward_ids import CountedIds
 from armstream.formats.chunks import Terms
 from armstream.formats.records import Record, Refused
@@ -24,16 +25,19 @@ _Due = tuple[int, StoredReward, Record]
 
 
 class UnitCredit:
-    """`held` counts the rewards that wait. They have a cap of `max_waiting`."""
+    """Keeps each reward by unit until its candidates are all known, and then sends it to one.
+
+    `waiting` counts the rewards that it keeps, which have a cap of `max_waiting`.
+    """
 
     def __init__(self, changelog: Changelog, shared: Shared) -> None:
-        self.decisions = UnitDecisions(changelog)
+        self.candidates = CandidateStore(changelog)
         self._shared = shared
         self._changelog = changelog
         self._ids = CountedIds(changelog)
         self._table = changelog.table("unit-rewards", UnitRewards)
-        self._due = sorted((it.due[0], int(key)) for key, it in self._table.rows.items())
-        self.held = sum(len(it.rewards) for it in self._table.rows.values())
+        self._due = sorted((stored.due[0], int(key)) for key, stored in self._table.rows.items())
+        self.waiting = sum(len(stored.rewards) for stored in self._table.rows.values())
         # The rewards that this step has taken in, or has taken out of the table, by experiment.
         self._at_hand: defaultdict[str, list[_Due]] = defaultdict(list)
 
@@ -42,7 +46,7 @@ class UnitCredit:
         read_until = self._read_until(final, watermark)
         return (
             self._any_due(final)
-            or self.decisions.any_closed(read_until)
+            or self.candidates.any_closed(read_until)
             or self._ids.any_expired(read_until)
         )
 
@@ -56,14 +60,14 @@ class UnitCredit:
         # It must be credited before any window that it could go to closes.
         grace, at_hand = min(terms.grace_ms for terms in all_terms), self._at_hand[name]
         for reward, record in zip(rewards.events, rewards.records, strict=True):
-            if self.held >= cap:
+            if self.waiting >= cap:
                 detail = f"{cap:,} rewards by unit already wait for their credit (max_waiting)"
                 out.refuse(record, Refused("overloaded", detail))
             else:
                 if reward.time < 0:
                     reward.time = now
                 at_hand.append((reward.time + reward.margin + grace, reward, record))
-                self.held += 1
+                self.waiting += 1
 
     def credit(self, watermark: Watermark, now: int, out: Outbox) -> None:
         """Credit what is final, and then release the windows that no reward can reach any more."""
@@ -72,25 +76,23 @@ class UnitCredit:
         # Where the budget left some due rewards in the table, later ones must not overtake them.
         final = min(final, self._due[0][0] - 1) if self._due else final
         for name, rewards in self._at_hand.items():
-            rewards.sort(key=lambda it: it[0])
-            self._credit(name, [it for it in rewards if it[0] <= final], now, out)
-            self._hold(name, [it for it in rewards if it[0] > final])
+            rewards.sort(key=itemgetter(0))
+            self._credit(name, [due for due in rewards if due[0] <= final], now, out)
+            self._store(name, [due for due in rewards if due[0] > final])
         self._at_hand.clear()
         self._ids.store()
         read_until = self._read_until(final, watermark)
         rows = out.budget.rows
         self._ids.forget_expired(read_until, rows)
-        for sightings in self.decisions.take_closed(read_until):
-            out.send(sightings.shard, Relayed(released=sightings.chunk))
-            if (rows := rows - len(sightings.units)) <= 0:
+        for candidates in self.candidates.take_closed(read_until):
+            out.send(candidates.shard, Relayed(released=candidates.chunk))
+            if (rows := rows - len(candidates.units)) <= 0:
                 break
 
     def _terms(self, name: str) -> list[Terms]:
         """Today's terms, and then those that open decisions were made under."""
-        entry, index = (
-            self._shared.catalog.entries.get(name),
-            self.decisions.by_experiment.get(name),
-        )
+        entry = self._shared.catalog.entries.get(name)
+        index = self.candidates.by_experiment.get(name)
         current = [entry.terms] if entry else []
         return current + list(index.terms if index else ())
 
@@ -100,12 +102,12 @@ class UnitCredit:
         On a backlog of `rewards`, notices are complete only at its end. Near the cap, it is better
         to miss a notice that comes later in it than to refuse the rewards.
         """
-        if 4 * self.held >= 3 * self._shared.max_waiting:
-            return watermark.sightings
-        return min(watermark.sightings, watermark.notices)
+        if 4 * self.waiting >= 3 * self._shared.max_waiting:
+            return watermark.candidates
+        return min(watermark.candidates, watermark.notices)
 
     def _read_until(self, final: int, watermark: Watermark) -> Callable[[str], int]:
-        """For an experiment: up to when all of its rewards have been credited."""
+        """A function that gives the time up to which an experiment's rewards are all credited."""
         time, feeds = min(final, watermark.notices), self._shared.catalog.feeds
         if self._due:
             # A reward with a margin is due up to a second after a window that covers it has ended.
@@ -116,16 +118,20 @@ class UnitCredit:
         return bool(self._due) and self._due[0][0] <= final
 
     def _take_due(self, final: int, rows: int) -> None:
-        """Past the budget it takes those that are due as early, so that some are always final."""
+        """Take due rewards out of the table, up to about `rows`.
+
+        Past that, it still takes all that are due as early as the first, or none would be final.
+        """
         taken: list[UnitRewards] = []
         while self._any_due(final) and (rows > 0 or self._due[0][0] == taken[0].due[0]):
             taken.append(self._table.delete(str(heapq.heappop(self._due)[1])))
             rows -= len(taken[-1].rewards)
         # They were read before this step's, so among equal times they come first.
-        for it in reversed(taken):
-            self._at_hand[it.experiment][:0] = zip(it.due, it.rewards, it.records, strict=True)
+        for stored in reversed(taken):
+            rewards = zip(stored.due, stored.rewards, stored.records, strict=True)
+            self._at_hand[stored.experiment][:0] = rewards
 
-    def _hold(self, name: str, waiting: list[_Due]) -> None:
+    def _store(self, name: str, waiting: list[_Due]) -> None:
         """Store rewards, which are in order of time."""
         if not waiting:
             return
@@ -136,8 +142,8 @@ class UnitCredit:
             heapq.heappush(self._due, (due[run.start], int(key)))
 
     def _credit(self, name: str, final: list[_Due], now: int, out: Outbox) -> None:
-        self.held -= len(final)
-        index, terms = self.decisions.by_experiment.get(name), next(iter(self._terms(name)), None)
+        self.waiting -= len(final)
+        index, terms = self.candidates.by_experiment.get(name), next(iter(self._terms(name)), None)
         credits: defaultdict[int, Credits] = defaultdict(lambda: Credits(name, [], [], [], []))
         missed, repeated = [], []
         for _, reward, record in final:
@@ -145,14 +151,15 @@ class UnitCredit:
                 repeated.append(record)
                 continue
             if found := index and index.find(reward):
-                sightings, its = found[0].sightings, credits[found[0].sightings.shard]
-                its.chunks.append(sightings.chunk)
-                its.rows.append(found[1])
-                its.rewards.append(reward)
-                its.records.append(record)
+                candidates, row = found[0].candidates, found[1]
+                sent = credits[candidates.shard]
+                sent.chunks.append(candidates.chunk)
+                sent.rows.append(row)
+                sent.rewards.append(reward)
+                sent.records.append(record)
                 # If it is out of range, its decision's shard refuses it, and it may be sent again.
-                if not outside_range(reward, sightings.terms):
-                    self._remember(name, reward, sightings.terms, True, now)
+                if not outside_range(reward, candidates.terms):
+                    self._remember(name, reward, candidates.terms, True, now)
             elif terms and (
                 refusal := outside_range(reward, terms) if terms.by_unit else NOT_BY_UNIT
             ):
@@ -164,17 +171,20 @@ class UnitCredit:
         out.count("duplicates", "rewards", by=len(repeated))
         out.count_fates(name, "duplicate", repeated)
         out.count_fates(name, "without_decision", missed)
-        for shard, its in credits.items():
-            for run in runs(its.records):
+        for shard, sent in credits.items():
+            for run in runs(sent.records):
                 part = Credits(
-                    name, its.chunks[run], its.rows[run], its.rewards[run], its.records[run]
+                    name, sent.chunks[run], sent.rows[run], sent.rewards[run], sent.records[run]
                 )
                 out.send(shard, Relayed(credits=part))
 
     def _remember(
         self, name: str, reward: StoredReward, terms: Terms, is_credited: bool, now: int
     ) -> None:
-        """For one window. One with no decision is kept only if it is recent and there is room."""
+        """Note a `reward_id` for the length of a window.
+
+        That of a reward with no decision is noted only if it is recent and there is room.
+        """
         if reward.reward_id is None:
             return
         until = reward.time + terms.window_ms + terms.grace_ms

@@ -224,10 +224,10 @@ class SourceInputs:
         """
         shard, source, settings = self._slot.shard, watch.stored.source, self._settings
         if rewards := source.rewards:
-            used = shard.units.held if rewards.unit else shard.waiting.load
+            used = shard.units.waiting if rewards.unit else shard.waiting.load
             taken = sum(len(sourced.rewards) for sourced in batch.sourced)
             return (settings.max_waiting + 1) // 2 - used - taken
-        if shard.windows.holds_too_much(source.experiments[0], settings.max_pending):
+        if shard.windows.has_too_many_blocked(source.experiments[0], settings.max_pending):
             return 0
         return shard.room - batch.context_count
 
