@@ -28,15 +28,17 @@ class Change(NamedTuple):
 
 def find_change(record: Any) -> Change | None:
     """The change in a record, also inside Connect's envelope or a CloudEvent."""
-    envelope, path = record, tuple[str, ...]()
-    while isinstance(envelope, Mapping):
+    path: tuple[str, ...] = ()
+    envelope = record
+    while type(envelope) is dict or isinstance(envelope, Mapping):
         if "after" in envelope and (op := envelope.get("op") or record.get("iodebeziumop")):
             return Change(record, path, envelope, op == "r", op == "u")
         if "__op" in envelope or "__deleted" in envelope:
             op, is_deleted = envelope.get("__op"), envelope.get("__deleted") in (True, "true")
             return Change(record, path, envelope, is_deleted or op in ("r", "d"), op == "u")
-        key = "payload" if "payload" in envelope else "data"
-        envelope, path = envelope.get(key), (*path, key)
+        if (key := "payload" if "payload" in envelope else "data") not in envelope:
+            break
+        envelope, path = envelope[key], (*path, key)
     return None
 
 

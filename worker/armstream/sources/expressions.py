@@ -34,14 +34,16 @@ def compile_expression(text: str, unset_is_null: bool = False) -> Search:
     True
     """
     tree = jmespath.compile(text).parsed
-    find = _Interpreter(text, tree).compile(tree)
-
-    def search(record: Any) -> Any:
-        if type(found := find(record)) in _SCALARS:
-            return found
-        return None if unset_is_null and _is_unset(found) else _plain(found)
-
-    return search
+    interpreter = _Interpreter(text, tree)
+    # A path, or its comparison with a literal, skips the interpreter, which costs microseconds.
+    is_match = tree["type"] == "comparator" and tree["value"] == "eq"
+    left, right = tree["children"] if is_match else (tree, None)
+    if is_match and right["type"] == "literal" and (names := interpreter.path_of(left)):
+        find, literal = _finder(names, False), right["value"]
+        return lambda record: (found := find(record)) == literal or _equals(found, literal)
+    if names := interpreter.path_of(tree):
+        return _finder(names, unset_is_null)
+    return lambda record: _result(interpreter.visit(tree, record), unset_is_null)
 
 
 def is_true(value: Any) -> bool:
@@ -56,16 +58,11 @@ class _Interpreter(TreeInterpreter):  # type: ignore[misc]
         super().__init__()
         self._words = {id(word.node): word.meaning for word in bare_words(text, tree)}
 
-    def compile(self, node: Any) -> Search:
-        """Paths, and their comparison with text, skip the interpreter's microseconds."""
-        kind, children = node["type"], node["children"]
-        steps = children if kind == "subexpression" else [node]
-        if all(step["type"] == "field" and id(step) not in self._words for step in steps):
-            return _path([step["value"] for step in steps])
-        if kind == "comparator" and node["value"] == "eq" and children[1]["type"] == "literal":
-            left, literal = self.compile(children[0]), children[1]["value"]
-            return lambda record: _equals(left(record), literal)
-        return lambda record: self.visit(node, record)
+    def path_of(self, node: Any) -> list[str] | None:
+        """The names in a node that is only a path of fields."""
+        steps = node["children"] if node["type"] == "subexpression" else [node]
+        is_path = all(step["type"] == "field" and id(step) not in self._words for step in steps)
+        return [step["value"] for step in steps] if is_path else None
 
     def visit_field(self, node: Any, value: Any) -> Any:
         if id(node) in self._words and not (isinstance(value, Mapping) and node["value"] in value):
@@ -119,16 +116,22 @@ class _Interpreter(TreeInterpreter):  # type: ignore[misc]
         return _is_unset(value) or not is_true(value.value if type(value) is Wrapped else value)
 
 
-def _path(names: list[str]) -> Search:
-    def search(record: Any) -> Any:
+def _finder(names: list[str], unset_is_null: bool) -> Search:
+    def find(found: Any) -> Any:
         try:
             for name in names:
-                record = record.get(name)
+                found = found.get(name)
         except AttributeError:
             return None
-        return record
+        return found if type(found) in _SCALARS else _result(found, unset_is_null)
 
-    return search
+    return find
+
+
+def _result(found: Any, unset_is_null: bool) -> Any:
+    if type(found) is Wrapped:
+        return None if unset_is_null and found.is_unset else found.value
+    return _plain(found)
 
 
 def _equals(left: Any, right: Any) -> bool:

@@ -1,7 +1,6 @@
 """Turn a source's records into events, as armstream's own JSON."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -122,7 +121,7 @@ class Mapper:
         event = _pick(self._fields, data, self._constants.copy())
         if "time" in event:
             earliest, latest = event["time"]
-            event["time"] = min(max(written, earliest), latest)
+            event["time"] = latest if written >= latest else max(written, earliest)
         if self._features:
             event["features"] = _pick(self._features, data, {})
         try:
@@ -138,17 +137,19 @@ class Mapper:
 
     def _repeats_a_row(self, data: Any) -> bool:
         """Whether it is a database's change event that only shows what its row was already."""
-        # A row that could not be mapped before has become an event now.
-        with suppress(Exception):
-            change = find_change(data)
-            if change and change.is_copy:
+        try:
+            if not (change := find_change(data)):
+                return False
+            if change.is_copy:
                 # A filter that passes only because of the kind of change has asked for it.
                 return self._passes(change.unmarked())
-            if change and change.is_update:
-                if before := change.before():
-                    return self._passes(before) and self._identify(before) == self._identify(data)
-                if not self._has_own_time:
-                    self.warnings.add(_NO_OLD_ROW)
+            if change.is_update and (before := change.before()):
+                return self._passes(before) and self._identify(before) == self._identify(data)
+        except Exception:
+            # A row that could not be mapped before has become an event now.
+            return False
+        if change.is_update and not self._has_own_time:
+            self.warnings.add(_NO_OLD_ROW)
         return False
 
     def _identify(self, data: Any) -> list[Any]:

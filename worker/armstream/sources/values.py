@@ -15,12 +15,19 @@ from armstream_schemas import limits
 
 # The years 2000 and 2100. A time outside them is in some other spelling, or is a placeholder.
 _FIRST_TIME, _LAST_TIME = 946_684_800_000, 4_102_444_800_000
-# Seconds to nanoseconds, each in milliseconds.
-_UNITS = 1000, 1, 1e-3, 1e-6
+# Seconds to nanoseconds, each in milliseconds, with those years in it.
+_UNITS = [(unit, _FIRST_TIME / unit, _LAST_TIME / unit) for unit in (1000, 1, 1e-3, 1e-6)]
 _OUT_OF_RANGE = "is not a Unix time, or a date, between 2000 and 2100"
 _NO_TIME = "is text that is neither ISO 8601 nor a Unix time"
 # Digits as in 20261231235959, with a count that no Unix time of this century has.
-_COMPACT = re.compile(r"(20\d{6})[ _-]?(\d{4}(?:\d\d)?)(?:(?:\.|(?<=\d{14}))(\d{3}|(?<=\.)\d+))?")
+_COMPACT = re.compile(
+    r"""(20\d{6})                                     # the day
+        (?: [ _T-]? (\d{4}(?:\d\d)? | (?<=T)\d\d)     # the clock
+            [.,]? ((?<=[.,])\d+ | (?<=\d{14})\d{3})?  # the fraction of a second
+            (\D.*)?                                   # the zone
+        )?""",
+    re.VERBOSE,
+)
 _HOUR_MINUTE_SECOND = re.compile(r"[\dW-]+(?:\D(\d\d):?(\d\d)?:?(\d\d)?)?")
 # The seconds in a day, an hour, a minute and a second.
 _SPANS = 86_400, 3_600, 60, 1
@@ -140,18 +147,18 @@ def as_times(value: Any) -> tuple[int, int]:
     """
     if type(value) not in (str, int, float):
         raise _wrong_kind(value, "a time")
-    text = str(value)
-    if (compact := _COMPACT.match(text)) and not (zone := text[compact.end() :])[:1].isdigit():
-        day, clock, fraction = compact.groups()
-        text = f"{day}T{clock}{f'.{fraction}' if fraction and len(clock) == 6 else ''}{zone}"
-    if text[4:5] == "-" or "T" in text or len(text) == len("20261201"):
-        return _iso_times(text, _NO_TIME if type(value) is str else _OUT_OF_RANGE)
+    if (text := str(value))[4:5] == "-":
+        return _iso_times(text)
+    if text[:2] == "20" and (compact := _COMPACT.fullmatch(text)):
+        day, clock, fraction, zone = compact.groups("")
+        fraction = f".{fraction}" if fraction.strip("0") else ""
+        return _iso_times(f"{day}T{clock}{fraction}{zone}" if clock else day)
     try:
         number = float(value) if type(value) is str else value
     except ValueError:
         raise Unfit(_NO_TIME) from None
-    for unit in _UNITS:
-        if _FIRST_TIME / unit <= number < _LAST_TIME / unit:
+    for unit, first, last in _UNITS:
+        if first <= number < last:
             return (time := round(number * unit)), time
     raise Unfit(_OUT_OF_RANGE)
 
@@ -178,13 +185,13 @@ def _as_arm(arm: Any) -> Any:
     return {"name": as_arm_name(arm.get("name")), "features": features}
 
 
-def _iso_times(text: str, problem: str) -> tuple[int, int]:
+def _iso_times(text: str) -> tuple[int, int]:
     if " " in text or text[-1:] in "]zCT":
         text = _TRIMMINGS.sub("", text.upper().strip()).strip()
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        raise Unfit(problem) from None
+        raise Unfit(_NO_TIME if "-" in text else _OUT_OF_RANGE) from None
     time = round((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000)
     if not _FIRST_TIME <= time < _LAST_TIME:
         raise Unfit(_OUT_OF_RANGE)

@@ -86,6 +86,10 @@ class _Fields(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         return self._getters[name](self._message)
 
+    def get(self, name: str, default: Any = None) -> Any:
+        getter = self._getters.get(name)
+        return getter(self._message) if getter else default
+
     def __contains__(self, name: object) -> bool:
         return name in self._getters
 
