@@ -21,7 +21,9 @@ def undecidable(entry: Entry, contexts: Contexts, now: int) -> dict[int, Refused
     if entry.arms:
         found = dict.fromkeys(_without_an_arm(entry, contexts.arms, now), NO_ELIGIBLE_ARM)
     elif entry.experiment.any_arms:
-        found = {row: it for row, arms in enumerate(contexts.arms) if (it := bad_offer(arms))}
+        found = {
+            row: refusal for row, arms in enumerate(contexts.arms) if (refusal := bad_offer(arms))
+        }
     if entry.experiment.per_item:
         items = contexts.items or repeat(None, contexts.count)
         found |= {row: NO_ITEM for row, item in enumerate(items) if item is None}
@@ -29,7 +31,7 @@ def undecidable(entry: Entry, contexts: Contexts, now: int) -> dict[int, Refused
 
 
 def bad_offer(arms: list[str] | None) -> Refused | None:
-    """For `arms: any`."""
+    """Why an experiment with `arms: any` cannot take these arms, if it cannot."""
     if not arms:
         return _NONE_OFFERED
     return _BAD_NAME if "" in arms or max(map(len, arms)) > limits.NAME_CHARS else None
@@ -41,4 +43,6 @@ def _without_an_arm(entry: Entry, offers: list[list[str] | None], now: int) -> l
         return list(range(len(offers)))
     if offers.count(None) == len(offers):
         return []
-    return [row for row, it in enumerate(offers) if it is not None and available.isdisjoint(it)]
+    return [
+        row for row, offer in enumerate(offers) if offer is not None and available.isdisjoint(offer)
+    ]

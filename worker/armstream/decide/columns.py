@@ -19,7 +19,7 @@ class _Batch(Struct, gc=False):
         """A batch of only these rows, which must be in order. It is this one if they are all."""
         if not isinstance(rows, slice) and len(rows) == self.count:
             return self
-        return type(self)(*[_pick(it, rows) for it in astuple(self)])
+        return type(self)(*[_pick(column, rows) for column in astuple(self)])
 
     @property
     def count(self) -> int:
@@ -35,7 +35,10 @@ def _pick(field: Any, rows: Sequence[int] | slice) -> Any:
 
 
 class Contexts(_Batch, gc=False):
-    """Features and meta are JSON, or None. A column after `metas` may be empty: all are None."""
+    """Some contexts of one experiment. Features and meta are JSON, or None.
+
+    A column after `metas` may be empty, which means that all of its values are None.
+    """
 
     experiment: str
     ids: list[str]
@@ -66,7 +69,7 @@ class Contexts(_Batch, gc=False):
 
 
 class Decisions(_Batch, gc=False):
-    """One for each context. With continuous arms, arms are "" and probabilities are densities."""
+    """A decision for each context. For actions, arms are "" and probabilities are densities."""
 
     contexts: Contexts
     terms: Terms

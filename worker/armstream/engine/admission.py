@@ -25,11 +25,11 @@ def ingest(intake: Intake, shared: Shared, out: Outbox) -> list[Contexts]:
     """Account for the records that are no events, and return the contexts that can go on."""
     for record, refusal in intake.refused:
         out.refuse(record, refusal)
-    for it in intake.sourced:
-        out.count_fate(it.experiment, "read", it.source, len(it))
-        out.count_fate(it.experiment, "filtered", it.source, it.filtered)
-        for record, refusal in it.refused:
-            out.refuse(record, refusal, it.experiment)
+    for sourced in intake.sourced:
+        out.count_fate(sourced.experiment, "read", sourced.source, len(sourced))
+        out.count_fate(sourced.experiment, "filtered", sourced.source, sourced.filtered)
+        for record, refusal in sourced.refused:
+            out.refuse(record, refusal, sourced.experiment)
     known, catalog = _of_known_experiments(intake.contexts, shared, out), shared.catalog
     for contexts in known:
         name = contexts.experiment
@@ -69,7 +69,7 @@ def refusals(contexts: Contexts, shared: Shared, now: int) -> dict[int, Refused]
         except UnreadableModel as refusal:
             return dict.fromkeys(range(len(contexts.ids)), refusal.with_traceback(None))
     if any(contexts.decided):
-        found = {row: it for row, it in found.items() if contexts.decided[row] is None}
+        found = {row: refusal for row, refusal in found.items() if contexts.decided[row] is None}
         found |= Elsewhere(shared.catalog, shared.models).refusals(contexts, now)
     return found
 
@@ -113,7 +113,7 @@ def _overloaded(slot: int) -> Refused:
 
 def _expired(contexts: Contexts, max_age: int, now: int) -> dict[int, Refused]:
     """A timestamp below zero is no time at all."""
-    ages = [now - it.timestamp if it.timestamp >= 0 else 0 for it in contexts.records]
+    ages = [now - record.timestamp if record.timestamp >= 0 else 0 for record in contexts.records]
     return {
         row: Refused("expired", f"{age / 1000:.1f} s old; max_age is {max_age / 1000:g} s")
         for row, age in enumerate(ages)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Budget(NamedTuple):
-    """It bounds the input that a runner takes, and apart from that, the windows that are closed."""
+    """A bound on the input that a step takes, and separately on the windows that it closes."""
 
     rows: int = 25_000
     # In bytes, once decompressed.

@@ -12,7 +12,7 @@ V = TypeVar("V", bound=Struct)
 
 
 class Table(Generic[V]):
-    """Read `rows` directly; change it only through `put` and `delete`."""
+    """One stored dictionary. Read `rows` directly, but change it through `put` and `delete`."""
 
     def __init__(self, prefix: str, rows: dict[str, V], changes: dict[str, Struct | None]) -> None:
         self.rows = rows

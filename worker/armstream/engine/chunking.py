@@ -53,7 +53,10 @@ def from_chunk(chunk: Chunk, records: list[Record]) -> Decisions:
     arms, probabilities, models, features, metas, units, offered, reasons, actions, locks, *_ = map(
         list, zip(*map(msgspec.structs.astuple, stored), strict=True)
     )
-    items, arm_features = [it.item for it in stored], [it.arm_features for it in stored]
+    items, arm_features = (
+        [decision.item for decision in stored],
+        [decision.arm_features for decision in stored],
+    )
     contexts = Contexts(
         chunk.experiment, chunk.ids, features, offered, units, metas, items, arm_features
     )
@@ -68,25 +71,27 @@ def _in_parts(decisions: Decisions, rows: int, now: int) -> Iterator[tuple[Chunk
         yield from to_chunks(decisions.pick(slice(start, start + rows)), now)
 
 
-def _stored(it: Decisions, asked: list[int], first: int, last: int) -> Iterable[StoredDecision]:
+def _stored(
+    decisions: Decisions, asked: list[int], first: int, last: int
+) -> Iterable[StoredDecision]:
     waited: Iterable[int] = repeat(0)
     if last - min(asked) >= MINUTE_MS:
         waited = [(last - time) // MINUTE_MS if time < last else 0 for time in asked]
     return map(
         StoredDecision,
-        it.arms,
-        it.probabilities,
-        it.models,
-        it.contexts.features,
-        it.contexts.metas,
-        it.contexts.units,
-        it.contexts.arms,
-        it.reasons,
-        it.actions,
-        it.locked_until,
+        decisions.arms,
+        decisions.probabilities,
+        decisions.models,
+        decisions.contexts.features,
+        decisions.contexts.metas,
+        decisions.contexts.units,
+        decisions.contexts.arms,
+        decisions.reasons,
+        decisions.actions,
+        decisions.locked_until,
         waited,
-        repeat(0) if first == last else [last - time for time in it.times],
-        it.contexts.items or repeat(None),
-        it.contexts.arm_features or repeat(None),
-        it.rankings or repeat(None),
+        repeat(0) if first == last else [last - time for time in decisions.times],
+        decisions.contexts.items or repeat(None),
+        decisions.contexts.arm_features or repeat(None),
+        decisions.rankings or repeat(None),
     )

@@ -37,7 +37,7 @@ def choices(
 @cache
 def _positional(kind: type[Struct], names: tuple[str, ...]) -> type[Struct]:
     """`kind` with only these fields, and no keywords: `map` then builds it with no Python code."""
-    defaults = {it.name: it.default for it in msgspec.structs.fields(kind)}
+    defaults = {field.name: field.default for field in msgspec.structs.fields(kind)}
     fields = [
         (name, Any, UNSET if defaults[name] is NODEFAULT else defaults[name])
         for name in ("id", *names)

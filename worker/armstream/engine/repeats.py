@@ -46,7 +46,9 @@ def answer_repeats(
         join.mark_repeat(window, id, is_mixed(first, logged or answer), now, out)
         answered.append(record)
     out.count("duplicates", "contexts", by=len(answered))
-    out.count_fates(contexts.experiment, "duplicate", [one for one in answered if one.source])
+    out.count_fates(
+        contexts.experiment, "duplicate", [record for record in answered if record.source]
+    )
 
 
 def _answer_to_logged(first: Decision, logged: Decided, offered: list[str] | None) -> Decision:

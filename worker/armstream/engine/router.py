@@ -23,7 +23,10 @@ _MOST_IN_A_RECORD = 100
 
 
 class Router:
-    """For one step. An id's slot owns its decision and rewards; a unit's, its lock and credit."""
+    """Sorts one step's records into this slot's and the others'.
+
+    An id's slot owns its decision and its rewards. A unit's slot owns its lock and its credit.
+    """
 
     def __init__(self, catalog: Catalog, windows: Windows, out: Outbox) -> None:
         self._windows = windows
@@ -45,9 +48,9 @@ class Router:
             return decisions
         rows = by_slot(slots_of(decisions.contexts.ids, self._out.slots))
         own = decisions.pick(rows.pop(self._out.slot, []))
-        for slot, its in rows.items():
-            self._out.count("relayed", "contexts", by=len(its))
-            others = decisions.pick(its)
+        for slot, their_rows in rows.items():
+            self._out.count("relayed", "contexts", by=len(their_rows))
+            others = decisions.pick(their_rows)
             for run in runs(others.contexts.records):
                 for chunk, part in to_chunks(others.pick(run), decisions.times[0]):
                     self._out.send(slot, Relayed(contexts=part.contexts.records, chunk=chunk))
@@ -55,7 +58,7 @@ class Router:
 
     def own_rewards(self, rewards: Rewards) -> Rewards:
         """Those whose ids, or units, are this slot's."""
-        keys = [it.id for it in rewards.events]
+        keys = [reward.id for reward in rewards.events]
         return rewards.pick(self._keep(keys, rewards.records, self._rewards, "rewards"))
 
     def relay(self) -> None:
@@ -76,8 +79,8 @@ class Router:
         rows: defaultdict[bool, list[int]] = defaultdict(list)
         for row, (id, unit) in enumerate(zip(contexts.ids, contexts.units, strict=True)):
             rows[unit is not None and not contexts.decided[row] and id not in pending].append(row)
-        for by_unit, its in sorted(rows.items()):
-            yield replace(contexts.pick(its), by_unit=by_unit)
+        for by_unit, part in sorted(rows.items()):
+            yield replace(contexts.pick(part), by_unit=by_unit)
 
     def _keep(
         self, keys: list[str], records: list[Record], others: dict[int, list[Record]], topic: str
@@ -88,8 +91,8 @@ class Router:
             return range(len(owners))
         rows = by_slot(owners)
         own = rows.pop(self._out.slot, [])
-        for slot, its in rows.items():
-            others[slot] += [records[row] for row in its]
+        for slot, their_rows in rows.items():
+            others[slot] += [records[row] for row in their_rows]
         self._out.count("relayed", topic, by=len(keys) - len(own))
         return own
 

@@ -23,7 +23,7 @@ class IncompleteRestore(Exception):
 
 
 class Slot:
-    """Build it from the live records of its `state` partition, oldest first.
+    """One slot's memory, built from the live records of its `state` partition, oldest first.
 
     After a step whose writes may not have been committed, throw it away and build it again.
     """

@@ -63,7 +63,10 @@ class StoredDecision(Struct, omit_defaults=True, gc=False):
 
 
 class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
-    """Only `ids` is needed until the window closes. The rest stays JSON, in zstd if it is long."""
+    """Pending decisions that share their terms and close together.
+
+    Only `ids` is needed until the window closes. The rest stays JSON, in zstd if it is long.
+    """
 
     experiment: str
     terms: Terms

@@ -63,7 +63,7 @@ class Batch(Struct):
 
     @property
     def context_count(self) -> int:
-        return len(self.contexts) + sum(len(it.contexts) for it in self.sourced)
+        return len(self.contexts) + sum(len(sourced.contexts) for sourced in self.sourced)
 
     def __len__(self) -> int:
         own = len(self.contexts) + len(self.rewards) + len(self.relay) + len(self.updates)

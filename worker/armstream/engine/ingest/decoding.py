@@ -72,34 +72,35 @@ _names = msgspec.json.Decoder(_Names)
 def read_contexts(records: list[Record]) -> Read[RawContext]:
     usual = _decode_all(records, _usual_context)
     if usual is None or any(
-        (it.features and memoryview(it.features)[0] != BRACE) or (it.meta and it.meta == NULL)
-        for it in usual
+        (context.features and memoryview(context.features)[0] != BRACE)
+        or (context.meta and context.meta == NULL)
+        for context in usual
     ):
         return _one_by_one(
-            records, lambda it: ((event := read_context(it.value)).experiment, event)
+            records, lambda record: ((event := read_context(record.value)).experiment, event)
         )
-    return Read([it.experiment for it in usual], usual, records, [])
+    return Read([context.experiment for context in usual], usual, records, [])
 
 
 def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
     usual = _decode_all(records, _usual_reward)
-    if usual is None or not all(it.id or it.unit for it in usual):
+    if usual is None or not all(event.id or event.unit for event in usual):
         return _one_by_one(records, lambda record: read_reward(record, now))
     rewards = [
         StoredReward(
-            it.id or it.unit or "",
-            time if (time := it.time or record.timestamp) < now else now,
-            it.reward,
-            it.reward_id,
-            it.shown,
+            event.id or event.unit or "",
+            time if (time := event.time or record.timestamp) < now else now,
+            event.reward,
+            event.reward_id,
+            event.shown,
             None,
-            None if it.id else "unit",
-            it.arm,
-            _margin(it.time, record) if it.time and not it.id else 0,
+            None if event.id else "unit",
+            event.arm,
+            _margin(event.time, record) if event.time and not event.id else 0,
         )
-        for it, record in zip(usual, records, strict=True)
+        for event, record in zip(usual, records, strict=True)
     ]
-    return Read([it.experiment for it in usual], rewards, records, [])
+    return Read([event.experiment for event in usual], rewards, records, [])
 
 
 def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:

@@ -74,19 +74,27 @@ class Intake:
         """Whether this names an experiment, epoch or arm that may have been applied just now."""
         entries = catalog.entries
         return (
-            any(it.experiment not in entries for it in self.rewards)
-            or any(not _takes_units(entries.get(it.experiment)) for it in self.unit_rewards)
-            or any(it.lineage != catalog.lineage(it.experiment) for _, it in self.updates)
-            or any(_is_ahead(it, entries.get(it.experiment)) for it in self.contexts)
+            any(rewards.experiment not in entries for rewards in self.rewards)
+            or any(
+                not _takes_units(entries.get(rewards.experiment)) for rewards in self.unit_rewards
+            )
+            or any(
+                update.lineage != catalog.lineage(update.experiment) for _, update in self.updates
+            )
+            or any(
+                _is_ahead(contexts, entries.get(contexts.experiment)) for contexts in self.contexts
+            )
         )
 
     def _sort(self, rewards: Rewards) -> None:
-        marks = [it.mark for it in rewards.events]
+        marks = [reward.mark for reward in rewards.events]
         if "unit" not in marks:
             self.rewards.append(rewards)
             return
-        self.unit_rewards.append(rewards.pick([at for at, it in enumerate(marks) if it == "unit"]))
-        self.rewards.append(rewards.pick([at for at, it in enumerate(marks) if it != "unit"]))
+        self.unit_rewards.append(
+            rewards.pick([at for at, mark in enumerate(marks) if mark == "unit"])
+        )
+        self.rewards.append(rewards.pick([at for at, mark in enumerate(marks) if mark != "unit"]))
 
 
 def _takes_units(entry: Entry | None) -> bool:
@@ -98,12 +106,13 @@ def _is_ahead(contexts: Contexts, entry: Entry | None) -> bool:
         return True
     decided = list(filter(None, contexts.decided))
     if any(
-        (it.epoch or 0) > entry.terms.epoch or len(it.ranking or ()) > entry.most_positions
-        for it in decided
+        (decision.epoch or 0) > entry.terms.epoch
+        or len(decision.ranking or ()) > entry.most_positions
+        for decision in decided
     ):
         return True
     offered = chain.from_iterable(filter(None, contexts.arms))
-    chosen = (str(it.arm) for it in decided if it.arm is not None)
+    chosen = (str(decision.arm) for decision in decided if decision.arm is not None)
     return not (entry.experiment.any_arms or entry.arms.issuperset(chain(offered, chosen)))
 
 
@@ -115,5 +124,5 @@ def _groups(read: Read[T]) -> Iterator[tuple[str, list[T], list[Record]]]:
     rows: defaultdict[str, list[int]] = defaultdict(list)
     for row, name in enumerate(names):
         rows[name].append(row)
-    for name, its in rows.items():
-        yield name, [events[row] for row in its], [records[row] for row in its]
+    for name, own in rows.items():
+        yield name, [events[row] for row in own], [records[row] for row in own]

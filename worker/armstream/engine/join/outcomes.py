@@ -17,7 +17,7 @@ from armstream_schemas import Outcome
 from armstream_schemas.events import PlacementOutcome
 
 _UPDATE_BYTES_PER_ROW = 100
-_OFTEN_EMPTY = [StoredDecision.__struct_fields__.index(it) for it in ("item", "arm_features")]
+_OFTEN_EMPTY = [StoredDecision.__struct_fields__.index(name) for name in ("item", "arm_features")]
 
 
 def close(windows: Windows, window: Window, out: Outbox, only: list[str] | None = None) -> int:
@@ -36,18 +36,23 @@ def close(windows: Windows, window: Window, out: Outbox, only: list[str] | None 
     else:
         return 0
     times = (
-        [chunk.time - it.earlier for it in decisions] if chunk.spread else [chunk.time] * len(ids)
+        [chunk.time - decision.earlier for decision in decisions]
+        if chunk.spread
+        else [chunk.time] * len(ids)
     )
     events, rankings = map(window.rewards.get, ids), []
     if terms.positions > 1:
         rows = zip(events, times, decisions, strict=True)
-        both = [settle_ranking(it or (), time, terms, of.ranking or []) for it, time, of in rows]
+        both = [
+            settle_ranking(joined or (), time, terms, decision.ranking or [])
+            for joined, time, decision in rows
+        ]
         results, rankings = [result for result, _ in both], [placed for _, placed in both]
     else:
         silence = settle((), chunk.time, terms)
         results = [
-            silence if its is None else settle(its, time, terms)
-            for its, time in zip(events, times, strict=True)
+            silence if joined is None else settle(joined, time, terms)
+            for joined, time in zip(events, times, strict=True)
         ]
     _write(chunk, ids, times, decisions, results, rankings, encoded, out)
     return len(ids)
@@ -100,10 +105,12 @@ def _write(
     closed = out.closed(name, terms, size)
     if items:
         # Only where the experiment is not `per_item` can some rows have none.
-        closed.items += [""] * (len(closed.arms) - len(closed.items)) + [it or "" for it in items]
+        closed.items += [""] * (len(closed.arms) - len(closed.items)) + [
+            item or "" for item in items
+        ]
     closed.rankings += rankings
     if any(mixed):
-        closed.mixed += [row for row, it in enumerate(mixed, len(closed.arms)) if it]
+        closed.mixed += [row for row, is_mixed in enumerate(mixed, len(closed.arms)) if is_mixed]
     closed.arms += arms
     closed.reasons += reasons
     closed.statuses += statuses
@@ -112,7 +119,9 @@ def _write(
     closed.delays += delays
     closed.features += encoded
     if actions[0]:
-        closed.actions += np.array([list(it.values()) for it in actions], np.float32).tobytes()
+        closed.actions += np.array(
+            [list(action.values()) for action in actions], np.float32
+        ).tobytes()
     if terms.learn == "early":
         closed.hinted += [hint(result, terms) for result in results]
     if terms.holdout:

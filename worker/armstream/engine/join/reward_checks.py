@@ -27,7 +27,7 @@ def refusal_of(
     if reward.arm is None:
         # With one arm there is no doubt, as for a decision from before `positions` was set.
         return NO_ARM if reward.reward is not None and len(ranking) > 1 else None
-    if all(it.arm != reward.arm for it in ranking):
+    if all(place.arm != reward.arm for place in ranking):
         return Refused("unmatched", f"the arm {reward.arm!r} is not in this id's ranking")
     return None
 
@@ -68,4 +68,4 @@ def _asked_and_made(windows: Windows, window: Window, reward: StoredReward) -> t
 
 
 def _is_full(earlier: tuple[StoredReward, ...]) -> bool:
-    return sum(it.mark in (None, "fallback") for it in earlier) >= limits.REWARDS_PER_DECISION
+    return sum(event.mark in (None, "fallback") for event in earlier) >= limits.REWARDS_PER_DECISION

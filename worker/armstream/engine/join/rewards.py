@@ -29,6 +29,8 @@ _UNMATCHED = Refused(
 
 
 class Join:
+    """Puts each reward with its pending decision, or has it wait, or refuses it."""
+
     def __init__(self, windows: Windows, waiting: Waiting, shared: Shared) -> None:
         self._windows = windows
         self._waiting = waiting
@@ -86,7 +88,9 @@ class Join:
     def add_waiting(self, name: str, ids: list[str], now: int, out: Outbox) -> None:
         """Join the rewards that waited for these new decisions."""
         if waiters := self._waiting.take(name, ids):
-            rewards = Rewards(name, [it.reward for it in waiters], [it.record for it in waiters])
+            rewards = Rewards(
+                name, [waiter.reward for waiter in waiters], [waiter.record for waiter in waiters]
+            )
             self.add(rewards, now, out)
 
     def mark_repeat(self, window: Window, id: str, is_mixed: bool, now: int, out: Outbox) -> None:
@@ -127,7 +131,8 @@ class Join:
             # Nothing says when it happened. That its decision is still pending must do.
             reward.time = min(now, chunk.time - chunk.spread + chunk.terms.window_ms - 1)
         if _is_closed(window, earlier) or (
-            reward.reward_id is not None and any(it.reward_id == reward.reward_id for it in earlier)
+            reward.reward_id is not None
+            and any(event.reward_id == reward.reward_id for event in earlier)
         ):
             out.count("duplicates", "rewards")
             out.count_fate(chunk.experiment, "duplicate", record.source, 1)
@@ -156,7 +161,7 @@ class Join:
         chunk, (_, decision) = window.chunk, self._windows.find(window, reward.id)
         made, terms = chunk.time - decision.earlier, chunk.terms
         before, after = (
-            hint(settle(it, made, terms), terms) for it in (earlier, (*earlier, reward))
+            hint(settle(events, made, terms), terms) for events in (earlier, (*earlier, reward))
         )
         if after != before and decision.reason in TEACHING:
             hints = out.hints(chunk.experiment, terms.lineage)
@@ -168,7 +173,10 @@ class Join:
 def _refuse(
     name: str, record: Record, refusal: Refused, out: Outbox, by_unit: bool = False
 ) -> None:
-    """A source, or a unit, knows nothing of our decisions. That it missed them is no fault."""
+    """Write a dead letter, or only count a reward that merely found no decision.
+
+    That is no fault in a source's reward or a unit's, whose sender knows nothing of our decisions.
+    """
     if (by_unit or record.source) and refusal.reason in ("late", "unmatched"):
         out.count_fate(name, "without_decision", record.source, 1)
     else:

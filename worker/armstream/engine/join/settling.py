@@ -24,15 +24,21 @@ _by_time = attrgetter("time")
 
 def settle(events: Sequence[StoredReward], made: int, terms: Terms) -> Result:
     """For a decision `made` at that time. Events count by their times, then by arrival."""
-    if len(events) == 1 and (it := events[0]).reward is not None and it.shown is None:
+    if len(events) == 1 and (only := events[0]).reward is not None and only.shown is None:
         # The usual case, in a fraction of the time.
-        return it.reward, "rewarded", it.time - made if it.time > made else 0, it.truth, False
+        return (
+            only.reward,
+            "rewarded",
+            only.time - made if only.time > made else 0,
+            only.truth,
+            False,
+        )
     events = sorted(events, key=_by_time)
-    rewards = [it.reward for it in events if it.reward is not None]
-    truth = next((it.truth for it in reversed(events) if it.truth), None)
-    shown, mixed = _was_shown(events), any(it.mark == "mixed" for it in events)
+    rewards = [event.reward for event in events if event.reward is not None]
+    truth = next((event.truth for event in reversed(events) if event.truth), None)
+    shown, mixed = _was_shown(events), any(event.mark == "mixed" for event in events)
     if rewards:
-        delay = next(max(it.time - made, 0) for it in events if it.reward is not None)
+        delay = next(max(event.time - made, 0) for event in events if event.reward is not None)
         status: Status = "not_shown" if shown is False else "rewarded"
         return _COMBINE[terms.combine](rewards), status, delay, truth, mixed
     if shown is False or (shown is None and terms.needs_shown):
@@ -73,13 +79,13 @@ def settle_ranking(
     placed = []
     statuses = set()
     for place in ranking:
-        own = [it for it in events if it.arm in (None, place.arm)]
+        own = [event for event in events if event.arm in (None, place.arm)]
         reward, status, *_ = settle(own, made, terms)
         placed.append(PlacementOutcome(place.arm, place.probability, reward, status != "not_shown"))
         statuses.add(status)
     _, _, delay, truth, mixed = settle(events, made, terms)
-    status = next(it for it in _BEST_FIRST if it in statuses)
+    status = next(status for status in _BEST_FIRST if status in statuses)
     # A position that nobody saw adds nothing, unless that is so of them all.
-    counted = [it.reward for it in placed if it.shown or status == "not_shown"]
-    rewards = [it for it in counted if it is not None]
+    counted = [place.reward for place in placed if place.shown or status == "not_shown"]
+    rewards = [reward for reward in counted if reward is not None]
     return (sum(rewards) if rewards else None, status, delay, truth, mixed), placed

@@ -14,7 +14,10 @@ WAIT_MS = 120_000
 
 
 class Waiting:
-    """`load` is what counts against the cap: one for each reward, and more for a large one."""
+    """The rewards that wait for a decision with their id, in the order in which they came.
+
+    `load` is what counts against the cap: one for each reward, and more for a large one.
+    """
 
     def __init__(self, changelog: Changelog, shared: Shared) -> None:
         self.load = 0

@@ -12,6 +12,8 @@ _ROWS = 1_000
 
 
 class CountedIds:
+    """The reward ids that have been counted, each with its unit, until their windows are over."""
+
     def __init__(self, changelog: Changelog) -> None:
         self.count = 0
         self._changelog = changelog
