@@ -154,6 +154,9 @@ ORDER |= {"tags": ["vip"], "type": "order.paid", "same-status": "paid", "coupon"
         ("gift != `true`", False),
         ("status == `0`", False),
         ("missing > `0`", False),
+        ("max([total, '100.00']) == '100.00'", True),
+        ("min_by([{n: '100.00'}, {n: total}], &n).n == '99.00'", True),
+        ("sort([total, '100.00', 'x'])[0] == '100.00'", True),
     ],
 )
 def test_text_is_compared_as_the_number_or_boolean_that_it_spells(mapped, where, passes):

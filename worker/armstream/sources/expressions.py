@@ -22,6 +22,7 @@ _SCALARS = {str, int, float, bool, type(None)}
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _BOOLEANS = {"true": True, "false": False}
 _ORDERS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_SORTERS: dict[str, Any] = {"max": max, "min": min, "sort": sorted}
 # These functions do not look into the parts of their arguments, so the parts keep their fields.
 _SHALLOW = {"keys", "length", "map", "max_by", "merge", "min_by", "reverse", "sort_by", "values"}
 _KINDS = {"string": "text", "str": "text", "null": "null", "NoneType": "null"}
@@ -37,7 +38,7 @@ def compile_expression(text: str, unset_is_null: bool = False) -> Search:
     interpreter = _Interpreter(text, tree)
     # A path, or its comparison with a literal, skips the interpreter, which costs microseconds.
     is_match = tree["type"] == "comparator" and tree["value"] == "eq"
-    left, right = tree["children"] if is_match else (tree, None)
+    left, right = tree["children"] if is_match else (tree, tree)
     if is_match and right["type"] == "literal" and (names := interpreter.path_of(left)):
         find, literal = _finder(names, False), right["value"]
         return lambda record: (found := find(record)) == literal or _equals(found, literal)
@@ -96,6 +97,10 @@ class _Interpreter(TreeInterpreter):  # type: ignore[misc]
         arguments = [self.visit(child, value) for child in children]
         if name == "not_null":
             return min(arguments, key=lambda argument: (argument is None, _is_unset(argument)))
+        if name.removesuffix("_by") in _SORTERS and (keys := _numbers_in_text(*arguments)):
+            by_element = dict(zip(map(id, arguments[0]), keys, strict=True))
+            sorter = _SORTERS[name.removesuffix("_by")]
+            return sorter(arguments[0], key=lambda element: by_element[id(element)])
         convert = _shallow if name in _SHALLOW else _plain
         try:
             result = self._functions.call_function(name, list(map(convert, arguments)))
@@ -149,6 +154,15 @@ def _number_in(text: str) -> float | None:
     if not (number := _NUMBER.fullmatch(text)):
         return None
     return float(text) if any(number.groups()) else int(text)
+
+
+def _numbers_in_text(elements: Any, key: Any = None) -> list[Any] | None:
+    """The numbers that a list is to be sorted by, if all of them are written as text."""
+    if type(elements) is not list:
+        return None
+    texts = [key.visit(key.expression, element) for element in elements] if key else elements
+    numbers = [_number_in(text) if type(text) is str else None for text in texts]
+    return None if None in numbers else numbers
 
 
 def _is_unset(value: Any) -> bool:
