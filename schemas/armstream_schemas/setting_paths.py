@@ -17,14 +17,29 @@ def flat_settings(definition: Mapping[str, Any]) -> dict[str, Any]:
         if key == "policy" and not isinstance(value, dict):
             flat["policy.name"] = value
         elif key in ("policy", "reward"):
-            flat |= {f"{key}.{inner}": it for inner, it in value.items()}
+            flat |= {f"{key}.{inner}": setting for inner, setting in value.items()}
         else:
             flat[key] = value
     return flat
 
 
+def nested(settings: dict[str, Any]) -> dict[str, Any]:
+    """The definition that has these settings: the reverse of `flat_settings`."""
+    definition: dict[str, Any] = {}
+    for key, value in settings.items():
+        group, dot, inner = key.partition(".")
+        if dot:
+            definition.setdefault(group, {})[inner] = value
+        else:
+            definition[key] = value
+    return definition
+
+
 def given_keys(definition: Mapping[str, Any]) -> frozenset[str]:
-    """The paths that a valid definition sets. For three of them, null asks for the default."""
+    """The paths that a valid definition sets.
+
+    A null asks for the default of the policy, the baseline and the grace.
+    """
     if isinstance(reward := definition.get("reward"), Struct):
         definition = {**definition, "reward": to_builtins(reward)}
     return frozenset(

@@ -5,7 +5,7 @@ import msgspec
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.source import ContextMapping, RewardMapping, Source
 
-# No UTF-8 has this first byte, so no experiment has such a key. Release 0.1.0 passes over it.
+# No UTF-8 has this first byte, so no experiment has such a key.
 _PREFIX = b"\xffsource/"
 
 

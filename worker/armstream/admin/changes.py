@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from armstream.admin.conclusions import check_conclusion, how_to_reopen, in_words
-from armstream.admin.defaults import keep_defaults
-from armstream_schemas import ArmstreamError, Experiment, Feature
+from armstream_schemas import ArmstreamError, Experiment, Feature, parse_experiment
 from armstream_schemas.resolve import model_basis, policy_class, tuning_of, untuned
+from armstream_schemas.setting_paths import flat_settings, nested
 from armstream_schemas.times import duration_ms
 
 Restart = Literal["model", "lift", "locks"]
@@ -48,7 +48,7 @@ def plan_change(
         new = replace(new, epoch=new_epoch)
         change = Change(name, "reset", new, _differences(old, new), _restarts(old, new))
     else:
-        change = _plan_update(name, old, keep_defaults(name, old, new))
+        change = _plan_update(name, old, _keep_defaults(name, old, new))
     check_conclusion(name, old, change.experiment)
     if old and old.concluded and change.experiment.concluded == old.concluded:
         when = " once it is no longer paused" * change.experiment.paused
@@ -64,7 +64,8 @@ def plan_change(
 def note_uneven_holdouts(changes: list[Change], stored: Mapping[str, Experiment]) -> None:
     """Add a note to each change whose holdout_group has members that hold out other shares."""
     groups: defaultdict[str | None, dict[float, str]] = defaultdict(dict)
-    for name, experiment in (dict(stored) | {it.name: it.experiment for it in changes}).items():
+    coming = {change.name: change.experiment for change in changes}
+    for name, experiment in {**stored, **coming}.items():
         groups[experiment.holdout_group].setdefault(experiment.holdout, name)
     for change in changes:
         if (group := change.experiment.holdout_group) is None:
@@ -80,9 +81,37 @@ def note_uneven_holdouts(changes: list[Change], stored: Mapping[str, Experiment]
             change.notes.append("Its holdout_group holds nobody out until you give a holdout.")
 
 
+def _keep_defaults(name: str, old: Experiment, new: Experiment) -> Experiment:
+    """`new`, with the values of `old` for the keys that neither of their definitions gave."""
+    stored, fresh = (flat_settings(msgspec.to_builtins(side)) for side in (old, new))
+    kept = {
+        key: value
+        for key, value in stored.items()
+        if key not in old.given_keys and _still_fits(key, old, new)
+    }
+    given = {key: value for key, value in fresh.items() if key in new.given_keys}
+    experiment = parse_experiment(name, nested({"policy.name": new.policy_name} | kept | given))
+    experiment.given_keys = new.given_keys
+    return experiment
+
+
+def _still_fits(key: str, old: Experiment, new: Experiment) -> bool:
+    """Some defaults follow from other settings, and are worked out again when those change."""
+    if key == "baseline":
+        return old.baseline_arm in new.arm_names and new.positions == 1
+    if key == "reward.grace":
+        return old.reward.window_ms == new.reward.window_ms
+    if not key.startswith("policy."):
+        return True
+    if "policy.name" in old.given_keys | new.given_keys or old.needs_offers != new.needs_offers:
+        return old.policy_name == new.policy_name
+    return old.default_policy == new.default_policy
+
+
 def _plan_update(name: str, old: Experiment, new: Experiment) -> Change:
     _check_model_carries_over(name, old, new)
-    # Their spelling names the model and orders its columns, so it stays as it was.
+    # The spelling of the policy, features and actions names the model and orders its columns, so
+    # it stays as it was.
     policy = {"name": old.policy_name, **old.policy_options, **tuning_of(new)}
     new = replace(new, policy=policy, features=old.features, actions=old.actions)
     new = replace(new, arm_features=old.arm_features, epoch=old.epoch)
@@ -119,21 +148,24 @@ def _meaning(experiment: Experiment) -> dict[str, Any]:
     name = experiment.policy_name
     return model_basis(experiment) | {
         "policy": (name, policy_class(name).read_options(untuned(experiment))),
-        "features": {key: _feature_meaning(it) for key, it in experiment.features.items()},
-        "arm_features": {key: _feature_meaning(it) for key, it in experiment.arm_features.items()},
+        "features": _features_meaning(experiment.features),
+        "arm_features": _features_meaning(experiment.arm_features),
         "per_item": bool(experiment.per_item),
     }
 
 
-def _feature_meaning(feature: list[str | int] | Feature) -> Any:
-    if isinstance(feature, list):
-        return set(map(str, feature))
-    return replace(feature, cycle=feature.cycle and f"{duration_ms(feature.cycle)}ms")
+def _features_meaning(features: Mapping[str, list[str | int] | Feature]) -> dict[str, Any]:
+    return {
+        name: set(map(str, feature))
+        if isinstance(feature, list)
+        else replace(feature, cycle=feature.cycle and f"{duration_ms(feature.cycle)}ms")
+        for name, feature in features.items()
+    }
 
 
 def _restarts(old: Experiment, new: Experiment) -> list[Restart]:
     reset = old.epoch != new.epoch
-    before, after = ((it.holdout, it.holdout_group, it.baseline) for it in (old, new))
+    before, after = ((side.holdout, side.holdout_group, side.baseline) for side in (old, new))
     locks_end = new.is_stopped or not new.lock or _locked_choices_end(old, new)
     restarts: dict[Restart, Any] = {
         "model": reset,
@@ -153,8 +185,8 @@ def _locked_choices_end(old: Experiment, new: Experiment) -> bool:
 
 
 def _differences(old: Experiment, new: Experiment) -> list[Difference]:
-    before, after = (msgspec.json.decode(msgspec.json.encode(it)) for it in (old, new))
-    return [it for it in _compare("", before, after) if it.key != "epoch"]
+    before, after = (msgspec.json.decode(msgspec.json.encode(side)) for side in (old, new))
+    return [found for found in _compare("", before, after) if found.key != "epoch"]
 
 
 def _compare(path: str, before: Any, after: Any) -> Iterator[Difference]:

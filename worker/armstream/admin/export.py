@@ -10,13 +10,12 @@ import msgspec
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from armstream.admin.defaults import nested
 from armstream.admin.experiments_topic import read_catalog
 from armstream.admin.registry import cannot_read
 from armstream.admin.sources import readable_sources
 from armstream_schemas import Connection, Experiment
 from armstream_schemas.errors import no_such
-from armstream_schemas.setting_paths import flat_settings
+from armstream_schemas.setting_paths import flat_settings, nested
 from armstream_schemas.source_file import spell_source
 
 # Text that no reader of YAML takes for anything else. Helm's reads `no` as false.

@@ -16,7 +16,7 @@ from armstream_schemas.topic_layout import KEPT_BY_TIME, FoundTopic, retention_c
 
 _log = logging.getLogger(__name__)
 
-# A restart or a rebalance must never outlast it.
+# A restart or a rebalance must never outlast the retention.
 _SHORTEST = "10m"
 _SAFE = "1d"
 _READ_BY_WORKERS = ("contexts", "rewards", "relay", "updates")
@@ -43,7 +43,11 @@ def check_nothing_unread(
     """Raise ArmstreamError if that retention would remove a record that no worker has read."""
     names = [getattr(connection.topics, role) for role in _READ_BY_WORKERS]
     shortened = [name for name in names if name in found and _keeps_longer(found[name], ms)]
-    partitions = [TopicPartition(it, p) for it in shortened for p in range(found[it].partitions)]
+    partitions = [
+        TopicPartition(name, number)
+        for name in shortened
+        for number in range(found[name].partitions)
+    ]
     if not partitions:
         return
     oldest_kept = time.time_ns() // 1_000_000 - ms
@@ -86,7 +90,7 @@ def kept_by_time(connection: Connection) -> list[str]:
 
 
 def _keeps_longer(topic: FoundTopic, ms: int) -> bool:
-    """-1 is for ever."""
+    """Whether the topic now keeps records for longer than this. -1 means for ever."""
     return not 0 <= int(topic.configs.get("retention.ms", -1)) <= ms
 
 
@@ -103,11 +107,11 @@ def _read_by_workers(
             f"retention: to see that nothing unread is lost, this user needs the ACL Describe on "
             f"the group {group}"
         ) from None
-    return {at: it.offset for at, it in offsets.items()}
+    return {at: committed.offset for at, committed in offsets.items()}
 
 
 def _alter(admin: KafkaAdminClient, name: str, key: str, value: str) -> str | None:
-    """Returns why the cluster refused."""
+    """Change one setting of a topic, and return why the cluster refused, if it did."""
     resource = ConfigResource(ConfigResourceType.TOPIC, name, {key: value})
     result = str(admin.alter_configs([resource], raise_on_unknown=False)["topic"][name])
     if "Authorization" in result:

@@ -72,8 +72,8 @@ def create_topics(
                 set_retention(admin, name, found[name], keep_ms)
         described = describe(admin, topics)
     return [
-        TopicReport(name, len(it), len(it[0]["replica_nodes"]), created=name not in found)
-        for name, it in sorted(described.items(), key=lambda item: topics.index(item[0]))
+        TopicReport(name, len(parts), len(parts[0]["replica_nodes"]), created=name not in found)
+        for name, parts in sorted(described.items(), key=lambda item: topics.index(item[0]))
     ]
 
 
@@ -82,8 +82,8 @@ def _find_and_check(admin: KafkaAdminClient, topics: Topics) -> dict[str, FoundT
     resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in described]
     configs = admin.describe_configs(resources, config_filter="all")["topic"] if resources else {}
     found = {
-        name: FoundTopic(len(it), {key: entry["value"] for key, entry in configs[name].items()})
-        for name, it in described.items()
+        name: FoundTopic(len(parts), {key: entry["value"] for key, entry in configs[name].items()})
+        for name, parts in described.items()
     }
     if wrong := topic_layout.misconfigured(topics, found):
         raise ArmstreamError("; ".join(wrong))

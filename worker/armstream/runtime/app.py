@@ -73,7 +73,7 @@ class Member:
     ) -> None:
         self._cluster = cluster
         self.group = f"{settings.prefix}.slots"
-        # Clients tell a worker of 0.1.0 by its id, which has no "v2".
+        # A local client of 0.2.0 stops deciding while it sees a worker's id without the "v2".
         self.client_id = f"armstream-v2-{uuid.uuid4().hex[:12]}"
         self.app = app = _make_app(settings, self.group, self.client_id)
         self._steps = _SteadyChannel(app)

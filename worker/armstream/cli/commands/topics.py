@@ -67,8 +67,8 @@ def topics(
     output.print_table(
         ["topic", "partitions", "replicas", "state"],
         [
-            (it.name, it.partitions, it.replicas, "created" if it.created else "ok")
-            for it in reports
+            (topic.name, topic.partitions, topic.replicas, "created" if topic.created else "ok")
+            for topic in reports
         ],
     )
     if retention:
