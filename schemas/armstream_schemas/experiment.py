@@ -84,10 +84,6 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             "per_item, arm_features and positions need arms, not actions",
         )
         need(
-            not (self.lock and (is_ranking or self.arm_features)),
-            "lock: holds one arm's name, so it cannot go with positions or arm_features",
-        )
-        need(
             not is_ranking or self.reward.learn == "at_close",
             "reward.learn: a ranking's positions are learned together, at_close",
         )

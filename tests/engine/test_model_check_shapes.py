@@ -35,6 +35,7 @@ EXPERIMENTS = {
         "arms": "any",
         "arm_features": {"price": {"min": 0, "max": 9}},
         "positions": 3,
+        "lock": "10s",
         "reward": REWARD | {"by_unit": "last"},
     },
 }
@@ -50,7 +51,9 @@ class Play:
         self.units, self.by_id, self.by_unit = {}, defaultdict(list), defaultdict(list)
         self.orders, self.local_times = Counter(), set()
         # The `by_unit` that each decision was made under.
-        self.rules = {}
+        self.rules, self.noted = {}, 0
+        # What each context offered, and then its repeat if it has one.
+        self.offers = defaultdict(list)
         # The experiments whose ledgers cannot count every order, as after a reset.
         self.disturbed = set()
         self.changes = seed % 2
@@ -65,6 +68,7 @@ class Play:
             self.step: 14,
             self.pass_time: 6,
             self.crash: 1,
+            self.repeat: 1,
             self.change: self.changes,
         }
         for move in self.random.choices(list(kinds), list(kinds.values()), k=moves):
@@ -74,9 +78,10 @@ class Play:
 
     def note_rules(self):
         """The decisions that are new since the last change were made under today's rules."""
-        for decision in self.rig.decisions[len(self.rules) :]:
+        for decision in self.rig.decisions[self.noted :]:
             terms = self.rig.catalog.entries[decision["experiment"]].terms
             self.rules[decision["experiment"], decision["id"]] = terms.by_unit
+        self.noted = len(self.rig.decisions)
 
     def change(self):
         """Reset an experiment, or change its rule. Under `lock`, a rule may be a hop old."""
@@ -108,6 +113,17 @@ class Play:
         if positions > 1:
             fields["arms"] = [{"name": it, "features": {"price": id % 9}} for it in arms]
         self.rig.context(id, name, partition=pick([None, 0]), **fields)
+        self.offers[name, str(id)].append(arms)
+
+    def repeat(self):
+        """Ask again with another offer. It is read at once, before the id's window can close."""
+        for decision in self.rig.decisions[-10:]:
+            offers = self.offers[decision["experiment"], decision["id"]]
+            is_open = self.rig.now < decision["time"] + WINDOW
+            if decision["experiment"] == "shelf" and len(offers) == 1 and is_open:
+                offers.append(self.random.sample(ARMS, self.random.choice([1, 3, 4])))
+                record = self.rig.context(decision["id"], "shelf", arms=offers[-1])
+                self.rig.step(record.partition, topics=["contexts"])
 
     def reward_by_id(self):
         if not self.units:
@@ -252,6 +268,39 @@ def check_ranking(play, outcome):
         assert place["reward"] == (sum(rewards) if rewards or shown else None)
 
 
+def check_repeats(play, firsts, repeats):
+    first_of = {first["id"]: first for first in firsts}
+    assert len(repeats) == sum(len(offers) - 1 for offers in play.offers.values())
+    mixed = set()
+    for repeat in repeats:
+        expected, offer = arms_of(first_of[repeat["id"]]), play.offers["shelf", repeat["id"]][1]
+        if not set(expected) <= set(offer):
+            kept = [arm for arm in expected if arm in offer]
+            expected = (kept + [arm for arm in offer if arm not in kept])[:3]
+            mixed.add(repeat["id"])
+        assert arms_of(repeat) == expected
+    assert {outcome["id"] for outcome in play.rig.outcomes if "mixed" in outcome} == mixed
+
+
+def check_locks(play, name):
+    """A locked decision begins with all that it offers of another decision under the same lock."""
+    by_lock = defaultdict(list)
+    for decision in play.rig.decisions:
+        if decision["experiment"] == name and "locked_until" in decision:
+            by_lock[play.units[name, decision["id"]], decision["locked_until"]].append(decision)
+    locked = 0
+    for decisions in by_lock.values():
+        assert any(decision["reason"] == "policy" for decision in decisions)
+        for decision in (decision for decision in decisions if decision["reason"] == "locked"):
+            [offer], served = play.offers[name, decision["id"]], arms_of(decision)
+            assert len(served) == min(len(offer), EXPERIMENTS[name].get("positions", 1))
+            others = (arms_of(other) for other in decisions if other is not decision)
+            kept = ([arm for arm in arms if arm in offer] for arms in others)
+            assert any(arms and served[: len(arms)] == arms for arms in kept)
+            locked += 1
+    return locked
+
+
 def check_ledger(ledger, name, outcomes):
     expected = defaultdict(lambda: [0, 0, 0])
     for place in (place for it in outcomes for place in it.get("ranking", [it])):
@@ -270,13 +319,21 @@ def drawn(event):
 
 @pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 40, 10)], ids=str)
 def test_outcomes_follow_from_the_times_of_events_alone(seeds):
-    credited = 0
+    credited = locked = repeated = 0
     for seed in seeds:
         play = Play(seed)
         play.play(moves=300)
         rig = play.rig
-        assert sorted((it["experiment"], it["id"]) for it in rig.decisions) == sorted(play.units)
-        assert Counter(map(drawn, rig.outcomes)) == Counter(map(drawn, rig.decisions))
+        firsts = [decision for decision in rig.decisions if "repeat" not in decision]
+        assert sorted((first["experiment"], first["id"]) for first in firsts) == sorted(play.units)
+        assert Counter(map(drawn, rig.outcomes)) == Counter(map(drawn, firsts))
+        for first in firsts:
+            assert set(arms_of(first)) <= set(play.offers[first["experiment"], first["id"]][0])
+        check_repeats(
+            play, firsts, [decision for decision in rig.decisions if "repeat" in decision]
+        )
+        repeated += len(rig.decisions) - len(firsts)
+        locked += check_locks(play, "first") + check_locks(play, "grid")
         for name in EXPERIMENTS:
             outcomes = [it for it in rig.outcomes if it["experiment"] == name]
             epoch = rig.catalog.entries[name].terms.epoch
@@ -293,3 +350,5 @@ def test_outcomes_follow_from_the_times_of_events_alone(seeds):
         ]
         assert all(rig.stored("state", slot).keys() <= {b"position"} for slot in range(3))
     assert credited > 100
+    assert locked > 20
+    assert repeated > 10

@@ -78,6 +78,12 @@ def test_a_lock_holds_an_arm_for_each_item():
     assert 500 < regret < 2_500
 
 
+def test_a_lock_holds_a_ranking():
+    world = WORLDS["shelf-plain"]()
+    assert max(play(world, rounds=200, lock="1d").shares.values()) == 1
+    assert max(play(world, rounds=200).shares.values()) < 1
+
+
 def test_with_a_half_life_an_item_follows_a_change():
     class Turning(Stories):
         def chances(self, seed, numbers):

@@ -63,7 +63,8 @@ def from_chunk(chunk: Chunk, records: list[Record]) -> Decisions:
     contexts.records, contexts.by_unit = records, True
     times = [chunk.time] * len(arms)
     columns = times, arms, probabilities, reasons, models, actions, locks, chunk.features()
-    return Decisions(contexts, chunk.terms, *columns)
+    rankings = [decision.ranking for decision in stored if decision.ranking]
+    return Decisions(contexts, chunk.terms, *columns, rankings=rankings)
 
 
 def _in_parts(decisions: Decisions, rows: int, now: int) -> Iterator[tuple[Chunk, Decisions]]:

@@ -44,7 +44,7 @@ class Shard:
     @property
     def room(self) -> int:
         """How many more contexts fit under the cap. A lock counts as a pending decision does."""
-        return self._shared.max_pending - self.windows.load - len(self.locks)
+        return self._shared.max_pending - self.windows.load - self.locks.load
 
     def has_work(self, now: int, watermark: Watermark) -> bool:
         return self.is_overdue(watermark) or self.locks.has_work(now)
@@ -72,7 +72,7 @@ class Shard:
                 entry, contexts, loaded.model, now, shared.rng, version=loaded.version
             )
             if contexts.by_unit:
-                self.locks.apply(entry, decisions, now)
+                self.locks.apply(entry, decisions, loaded.model, now, shared.rng)
             out.count("unreadable_features", entry.name, by=decisions.unreadable)
             yield decisions
 

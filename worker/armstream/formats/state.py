@@ -59,14 +59,16 @@ class Waiter(Struct, array_like=True, gc=False):
     reward: StoredReward
 
 
-class Lock(Struct, array_like=True, gc=False):
-    """The arm that a unit keeps for a while."""
+class Lock(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The arm, the action or the ranking that a unit keeps for a while."""
 
     experiment: str
     lineage: str
     until: int
     arm: str
     action: dict[str, float] | None
+    # The arms of a ranking that follow `arm`.
+    below: tuple[str, ...] = ()
 
 
 class Parked(Struct, array_like=True, gc=False):

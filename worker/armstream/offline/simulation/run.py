@@ -77,7 +77,7 @@ def run(
         decisions = decide(entry, contexts, model, now, rng)
         if entry.lock_ms:
             locks.release(now)
-            locks.apply(entry, decisions, now)
+            locks.apply(entry, decisions, model, now, rng)
 
         switched = _switched(world, given, decisions, last_arms)
         feedback = world.play(seed, numbers, _chosen(decisions), switched)
