@@ -156,10 +156,12 @@ class MemoryWorker:
         self._kafka, settings = kafka, WorkerSettings(commit_interval_ms=0, **settings)
         transport, caps = MemoryTransport(kafka), (settings.max_pending, settings.max_waiting)
         follower, progress = Follower(TOPICS, transport), Progress(settings, transport, kafka, 1)
-        shared = Shared(1, *caps, follower.catalog, follower.snapshots, np.random.default_rng(0))
+        shared = Shared(
+            1, *caps, follower.replica.catalog, follower.replica.snapshots, np.random.default_rng(0)
+        )
         # With one slot, a source's group has nothing to tell.
         access = Access(kafka.connect, lambda *_: MemoryKafka(), Registry(settings))
-        sources = Watches(follower.catalog, access, progress)
+        sources = Watches(follower.replica.catalog, access, progress)
         self.services = Services(
             settings, kafka.connect, self, follower, progress, shared, Counters(), sources
         )

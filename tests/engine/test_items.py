@@ -6,13 +6,14 @@ import msgspec
 import numpy as np
 import pytest
 
+from armstream.connect.tail import Ends
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.learn import learner
 from armstream.formats.snapshots import Part, Snapshots, item_record, read_key
 from armstream.formats.stored import unpack
 from armstream.policies.items.rows import item_keys
 from armstream.results.items import live_items, look_up
-from armstream_producers.client.local.replica import Replica
+from armstream_producers.client.local.state import LocalState
 from armstream_schemas import ArmstreamError
 from testkit.engine import TOPICS, Rig
 
@@ -191,8 +192,8 @@ def test_an_item_is_reported_in_the_users_units(rig):
 
 
 def test_a_client_follows_items_while_they_fit_and_again_after_a_reset(rig):
-    replica, read = Replica(TOPICS, None, model_bytes=20_000), 0
-    replica.has_old_worker = False
+    replica, read = LocalState(TOPICS, None, model_bytes=20_000), 0
+    replica.reached = Ends(0, {}, {})
 
     def follow():
         nonlocal read

@@ -11,11 +11,12 @@ from typing import Any, Self
 
 from armstream.admin.changes import Change
 from armstream.decide.catalog import Entry
-from armstream.formats.snapshots import Snapshot
+from armstream.decide.replica import State
 from armstream_producers.client.answers import FallbackArm
+from armstream_producers.client.arguments import ArmsLike, Name
 from armstream_producers.client.core import Core
-from armstream_producers.client.events import ArmLike, ContextLike, make_context, with_fallback
-from armstream_producers.client.local.replica import MODEL_BYTES
+from armstream_producers.client.events import ContextLike, make_context, with_fallbacks
+from armstream_producers.client.local.state import MODEL_BYTES
 from armstream_producers.client.sending.sender import BUFFER_BYTES
 from armstream_schemas import ArmstreamError, Connection, Decision, Experiment, Reward
 
@@ -43,11 +44,11 @@ class AsyncClient:
         *,
         timeout: float = 1.0,
         fallback: FallbackArm | None = None,
-        id: str | int | None = None,
-        arms: Sequence[ArmLike] | None = None,
-        unit: str | int | None = None,
+        id: Name | None = None,
+        arms: ArmsLike | None = None,
+        unit: Name | None = None,
         meta: Any = None,
-        item: str | int | None = None,
+        item: Name | None = None,
         round_trip: bool = False,
     ) -> Decision:
         core = self._core or await self._connect()
@@ -69,10 +70,10 @@ class AsyncClient:
         round_trip: bool = False,
     ) -> list[Decision]:
         core = self._core or await self._connect()
-        given = [with_fallback(context, fallback) for context in contexts]
+        given = with_fallbacks(contexts, fallback)
         with core.requests() as requests:
-            for context, its_fallback in given:
-                requests.add(context, its_fallback, core.start(context, round_trip))
+            for context, own_fallback in given:
+                requests.add(context, own_fallback, core.start(context, round_trip))
             await _wait(requests.pending, timeout)
             return requests.decisions(timeout)
 
@@ -81,38 +82,38 @@ class AsyncClient:
         experiment: str,
         features: Mapping[str, Any] | None = None,
         *,
-        id: str | int | None = None,
-        arms: Sequence[ArmLike] | None = None,
-        unit: str | int | None = None,
+        id: Name | None = None,
+        arms: ArmsLike | None = None,
+        unit: Name | None = None,
         meta: Any = None,
-        item: str | int | None = None,
+        item: Name | None = None,
     ) -> str:
         core = self._core or await self._connect()
         return core.send(make_context(experiment, features, id, arms, unit, meta, item))
 
     async def reward(
         self,
-        decision: Decision | str | int,
+        decision: Decision | Name,
         reward: float | None = None,
         *,
         experiment: str | None = None,
-        reward_id: str | int | None = None,
+        reward_id: Name | None = None,
         time: int | datetime | None = None,
         shown: bool | None = None,
-        arm: str | int | None = None,
+        arm: Name | None = None,
     ) -> None:
         core = self._core or await self._connect()
         core.reward(decision, reward, experiment, reward_id, time, shown, arm)
 
     async def reward_unit(
         self,
-        unit: str | int,
+        unit: Name,
         reward: float,
         *,
         experiment: str,
-        reward_id: str | int | None = None,
+        reward_id: Name | None = None,
         time: int | datetime | None = None,
-        arm: str | int | None = None,
+        arm: Name | None = None,
     ) -> None:
         core = self._core or await self._connect()
         core.reward_unit(unit, reward, experiment, reward_id, time, arm)
@@ -141,22 +142,22 @@ class AsyncClient:
         await asyncio.to_thread(core.delete, name)
 
     def model_age(self, name: str) -> float:
-        return self._connected().replica.age(name)
+        return self._connected().local_state.age(name)
 
-    def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
-        return self._connected().replica.state()
+    def state(self) -> State:
+        return self._connected().local_state.state()
 
     def entry(self, name: str) -> Entry | None:
         """For the HTTP server: one experiment as it now stands."""
-        return self._connected().replica.entry(name)
+        return self._connected().local_state.entry(name)
 
     def feeds(self, name: str) -> tuple[str, ...]:
         """For the HTTP server: the names of the experiment's sources."""
-        return self._connected().replica.feeds(name)
+        return self._connected().local_state.feeds(name)
 
     def state_age(self) -> float:
         """For the HTTP server: seconds since `state` was last known to be current."""
-        return monotonic() - self._connected().replica.current_at
+        return monotonic() - self._connected().local_state.current_at
 
     @property
     def dropped(self) -> int:

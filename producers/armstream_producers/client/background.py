@@ -1,9 +1,12 @@
 """A thread that holds a connection to Kafka, and connects again after any error."""
 
 import logging
+import os
+import queue
 import threading
+import time
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from armstream_schemas import ArmstreamError
 
@@ -14,21 +17,26 @@ STOP_CHECK_SECONDS = 0.25
 
 
 class Background(ABC):
-    """`purpose` completes "cannot ...". `problem` is the cause while it is not connected."""
+    """A thread with one job. It is started once, in the process that made it.
+
+    `purpose` completes the message "cannot ...". `problem` is the cause while it is not connected.
+    """
 
     def __init__(self, purpose: str) -> None:
         self.problem = ""
         self._purpose = purpose
-        self._stopping = threading.Event()
-        # While this is clear, the thread rests.
-        self._needed = threading.Event()
-        self._needed.set()
+        self._is_stopping = False
+        # While this is false, the thread rests.
+        self._is_needed = True
+        # Unlike an Event, this queue may be used from a signal handler.
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._pid = os.getpid()
         self._opened: ExitStack | None = None
         self._thread = threading.Thread(target=self._run, name=f"armstream: {purpose}", daemon=True)
 
     def connect(self) -> None:
         """Blocks, and raises ArmstreamError. If it is not called, the thread connects."""
-        if not self._needed.is_set():
+        if not self._is_needed:
             return
         with ExitStack() as opened:
             self._open(opened)
@@ -39,7 +47,12 @@ class Background(ABC):
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._is_stopping = True
+        self.wake()
+
+    def wake(self) -> None:
+        """End the thread's present or next rest."""
+        self._wakeups.put(None)
 
     def join(self, timeout: float) -> None:
         if self._thread.is_alive():
@@ -53,14 +66,22 @@ class Background(ABC):
     def _step(self) -> None:
         """Do some work, in well under a second if Kafka answers."""
 
+    def _rest(self, seconds: float | None) -> None:
+        with suppress(queue.Empty):
+            self._wakeups.get(timeout=seconds)
+            while True:
+                self._wakeups.get_nowait()
+
     def _run(self) -> None:
-        while not self._stopping.is_set():
-            if not self._needed.wait(STOP_CHECK_SECONDS):
-                continue
+        # Under gevent, threads survive a fork. They must leave their work to the parent.
+        while not self._is_stopping and os.getpid() == self._pid:
             try:
-                if self._opened is None:
+                if not self._is_needed:
+                    self._rest(None)
+                elif self._opened is None:
                     self.connect()
-                self._step()
+                else:
+                    self._step()
             except Exception as error:
                 if not self.problem:
                     is_bug = not isinstance(error, ArmstreamError)
@@ -69,10 +90,10 @@ class Background(ABC):
                     )
                 self.problem = str(error)
                 self._disconnect()
-                self._stopping.wait(_RETRY_SECONDS)
+                time.sleep(0 if self._is_stopping else _RETRY_SECONDS)
         self._disconnect()
 
     def _disconnect(self) -> None:
         opened, self._opened = self._opened, None
-        if opened:
+        if opened and os.getpid() == self._pid:
             opened.close()

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import Any
 
@@ -12,14 +12,15 @@ from pydantic import ValidationError
 from armstream.admin import registry
 from armstream.admin.changes import Change
 from armstream.connect.kafka_clients import partitions_of
+from armstream.formats.records import Refused
 from armstream_producers.client import events, process
 from armstream_producers.client.answers import Fallback, RefusedDecisionError, RefusedError
+from armstream_producers.client.arguments import Name, as_name
 from armstream_producers.client.background import Background
 from armstream_producers.client.listener import Listener, Question
 from armstream_producers.client.local.decider import LocalDecider
-from armstream_producers.client.local.follower import Follower
-from armstream_producers.client.local.replica import Replica
-from armstream_producers.client.local.watcher import Watcher
+from armstream_producers.client.local.follower import Follower, Watcher
+from armstream_producers.client.local.state import LocalState
 from armstream_producers.client.requests import Requests, Started
 from armstream_producers.client.sending.sender import Receipt, Sender
 from armstream_schemas import ArmstreamError, Connection, Context, Decision, Experiment, Reward
@@ -30,6 +31,8 @@ _JOIN_SECONDS = 2.0
 
 
 class Core:
+    """A client's threads and state, and every step of a call but the waiting."""
+
     def __init__(
         self,
         brokers: str | Connection | None,
@@ -38,7 +41,7 @@ class Core:
         buffer_bytes: int,
         model_bytes: int,
     ) -> None:
-        if isinstance(local, str):
+        if isinstance(local, str | bytes):
             raise ArmstreamError(f"local must be True or a list of names, as in [{local!r}]")
         if local and not listen:
             raise ArmstreamError("a client with listen=False cannot decide, so it cannot be local")
@@ -49,33 +52,37 @@ class Core:
         self._local: LocalDecider | None = None
         topics = self._connection.topics
         if local:
-            names = None if local is True else frozenset(local)
-            self._local = LocalDecider(Replica(topics, names, model_bytes))
+            names = None if local is True else {str(as_name(name)) for name in local}
+            self._local = LocalDecider(LocalState(topics, names, model_bytes))
         if listen:
             partitions_of(self._connection, topics.contexts, topics.rewards)
         with ExitStack() as on_error:
-            on_error.callback(self._stop_threads)
+            on_error.callback(self.stop_threads)
             for thread in self._make_threads():
                 thread.connect()
                 thread.start()
             self._catch_up()
             on_error.pop_all()
         process.opened(self)
+        process.handle_sigterm()
 
     def start(self, context: Context, round_trip: bool = False) -> Started:
         """Decide here if that is possible, and otherwise ask the worker."""
-        if self._is_closed or not self._listens:
-            self._check_open()
+        self._check_open()
+        if not self._listens:
             raise ArmstreamError("this client was made with listen=False, so it cannot decide")
-        if self._local and not round_trip:
-            try:
-                if decision := self._local.decide(context, self.sender):
-                    return decision
-            except RefusedDecisionError as refusal:
-                return refusal
-        question = Question(context.experiment, self.sender.record_of(context))
-        if self._local:
-            question.answer.add_done_callback(self._local.remember_answer)
+        local = self._local
+        try:
+            if local and not round_trip and (decision := local.decide(context, self.sender)):
+                if self._is_closed:
+                    # It was closed in the meantime, so the decision may never reach Kafka.
+                    self._check_open()
+                return decision
+            question = Question(_key_of(context), self._as_kept(context))
+        except Refused as refusal:
+            return RefusedDecisionError(refusal.reason, refusal.detail)
+        if local:
+            question.answer.add_done_callback(local.remember_answer)
         self._listener.ask(question)
         return question
 
@@ -84,19 +91,26 @@ class Core:
 
     def send(self, context: Context) -> str:
         self._check_open()
-        self.sender.send(context)
+        try:
+            self.sender.send_context(_key_of(context), self._as_kept(context))
+        except Refused as refusal:
+            raise RefusedError(refusal.reason, refusal.detail) from None
         self.sender.hurry()
         return str(context.id)
 
+    def _as_kept(self, context: Context) -> bytes:
+        """Only a local client knows which features an experiment declares."""
+        return self._local.as_kept(context) if self._local else events.encode(context)
+
     def reward(
         self,
-        decision: Decision | str | int,
+        decision: Decision | Name,
         reward: float | None,
         experiment: str | None,
-        reward_id: str | int | None,
+        reward_id: Name | None,
         at: int | datetime | None,
         shown: bool | None,
-        arm: str | int | None,
+        arm: Name | None,
     ) -> None:
         if isinstance(decision, Fallback):
             return
@@ -105,20 +119,22 @@ class Core:
             decision = decision.id
         if experiment is None:
             raise RefusedError("malformed", "a reward by id needs experiment=NAME")
-        self._send_reward(Reward(decision, experiment, reward, reward_id, shown=shown, arm=arm), at)
+        self._send_reward(at, decision, experiment, reward, reward_id, shown=shown, arm=arm)
 
     def reward_unit(
         self,
-        unit: str | int,
+        unit: Name,
         reward: float,
         experiment: str,
-        reward_id: str | int | None,
+        reward_id: Name | None,
         at: int | datetime | None,
-        arm: str | int | None,
+        arm: Name | None,
     ) -> None:
-        self._send_reward(Reward(None, experiment, reward, reward_id, unit=unit, arm=arm), at)
+        self._send_reward(at, None, experiment, reward, reward_id, unit=unit, arm=arm)
 
-    def _send_reward(self, event: Reward, at: int | datetime | None) -> None:
+    def _send_reward(self, at: int | datetime | None, *fields: Any, **named: Any) -> None:
+        """The fields are a Reward's, in any type that the caller gave."""
+        event = Reward(*fields, **named)
         self._check_open()
         if isinstance(at, datetime):
             at = events.unix_ms(at)
@@ -138,10 +154,10 @@ class Core:
         return list(receipts)
 
     @property
-    def replica(self) -> Replica:
+    def local_state(self) -> LocalState:
         if self._local is None:
             raise ArmstreamError("only a client made with local=True or local=[...] has models")
-        return self._local.replica
+        return self._local.state
 
     def apply(self, name: str, experiment: Experiment | Mapping[str, Any], reset: bool) -> Change:
         [change] = registry.apply_experiments(
@@ -158,24 +174,44 @@ class Core:
 
     def close(self) -> None:
         self._is_closed = True
-        if process.closed(self):
-            self.sender.close()
-            self._stop_threads()
+        self.stop_threads()
+        process.closed(self)
+
+    @contextmanager
+    def delivered(self) -> Iterator[None]:
+        """Deliver every record, and let no other thread decide locally until the block ends."""
+        with ExitStack() as held:
+            # In a signal handler, the lock's holder may be waiting for the interrupted thread.
+            if self._local and self._local.state.lock.acquire(timeout=1):
+                held.callback(self._local.state.lock.release)
+            self.sender.deliver()
+            yield
 
     def before_fork(self) -> None:
-        """So that the child inherits no model in the middle of a change."""
+        """The child must not inherit a model in the middle of a change."""
         if self._local:
-            self._local.replica.lock.acquire()
+            self._local.state.lock.acquire()
 
-    def after_fork(self, *, in_child: bool) -> None:
-        """A child has no threads, and must leave the parent's sockets and records to the parent."""
+    def after_fork(self) -> None:
         if self._local:
-            self._local.replica.lock.release()
-        if in_child:
-            for thread in self._make_threads():
-                thread.start()
+            self._local.state.lock.release()
+
+    def stop_threads(self) -> None:
+        self.sender.deliver()
+        for thread in self._threads:
+            thread.stop()
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            thread.join(deadline - time.monotonic())
+
+    def restart_threads(self) -> None:
+        """Start new threads with an empty buffer. A parent's records stay the parent's to send."""
+        threads = self._make_threads()
+        for thread in () if self._is_closed else threads:
+            thread.start()
 
     def _make_threads(self) -> list[Background]:
+        self._is_unused = True
         self.sender = Sender(self._connection, self._buffer_bytes)
         self._listener = Listener(self._connection, self.sender, on_demand=bool(self._local))
         self._threads: list[Background] = [self.sender]
@@ -183,16 +219,9 @@ class Core:
             self._threads.append(self._listener)
         if self._local:
             watcher = Watcher(self._connection)
-            self._follower = Follower(self._connection, self.replica, watcher)
+            self._follower = Follower(self._connection, self._local.state, watcher)
             self._threads += [watcher, self._follower]
         return self._threads
-
-    def _stop_threads(self) -> None:
-        for thread in self._threads:
-            thread.stop()
-        deadline = time.monotonic() + _JOIN_SECONDS
-        for thread in self._threads:
-            thread.join(deadline - time.monotonic())
 
     def _catch_up(self) -> None:
         if self._local and not self._is_closed:
@@ -206,6 +235,14 @@ class Core:
     def _check_open(self) -> None:
         if self._is_closed:
             raise ArmstreamError("this client is closed")
+        if self._is_unused:
+            # The client may have been made in another thread, or before a fork.
+            self._is_unused = False
+            process.handle_sigterm()
+
+
+def _key_of(context: Context) -> tuple[str, str]:
+    return context.experiment, str(context.id)
 
 
 def _connection_to(brokers: str | None) -> Connection:

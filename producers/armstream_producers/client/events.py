@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,12 +10,18 @@ import msgspec
 from msgspec.structs import replace
 
 from armstream_producers.client.answers import FallbackArm, RefusedError
-from armstream_schemas import Context, OfferedArm, Reward, limits
+from armstream_producers.client.arguments import (
+    ArmsLike,
+    Name,
+    as_arms,
+    as_features,
+    as_name,
+    is_collection,
+)
+from armstream_schemas import Context, Reward, limits
 
 # One of `decide_many`'s contexts. A mapping holds the arguments of `decide`, except `timeout`.
 ContextLike = Context | Mapping[str, Any]
-# An arm's name, or its name and features, as in {"name": "sku-1", "features": {"price": 30}}.
-ArmLike = str | int | OfferedArm | Mapping[str, Any]
 
 _FIELDS = {"experiment", "features", "id", "arms", "unit", "meta", "item"}
 _IDS_AT_ONCE = 64
@@ -23,7 +29,7 @@ _unused_ids: list[str] = []
 
 
 def _plain_number(value: Any) -> Any:
-    """Features often come from numpy or pandas."""
+    """Numpy's and pandas' values are written as Python's."""
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{type(value).__name__} cannot be written as JSON")
@@ -41,8 +47,8 @@ def new_id() -> str:
         digits = os.urandom(16 * _IDS_AT_ONCE).hex()
         _unused_ids.extend(
             [
-                f"{it[:8]}-{it[8:12]}-4{it[13:16]}-a{it[17:20]}-{it[20:]}"
-                for it in [digits[at : at + 32] for at in range(0, len(digits), 32)]
+                f"{id[:8]}-{id[8:12]}-4{id[13:16]}-a{id[17:20]}-{id[20:]}"
+                for id in [digits[start : start + 32] for start in range(0, len(digits), 32)]
             ]
         )
         return new_id()
@@ -56,33 +62,53 @@ def forget_unused_ids() -> None:
 def make_context(
     experiment: str,
     features: Mapping[str, Any] | None = None,
-    id: str | int | None = None,
-    arms: Sequence[ArmLike] | None = None,
-    unit: str | int | None = None,
+    id: Name | None = None,
+    arms: ArmsLike | None = None,
+    unit: Name | None = None,
     meta: Any = None,
-    item: str | int | None = None,
+    item: Name | None = None,
 ) -> Context:
-    if isinstance(arms, str):
-        raise RefusedError("malformed", f"arms must be a list of names, as in [{arms!r}]")
-    # A mapping is written as the same JSON as an OfferedArm.
-    offered: Any = None if arms is None else list(arms)
-    given = None if features is None else dict(features)
-    id = new_id() if id is None else _text("an id", id)
-    return Context(id, experiment, given, offered, unit, meta, None, item)
+    return Context(
+        new_id() if id is None else _id("an id", id),
+        experiment if type(experiment) is str else _id("an experiment", experiment),
+        None if features is None else as_features(features),
+        None if arms is None else as_arms(arms),
+        None if unit is None else as_name(unit),
+        meta,
+        None,
+        None if item is None else as_name(item),
+    )
 
 
-def with_fallback(
-    given: ContextLike, fallback: FallbackArm | None
-) -> tuple[Context, FallbackArm | None]:
-    """A context of `decide_many`, and its own fallback if it has one."""
-    if isinstance(given, Context):
-        return replace(given, id=_text("an id", given.id)), fallback
-    fields = dict(given)
-    own = fields.pop("fallback", fallback)
-    if "experiment" not in fields or not fields.keys() <= _FIELDS:
-        detail = "a context has an experiment, and may have features, id, arms, unit, meta and item"
-        raise RefusedError("malformed", f"{detail}; this one has {list(fields)}")
-    return make_context(**fields), own
+def with_fallbacks(
+    contexts: Iterable[ContextLike], fallback: FallbackArm | None
+) -> list[tuple[Context, FallbackArm | None]]:
+    """The contexts of `decide_many`, each with its own fallback or else the shared one."""
+    shared, made = as_fallback(fallback), []
+    for given in contexts:
+        if isinstance(given, Context):
+            context = make_context(**{field: getattr(given, field) for field in _FIELDS})
+            made.append((replace(context, decision=given.decision), shared))
+            continue
+        if not hasattr(given, "keys"):
+            detail = f"a context is a Context or a mapping, not {type(given).__name__}"
+            raise RefusedError("malformed", f"decide_many takes a list of contexts, and {detail}")
+        fields = dict(given)
+        own = as_fallback(fields.pop("fallback")) if "fallback" in fields else shared
+        if "experiment" not in fields or not fields.keys() <= _FIELDS:
+            detail = "a context has an experiment, and may have features, id, arms, unit, meta"
+            raise RefusedError("malformed", f"{detail} and item; this one has {list(fields)}")
+        made.append((make_context(**fields), own))
+    return made
+
+
+def as_fallback(given: Any) -> Any:
+    """A fallback as an arm's name, a list of them, or an action."""
+    if isinstance(given, Mapping):
+        return given
+    if is_collection(given):
+        return [getattr(arm, "name", arm) for arm in as_arms(given) or ()]
+    return as_name(given)
 
 
 def unix_ms(moment: datetime) -> int:
@@ -96,19 +122,25 @@ def checked_reward(event: Reward) -> Reward:
         raise RefusedError("malformed", "give a reward, or shown=True or False")
     if not event.experiment or (event.id is None and event.unit is None):
         raise RefusedError("malformed", "a reward needs an experiment, and an id or a unit")
-    if event.id is None:
-        event = replace(event, unit=_text("a unit", event.unit))
-    else:
-        event = replace(event, id=_text("an id", event.id))
     # Before it is encoded: JSON has no NaN, which would travel as null and read as absent.
     reward = None if event.reward is None else _number("a reward", event.reward)
-    if event.time is not None and _number("a time", event.time, math.inf) < limits.EARLIEST_TIME:
+    time = None if event.time is None else _number("a time", event.time, math.inf)
+    if time is not None and time < limits.EARLIEST_TIME:
         detail = f"the time {event.time} is before 1973: give Unix milliseconds, not seconds"
         raise RefusedError("out_of_range", detail)
-    if event.reward_id is not None and event.reward_id != "":
-        _text("a reward_id", event.reward_id)
+    reward_id, unit = as_name(event.reward_id), as_name(event.unit)
+    event = replace(
+        event,
+        id=None if event.id is None else _id("an id", event.id),
+        experiment=_id("an experiment", event.experiment),
+        reward=reward,
+        reward_id=reward_id if reward_id in (None, "") else _id("a reward_id", reward_id),
+        time=None if time is None else round(time),
+        unit=_id("a unit", unit) if event.id is None else unit,
+        arm=as_name(event.arm),
+    )
     try:
-        return _read_reward(encode(replace(event, reward=reward)))
+        return _read_reward(encode(event))
     except msgspec.ValidationError as error:
         raise RefusedError("malformed", f"not a valid reward: {error}") from None
 
@@ -124,8 +156,13 @@ def encode(event: Context | Reward) -> bytes:
     return value
 
 
-def _text(what: str, value: object) -> str:
-    text = str(value)
+def _id(what: str, value: object) -> str:
+    """The text of an id. An object of the application's own, such as a ULID, means its `str`."""
+    name = as_name(value)
+    kind: Any = type(name)
+    if name is None or (kind.__str__, kind.__repr__) == (object.__str__, object.__repr__):
+        raise RefusedError("malformed", f"{what} must be text or an integer, not {value!r:.60}")
+    text = str(name)
     size = len(text.encode(errors="replace"))
     if not 0 < size <= limits.ID_BYTES:
         detail = f"{what} has 1 to {limits.ID_BYTES} bytes, not {size}"

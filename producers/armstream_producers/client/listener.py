@@ -13,7 +13,7 @@ import msgspec
 from armstream.connect.kafka_clients import explained, open_admin
 from armstream.connect.tail import Tail
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
-from armstream_producers.client.sending.buffer import Outgoing
+from armstream_producers.client.sending.buffer import Key
 from armstream_producers.client.sending.sender import Sender
 from armstream_schemas import Connection, DeadLetter, Decision
 
@@ -28,14 +28,18 @@ _read_letter = msgspec.json.Decoder(DeadLetter).decode
 class Question:
     """A context that waits for the worker."""
 
-    experiment: str
-    record: Outgoing
+    key: Key
+    value: bytes
+    asked_at: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
     answer: Future[Decision | DeadLetter] = field(default_factory=Future)
     was_sent: bool = False
 
 
 class Listener(Background):
-    """With `on_demand` it reads from the first question, until there has been none for a while."""
+    """The thread that reads the worker's answers.
+
+    With `on_demand` it reads from the first question, until there has been none for a while.
+    """
 
     def __init__(self, connection: Connection, sender: Sender, *, on_demand: bool) -> None:
         super().__init__("read decisions")
@@ -47,30 +51,31 @@ class Listener(Background):
         self._asked_at = 0.0
         self._is_reading = False
         self._lock = threading.Lock()
-        if on_demand:
-            self._needed.clear()
+        self._is_needed = not on_demand
 
     def ask(self, question: Question) -> None:
         """Never blocks. The context is held back until its answer cannot be missed."""
         with self._lock:
-            self._questions.setdefault(question.record.id.encode(), []).append(question)
+            self._questions.setdefault(question.key[1].encode(), []).append(question)
             self._asked_at = time.monotonic()
             if self._is_reading:
                 self._send(question)
             else:
-                self._needed.set()
+                self._is_needed = True
+                self.wake()
 
     def forget(self, question: Question) -> None:
         """Afterwards the question does not change."""
-        key = question.record.id.encode()
+        key = question.key[1].encode()
         with self._lock:
             self._questions[key].remove(question)
             if not self._questions[key]:
                 del self._questions[key]
 
     def _send(self, question: Question) -> None:
-        key = question.experiment, question.record.id
-        question.was_sent = self._sender.buffer.add_context(key, question.record)
+        question.was_sent = self._sender.send_context(
+            question.key, question.value, question.asked_at
+        )
         self._sender.hurry()
 
     def _open(self, opened: ExitStack) -> None:
@@ -105,8 +110,7 @@ class Listener(Background):
         with self._lock:
             if self._questions or time.monotonic() < self._asked_at + _IDLE_SECONDS:
                 return
-            self._is_reading = False
-            self._needed.clear()
+            self._is_reading = self._is_needed = False
         self._disconnect()
 
     def _deliver(self, record: Any) -> None:
@@ -120,6 +124,6 @@ class Listener(Background):
             return
         with self._lock:
             for question in self._questions.get(record.key, ()):
-                is_its = answer.experiment in (question.experiment, None)
-                if is_its and question.was_sent and not question.answer.done():
+                is_for_it = answer.experiment in (question.key[0], None)
+                if is_for_it and question.was_sent and not question.answer.done():
                     question.answer.set_result(answer)

@@ -1,61 +1,214 @@
-"""Keep the open clients working when the process forks, and close them when it exits."""
+"""Keep the open clients working when the process forks, and deliver their records when it ends.
+
+`atexit` alone would lose records at most graceful stops. uvicorn raises SIGTERM again with its
+default action, the children of Celery and `multiprocessing` leave by `os._exit`, and a pool ends
+its children by SIGTERM. Python has no hook for these, so the functions that end a process are
+wrapped, and SIGTERM is handled if nothing else handles it. The process ends as it would have.
+"""
 
 import atexit
 import os
+import signal
+import sys
 import threading
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache, wraps
+from typing import Any, Protocol
 
 from armstream_producers.client.events import forget_unused_ids
 
 
-class Forkable(Protocol):
+class OpenClient(Protocol):
     def before_fork(self) -> None: ...
-    def after_fork(self, *, in_child: bool) -> None: ...
+    def after_fork(self) -> None: ...
+    def stop_threads(self) -> None: ...
+    def restart_threads(self) -> None: ...
+    def delivered(self) -> AbstractContextManager[None]: ...
     def close(self) -> None: ...
 
 
-_open: list[Forkable] = []
-_lock = threading.Lock()
+_open: list[OpenClient] = []
+# A signal handler may close a client while its thread holds this.
+_lock = threading.RLock()
+_mask_before_fork: set[Any] = set()
+# Whether `_on_sigterm` stands in for SIGTERM's default action in this process.
+_handles_sigterm = False
+_get_handler, _set_handler, _raise_signal = signal.getsignal, signal.signal, signal.raise_signal
 
 
-def opened(client: Forkable) -> None:
+def opened(client: OpenClient) -> None:
     with _lock:
+        _hook_into_the_process()
+        _hook_into_gevent()
         _open.append(client)
 
 
-def closed(client: Forkable) -> bool:
-    """Return whether it was open."""
-    with _lock:
-        if was_open := client in _open:
-            _open.remove(client)
-        return was_open
+def closed(client: OpenClient) -> None:
+    with _lock, suppress(ValueError):
+        _open.remove(client)
 
 
-def _before_fork() -> None:
-    _lock.acquire()
-    for client in _open:
-        client.before_fork()
+@cache
+def _hook_into_the_process() -> None:
+    atexit.register(_close_all)
+    for name in ("_exit", "execv", "execve"):
+        _deliver_before(os, name, lambda *_, **__: True)
+    _deliver_before(signal, "raise_signal", _has_default_action)
+    _deliver_before(os, "kill", lambda pid, sent: pid == os.getpid() and _has_default_action(sent))
+    _stand_in_for_the_default_action()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+        )
 
 
-def _after_fork(*, in_child: bool) -> None:
-    if in_child:
-        forget_unused_ids()
-    try:
-        for client in _open:
-            client.after_fork(in_child=in_child)
-    finally:
-        _lock.release()
+# Ending
 
 
-@atexit.register
 def _close_all() -> None:
     for client in _open.copy():
         client.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(in_child=False),
-        after_in_child=lambda: _after_fork(in_child=True),
-    )
+def handle_sigterm() -> None:
+    """Handle SIGTERM whenever nothing else does. Only the main thread can set a handler."""
+    global _handles_sigterm
+    _handles_sigterm = True
+    if _has_default_action(signal.SIGTERM):
+        with suppress(ValueError):
+            _set_handler(signal.SIGTERM, _on_sigterm)
+
+
+def _stand_in_for_the_default_action() -> None:
+    """Make the application's SIG_DFL mean our handler, both when it sets one and when it asks.
+
+    Celery's handler puts the default action back, and a second SIGTERM follows at once. Other
+    programs call the handler that they replace, unless it is the default.
+    """
+    set_handler, get_handler = signal.signal, signal.getsignal
+
+    def as_shown(handler: Any) -> Any:
+        return signal.SIG_DFL if handler is _on_sigterm else handler
+
+    @wraps(set_handler)
+    def standing_in(signalnum: int, handler: Any) -> Any:
+        if _handles_sigterm and (signalnum, handler) == (signal.SIGTERM, signal.SIG_DFL):
+            handler = _on_sigterm
+        return as_shown(set_handler(signalnum, handler))
+
+    signal.signal = standing_in
+    signal.getsignal = wraps(get_handler)(lambda signalnum: as_shown(get_handler(signalnum)))
+
+
+def _on_sigterm(*_: object) -> None:
+    if _is_under_gevent():
+        # gevent runs handlers in its event loop, where nothing may wait.
+        sys.modules["gevent"].spawn(_end_by_sigterm)
+    else:
+        _end_by_sigterm()
+
+
+def _end_by_sigterm() -> None:
+    with _delivered():
+        _set_handler(signal.SIGTERM, signal.SIG_DFL)
+        _raise_signal(signal.SIGTERM)
+
+
+def _has_default_action(number: int) -> bool:
+    return number in signal.valid_signals() and _get_handler(number) == signal.SIG_DFL
+
+
+def _deliver_before(module: Any, name: str, is_ending: Callable[..., bool]) -> None:
+    """Wrap a function of the module, so that the clients deliver before it ends the process."""
+    function = getattr(module, name)
+
+    @wraps(function)
+    def delivering(*arguments: Any, **options: Any) -> Any:
+        with ExitStack() as delivered:
+            try:
+                if _open and is_ending(*arguments, **options):
+                    delivered.enter_context(_delivered())
+            finally:
+                # Whatever went wrong, a forked child must not go on into its parent's code.
+                result = function(*arguments, **options)
+        return result
+
+    setattr(module, name, delivering)
+
+
+@contextmanager
+def _delivered() -> Iterator[None]:
+    """Deliver every client's records. SIGTERM is ignored meanwhile, as it would cut that short."""
+    handler = _get_handler(signal.SIGTERM)
+    with ExitStack() as held:
+        with ExitStack() as afterwards:
+            if handler is not None:
+                with suppress(ValueError):  # This is not the main thread.
+                    _set_handler(signal.SIGTERM, signal.SIG_IGN)
+                    afterwards.callback(_set_handler, signal.SIGTERM, handler)
+            for client in _open.copy():
+                held.enter_context(client.delivered())
+        yield
+
+
+# Forking
+
+
+def _before_fork() -> None:
+    global _mask_before_fork
+    _lock.acquire()
+    _hook_into_gevent()
+    for client in _open:
+        client.before_fork()
+    # Python forgets a signal that reaches a handler in the first moments of a child.
+    _mask_before_fork = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+
+def _after_fork() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _mask_before_fork)
+    for client in _open:
+        client.after_fork()
+    _lock.release()
+
+
+def _after_fork_in_child() -> None:
+    """A child that never uses a client keeps the default action, which also ends code in C."""
+    global _handles_sigterm
+    _handles_sigterm = False
+    if _get_handler(signal.SIGTERM) is _on_sigterm:
+        _set_handler(signal.SIGTERM, signal.SIG_DFL)
+    forget_unused_ids()
+    _after_fork()
+    if _is_under_gevent():
+        # Starting a thread runs gevent's event loop, which is still shared with the parent.
+        sys.modules["gevent"].reinit()
+    for client in _open:
+        client.restart_threads()
+
+
+# gevent
+
+
+def _is_under_gevent() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return bool(monkey and monkey.is_module_patched("threading"))
+
+
+def _hook_into_gevent() -> None:
+    if "gevent" in sys.modules:
+        from gevent import events
+
+        if _on_gevent_event not in events.subscribers:
+            events.subscribers.append(_on_gevent_event)
+
+
+def _on_gevent_event(event: object) -> None:
+    """Threads break if gevent replaces their sockets and locks, as gunicorn does after a fork."""
+    from gevent import events
+
+    for client in _open.copy():
+        if isinstance(event, events.GeventWillPatchAllEvent):
+            client.stop_threads()
+        elif isinstance(event, events.GeventDidPatchAllEvent):
+            client.restart_threads()

@@ -13,6 +13,7 @@ from armstream_producers.client.answers import (
     RefusedDecisionError,
     fallback_for,
 )
+from armstream_producers.client.events import as_fallback
 from armstream_producers.client.listener import Listener, Question
 from armstream_schemas import Context, DeadLetter, Decision
 
@@ -91,7 +92,7 @@ def _result(request: _Request, timeout: float) -> Decision:
         )
     if answer:
         _warn_once(repr(experiment)[:200], answer.reason)
-    return fallback_for(request.context, request.fallback)
+    return fallback_for(request.context, as_fallback(request.fallback))
 
 
 @lru_cache(maxsize=1024)

@@ -1,16 +1,17 @@
 """The Python client: ask for decisions, report rewards, manage experiments."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import wait
 from datetime import datetime
 from typing import Any, Self
 
 from armstream.admin.changes import Change
-from armstream.formats.snapshots import Snapshot
+from armstream.decide.replica import State
 from armstream_producers.client.answers import FallbackArm
+from armstream_producers.client.arguments import ArmsLike, Name
 from armstream_producers.client.core import Core
-from armstream_producers.client.events import ArmLike, ContextLike, make_context, with_fallback
-from armstream_producers.client.local.replica import MODEL_BYTES
+from armstream_producers.client.events import ContextLike, make_context, with_fallbacks
+from armstream_producers.client.local.state import MODEL_BYTES
 from armstream_producers.client.sending.sender import BUFFER_BYTES
 from armstream_schemas import Connection, Decision, Experiment, Reward
 
@@ -42,11 +43,11 @@ class Client:
         *,
         timeout: float = 1.0,
         fallback: FallbackArm | None = None,
-        id: str | int | None = None,
-        arms: Sequence[ArmLike] | None = None,
-        unit: str | int | None = None,
+        id: Name | None = None,
+        arms: ArmsLike | None = None,
+        unit: Name | None = None,
         meta: Any = None,
-        item: str | int | None = None,
+        item: Name | None = None,
         round_trip: bool = False,
     ) -> Decision:
         """Decide locally, or else wait up to `timeout` seconds for the worker's decision.
@@ -76,10 +77,10 @@ class Client:
 
         A context is a Context, or a mapping of `decide`'s arguments that may have its own fallback.
         """
-        given = [with_fallback(context, fallback) for context in contexts]
+        given = with_fallbacks(contexts, fallback)
         with self._core.requests() as requests:
-            for context, its_fallback in given:
-                requests.add(context, its_fallback, self._core.start(context, round_trip))
+            for context, own_fallback in given:
+                requests.add(context, own_fallback, self._core.start(context, round_trip))
             wait(requests.pending, timeout)
             return requests.decisions(timeout)
 
@@ -88,25 +89,25 @@ class Client:
         experiment: str,
         features: Mapping[str, Any] | None = None,
         *,
-        id: str | int | None = None,
-        arms: Sequence[ArmLike] | None = None,
-        unit: str | int | None = None,
+        id: Name | None = None,
+        arms: ArmsLike | None = None,
+        unit: Name | None = None,
         meta: Any = None,
-        item: str | int | None = None,
+        item: Name | None = None,
     ) -> str:
         """Send a context without waiting, and return its id: a new UUID unless one is given."""
         return self._core.send(make_context(experiment, features, id, arms, unit, meta, item))
 
     def reward(
         self,
-        decision: Decision | str | int,
+        decision: Decision | Name,
         reward: float | None = None,
         *,
         experiment: str | None = None,
-        reward_id: str | int | None = None,
+        reward_id: Name | None = None,
         time: int | datetime | None = None,
         shown: bool | None = None,
-        arm: str | int | None = None,
+        arm: Name | None = None,
     ) -> None:
         """Report what followed a decision, without waiting. With a bare id, name the experiment.
 
@@ -116,13 +117,13 @@ class Client:
 
     def reward_unit(
         self,
-        unit: str | int,
+        unit: Name,
         reward: float,
         *,
         experiment: str,
-        reward_id: str | int | None = None,
+        reward_id: Name | None = None,
         time: int | datetime | None = None,
-        arm: str | int | None = None,
+        arm: Name | None = None,
     ) -> None:
         """Like `reward`, under `reward.by_unit`: the worker finds the unit's decision."""
         self._core.reward_unit(unit, reward, experiment, reward_id, time, arm)
@@ -138,11 +139,7 @@ class Client:
 
     def flush(self, timeout: float = 30.0) -> None:
         """Wait until Kafka has all that was sent. Raises ArmstreamError if it does not."""
-        sender = self._core.sender
-        receipts = [sender.receipt_for_all()]
-        wait(receipts, timeout)
-        sender.check(receipts, timeout)
-        sender.raise_if_lost()
+        self._core.sender.flush(timeout)
 
     def apply(
         self, name: str, experiment: Experiment | Mapping[str, Any], reset: bool = False
@@ -156,11 +153,11 @@ class Client:
 
     def model_age(self, name: str) -> float:
         """Seconds since a local client last knew its model of this experiment to be current."""
-        return self._core.replica.age(name)
+        return self._core.local_state.age(name)
 
-    def state(self) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
+    def state(self) -> State:
         """The experiments that a local client follows, and their latest snapshots, by name."""
-        return self._core.replica.state()
+        return self._core.local_state.state()
 
     @property
     def dropped(self) -> int:

@@ -1,6 +1,7 @@
 import random
 
-from armstream_producers.client.sending.buffer import Buffer, Outgoing
+from armstream.connect.producer import Outgoing
+from armstream_producers.client.sending.buffer import Buffer
 
 
 def record(topic, id):

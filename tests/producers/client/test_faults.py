@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from armstream.connect import kafka_clients
+from armstream.connect import kafka_clients, producer
 from armstream_producers import Client, Fallback
-from armstream_producers.client.sending import producer
 from armstream_schemas import ArmstreamError, Reward
 from testkit.kafka import Cluster, free_port
-from testkit.topics import configure, read, send
+from testkit.topics import configure, end_offsets, read, send
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker, run_command
 
@@ -22,7 +21,8 @@ AT_ONCE = {"arms": ["a", "b"], "reward": {"window": "1h", "learn": "on_reward", 
 
 @pytest.fixture(scope="module")
 def own_cluster():
-    with Cluster() as cluster:
+    # Like Event Hubs, this broker closes the connection on a larger request.
+    with Cluster(properties={"socket.request.max.bytes": 1_046_528}) as cluster:
         yield cluster
 
 
@@ -71,6 +71,13 @@ def test_compressed_topics_are_read(connection, tmp_path):
         with Client(connection, local=True) as local:
             assert local.decide("e").model > 0
         client.delete("e")
+
+
+def test_a_backlog_goes_in_requests_that_event_hubs_takes(own_cluster):
+    connection = own_cluster.connection(8)
+    with Client(connection, listen=False) as client:
+        client.send_rewards([Reward(id, "e", 1, "r" * 250) for id in range(15_000)], PATIENCE)
+    assert sum(end_offsets(connection, connection.topics.rewards).values()) == 15_000
 
 
 def test_a_frozen_broker_gets_each_record_once_and_none_is_called_lost(own_cluster, monkeypatch):

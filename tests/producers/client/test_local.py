@@ -4,12 +4,14 @@ import asyncio
 import itertools
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from armstream.admin import registry
+from armstream.admin.topics import create_topics
 from armstream.formats.snapshots import part_key
 from armstream_producers import AsyncClient, Client, NoDecisionError, RefusedError
 from armstream_producers.client import listener
@@ -107,7 +109,7 @@ def test_logged_probabilities_match_the_frequencies_under_threads(served, client
 def test_the_same_id_gets_the_first_decision_until_a_pause(served, client, new):
     name = new()
     first = client.decide(name, id=1, arms=["b"])
-    again = client.decide(name, id="1", arms=["c"])
+    again = client.decide(name, id="1", arms=["c", "b"])
     assert (first.repeat, again.repeat, again.arm, again.time) == (False, True, "b", first.time)
     paused = {"arms": ["a", "b", "c"], "reward": AT_ONCE, "paused": True}
     registry.apply_experiments(served, {name: paused})
@@ -115,6 +117,82 @@ def test_the_same_id_gets_the_first_decision_until_a_pause(served, client, new):
     client.reward(first, 1)
     [outcome] = topics.read(served, served.topics.outcomes, 1, experiment=name)
     assert (outcome["arm"], outcome["mixed"]) == ("b", True)
+
+
+def test_a_repeat_never_gets_an_arm_that_is_not_on_offer(served, client, new):
+    name = new()
+    first = client.decide(name, id=1, arms=["b"])
+    again = client.decide(name, id=1, arms=["c"])
+    assert (again.arm, again.reason, again.repeat) == ("c", "substitute", True)
+    with pytest.raises(RefusedError, match="no_eligible_arm"):
+        client.decide(name, id=1, arms=["z"])
+    client.reward(first, 1)
+    [outcome] = topics.read(served, served.topics.outcomes, 1, experiment=name)
+    assert (outcome["arm"], outcome["mixed"]) == ("b", True)
+
+
+def test_a_corrected_winner_and_a_pause_reach_the_repeats_of_a_concluded_id(served, client, new):
+    name = new()
+
+    def conclude(winner, id):
+        registry.conclude_experiment(served, name, winner)
+        wait_for(lambda: client.decide(name).arm == winner and is_certain(), "the winner")
+        return client.decide(name, id=id).arm
+
+    def is_certain():
+        return client.decide(name).probability == 1
+
+    assert [conclude(winner, id=1) for winner in "bc"] == ["b", "c"]
+    client.apply(name, {"arms": ["a", "b", "c"], "reward": AT_ONCE, "paused": True})
+    assert client.decide(name, id=1).arm == "a"
+
+
+def test_an_id_closes_with_the_window_that_it_was_decided_under(client, new):
+    name = new(reward={"window": "100ms", "grace": "100ms"})
+    first = client.decide(name, id=1)
+    client.apply(name, {"arms": ["a", "b", "c"], "reward": {"window": "1h"}})
+    wait_for(lambda: time.time() * 1000 > first.time + 200, "the window's end")
+    assert [client.decide(name, id=1).repeat for _ in range(2)] == [False, True]
+
+
+def test_undeclared_features_reach_no_topic_by_any_way_of_asking(served, client, new):
+    declared = {"policy": "linucb", "features": {"x": {"min": 0, "max": 1}}}
+    name, locked = new(**declared), new(**declared, lock="1h")
+    features = {"x": 1, "email": "ann@example.com"}
+    how = {"arms": {"a": {"seller": "bob@example.com"}}, "unit": "u"}
+    client.decide(name, features, **how)
+    client.decide(name, features, **how, round_trip=True, timeout=PATIENCE)
+    client.decide(locked, features, **how, timeout=PATIENCE)
+    client.send(name, features, **how)
+    with Client(served, local=[locked]) as other:
+        other.decide(name, features, **how, timeout=PATIENCE)
+    contexts = topics.read(served, served.topics.contexts, 4, experiment=name)
+    contexts += topics.read(served, served.topics.contexts, 1, experiment=locked)
+    assert [context["features"]["x"] for context in contexts] == [1] * 5
+    assert "example.com" not in str(contexts)
+
+
+def test_it_starts_over_when_the_topics_are_made_again(connection):
+    with Client(connection, local=True) as client:
+        for name in ("gone", "back"):
+            client.apply(name, {"arms": ["old"]})
+            client.decide(name, id=1)
+        client.flush()
+        admin = topics.admin(connection)
+        for deleted in admin.delete_topics(list(connection.topics)).values():
+            deleted.result()
+        wait_for(lambda: topics.names(connection).isdisjoint(connection.topics), "no topics")
+        create_topics(connection, 2)
+        registry.apply_experiments(connection, {"back": {"arms": ["new"]}})
+        wait_for(lambda: list(client.state()[0]) == ["back"], "only the new experiment")
+        wait_for(lambda: not falls_back(client, "back"), "local decisions")
+        with pytest.raises(RefusedError, match="unknown_experiment"):
+            client.decide("gone")
+        decisions = [client.decide("back", id=id) for id in range(20)]
+        assert {(decision.arm, decision.repeat) for decision in decisions} == {("new", False)}
+        client.flush(PATIENCE)
+    logged = topics.read(connection, connection.topics.contexts, experiment="back")
+    assert {context["id"] for context in logged} >= {decision.id for decision in decisions}
 
 
 def test_the_holdout_is_the_workers(client, new):

@@ -16,6 +16,8 @@ from armstream_schemas.topic_layout import missing_topics
 
 CONNECT_TIMEOUT_MS = 10_000
 REQUEST_TIMEOUT_MS = 30_000
+# Event Hubs closes the connection on a request of over 1,046,528 bytes.
+REQUEST_BYTES = 1_000_000
 _PROBE_SECONDS = 0.25
 _DEFAULT_PORT = 9092
 # Their debug output, which an application may turn on, shows the settings and each request.
@@ -29,7 +31,7 @@ def open_admin(connection: Connection) -> KafkaAdminClient:
 
 def open_producer(connection: Connection, **options: Any) -> KafkaProducer:
     """An idempotent producer that partitions by key as Java's does."""
-    options = {"max_block_ms": CONNECT_TIMEOUT_MS, **options}
+    options = {"max_block_ms": CONNECT_TIMEOUT_MS, "max_request_size": REQUEST_BYTES, **options}
     return _open(
         KafkaProducer, connection, allow_auto_create_topics=False, metrics_enabled=False, **options
     )

@@ -1,23 +1,53 @@
-"""kafka-python's network layer, made to find brokers that have moved and to say why it failed."""
+"""Every use of kafka-python's private layers, which a minor release may change.
 
+Its network layer is made to find brokers that have moved, to say why it failed, and to survive a
+fork.
+"""
+
+import os
 import random
 import selectors
+import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kafka import errors
+from kafka import TopicPartition, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.selector import NetworkSelector
+from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from armstream.connect.login import wait_after_refusal
 from armstream.connect.tokens import POLL_SECONDS, TokenProvider
 from armstream_schemas import ArmstreamError
 
 LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
-# A forked child shares its parent's epoll set, and would take sockets out of it when it exits.
-_SELECTOR = getattr(selectors, "PollSelector", selectors.SelectSelector)
+# A producer id and its epoch, as the cluster gave them.
+ProducerId = tuple[int, int]
+
+_ALL_REPLICAS = -1
+# Later versions name topics by id.
+_PRODUCE_VERSION = 9
+
+
+# Not epoll: a forked child shares its parent's set, and would take sockets out of it at its exit.
+class _Selector(getattr(selectors, "PollSelector", selectors.SelectSelector)):  # type: ignore[misc]
+    """A selector that works only in the process that made it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pid = os.getpid()
+
+    def select(self, timeout: float | None = None) -> Any:
+        ready = super().select(timeout)
+        if os.getpid() != self._pid:
+            # Under gevent, threads survive a fork. This one must never touch the parent's sockets.
+            threading.Event().wait()
+        return ready
 
 
 class Tokens(AbstractTokenProvider):  # type: ignore[misc]
@@ -104,6 +134,39 @@ class Connections(KafkaConnectionManager):  # type: ignore[misc]
 
 class Network(KafkaNetClient):  # type: ignore[misc]
     def __init__(self, **config: Any) -> None:
-        loop = NetworkSelector(**config | {"selector": _SELECTOR})
+        loop = NetworkSelector(**config | {"selector": _Selector})
         self.connections = Connections(loop, **config)
         super().__init__(loop, self.connections)
+
+    def ask_for_producer_id(self) -> Any:
+        """Return kafka-python's future of the response."""
+        request = InitProducerIdRequest(
+            transactional_id=None, transaction_timeout_ms=0, max_version=2
+        )
+        return self.send(None, request)
+
+    def produce(self, broker: int, batches: Mapping[TopicPartition, bytes], timeout_ms: int) -> Any:
+        """Send the batches in one request, and return kafka-python's future of the response."""
+        topic_data, by_topic = ProduceRequest.TopicProduceData, defaultdict(list)
+        for (topic, number), batch in batches.items():
+            by_topic[topic].append(topic_data.PartitionProduceData(index=number, records=batch))
+        request = ProduceRequest(
+            transactional_id=None,
+            acks=_ALL_REPLICAS,
+            timeout_ms=timeout_ms,
+            topic_data=[topic_data(name=name, partition_data=by_topic[name]) for name in by_topic],
+            max_version=_PRODUCE_VERSION,
+        )
+        return self.send(broker, request)
+
+
+def build_batch(
+    records: Iterable[tuple[int, bytes, bytes]], producer_id: ProducerId, sequence: int, size: int
+) -> tuple[bytes, int]:
+    """A batch of the first records (time, key, value) that fit in `size`, and their number."""
+    builder, count = DefaultRecordBatchBuilder(2, 0, False, *producer_id, sequence, size), 0
+    for stamp, key, value in records:
+        if not builder.append(count, stamp, key, value, ()):
+            break
+        count += 1
+    return bytes(builder.build()), count

@@ -1,9 +1,13 @@
 """Follow topics, from their present end or from given offsets."""
 
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from kafka import TopicPartition
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.admin import OffsetSpec
 
 from armstream.connect.kafka_clients import (
     REQUEST_TIMEOUT_MS,
@@ -16,6 +20,35 @@ from armstream_schemas import Connection
 Offsets = Mapping[TopicPartition, int]
 
 _NEW_PARTITIONS_MS = 5_000
+
+
+@dataclass
+class Ends:
+    """Where some topics' committed records ended at a moment, by `time.monotonic`."""
+
+    asked_at: float
+    offsets: Offsets
+    # Brokers before Kafka 2.8 give topics no ids.
+    topic_ids: dict[str, Any]
+
+    @classmethod
+    def of(cls, admin: KafkaAdminClient, topics: list[str]) -> "Ends":
+        """Ask the cluster. Raises kafka-python's errors."""
+        asked_at, topic_ids, latest = time.monotonic(), {}, {}
+        for topic in admin.describe_topics(topics):
+            if topic["error_code"]:
+                raise errors.for_code(topic["error_code"])(topic["name"])
+            topic_ids[topic["name"]] = topic.get("topic_id")
+            for number in range(len(topic["partitions"])):
+                latest[TopicPartition(topic["name"], number)] = OffsetSpec.LATEST
+        ends = admin.list_partition_offsets(latest, "read_committed")
+        return cls(asked_at, {partition: end.offset for partition, end in ends.items()}, topic_ids)
+
+    def are_remade_since(self, earlier: "Ends") -> bool:
+        """Whether one of the topics was deleted and made again in between."""
+        if all(self.topic_ids.values()) and all(earlier.topic_ids.values()):
+            return self.topic_ids != earlier.topic_ids
+        return any(self.offsets.get(at, 0) < end for at, end in earlier.offsets.items())
 
 
 class Tail:
@@ -51,21 +84,24 @@ class Tail:
     def positions(self) -> Offsets:
         """The next offset to read in each partition, where it is known yet."""
         with explained(self._connection):
-            found = {it: self._consumer.position(it, 0) for it in self._consumer.assignment()}
+            found = {at: self._consumer.position(at, 0) for at in self._consumer.assignment()}
         return {partition: offset for partition, offset in found.items() if offset is not None}
 
     def close(self) -> None:
         self._consumer.close()
 
     def _assign(self) -> list[TopicPartition]:
-        partitions = [it for partitions in self._partitions.values() for it in partitions]
+        partitions = list(chain.from_iterable(self._partitions.values()))
         self._consumer.assign(partitions)
         return partitions
 
     def _notice_new_partitions(self) -> None:
-        """A partition that was added is read from its start; the others keep their positions."""
+        """A partition that was added is read from its start; the others keep their positions.
+
+        A topic that was made again may also have fewer.
+        """
         for topic, known in self._partitions.items():
             count = len(self._consumer.partitions_for_topic(topic))
-            if count > len(known):
-                known += [TopicPartition(topic, p) for p in range(len(known), count)]
+            if count and count != len(known):
+                known[:] = [TopicPartition(topic, number) for number in range(count)]
                 self._assign()

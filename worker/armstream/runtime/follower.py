@@ -2,9 +2,8 @@
 
 import asyncio
 
-from armstream.decide.catalog import Catalog
-from armstream.formats.records import Offsets
-from armstream.formats.snapshots import Snapshots
+from armstream.decide.replica import Replica
+from armstream.formats.records import Offsets, Record
 from armstream.runtime.feed import Feed
 from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
 from armstream.runtime.observe import logs
@@ -15,9 +14,10 @@ _RETRY_SECONDS = 0.25
 
 
 class Follower:
+    """Feeds a replica through the worker's transport."""
+
     def __init__(self, topics: Topics, transport: Transport) -> None:
-        self.catalog = Catalog()
-        self.snapshots = Snapshots()
+        self.replica = Replica(topics, on_fault=_log_fault)
         self._topics = topics
         self._transport = transport
         self._feed = Feed(transport)
@@ -42,15 +42,12 @@ class Follower:
             raise_if_denied(error)
             await asyncio.sleep(_RETRY_SECONDS)
         for record in feed.take_some():
-            if record.topic == topics.policies:
-                self.snapshots.apply(record.key or b"", record.value)
-            elif fault := self.catalog.apply(record.key, record.value, record.headers):
-                logs.warning("experiment ignored", offset=record.offset, cause=fault)
+            self.replica.apply(record)
         self._advanced.set()
         self._advanced.clear()
 
     def complete_at(self) -> float:
-        """It has all that was committed at this time, by `time.monotonic`."""
+        """The time, by `time.monotonic`, up to which all that was committed has been read."""
         return self._feed.complete_at()
 
     def has_reached(self, ends: Offsets) -> bool:
@@ -61,3 +58,7 @@ class Follower:
         ends = await self._transport.offsets(self._transport.partitions(topic), "stable")
         while not self.has_reached(ends | (also or {})):
             await self._advanced.wait()
+
+
+def _log_fault(record: Record, fault: str) -> None:
+    logs.warning("experiment ignored", offset=record.offset, cause=fault)

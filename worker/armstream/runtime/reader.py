@@ -2,32 +2,24 @@
 
 import asyncio
 
-from armstream.formats.snapshots import Snapshot
+from armstream.decide.replica import Replica, State
 from armstream.runtime.follower import Follower
 from armstream.runtime.kafka.startup import need_topics, user_errors
 from armstream.runtime.kafka.transport import open_transport
-from armstream_schemas import Connection, Experiment
+from armstream_schemas import Connection
 
 _SECONDS = 120
 
 
-def read_state(connection: Connection) -> tuple[dict[str, Experiment], dict[str, Snapshot]]:
+def read_state(connection: Connection) -> State:
     """The experiments, and the snapshot of each that has one. Blocks; raises ArmstreamError."""
-    return read_state_and_feeds(connection)[:2]
+    return read_replica(connection).state()
 
 
-def read_state_and_feeds(
-    connection: Connection,
-) -> tuple[dict[str, Experiment], dict[str, Snapshot], dict[str, tuple[str, ...]]]:
-    """Also the names of the sources of each experiment that has any."""
+def read_replica(connection: Connection) -> Replica:
+    """A replica of all that is committed now. Blocks; raises ArmstreamError."""
     with user_errors(connection):
-        follower = asyncio.run(_read(connection))
-    entries, of = follower.catalog.entries, follower.snapshots.of
-    return (
-        {name: entry.experiment for name, entry in entries.items()},
-        {name: it for name, entry in entries.items() if (it := of(name, entry.terms.lineage))},
-        {name: feeds for name in entries if (feeds := follower.catalog.sources_of(name))},
-    )
+        return asyncio.run(_read(connection)).replica
 
 
 async def _read(connection: Connection) -> Follower:

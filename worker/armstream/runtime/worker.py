@@ -72,7 +72,7 @@ class _Worker:
             await progress.start()
             caps = settings.max_pending, settings.max_waiting
             rng = np.random.default_rng()
-            shared = Shared(slots, *caps, follower.catalog, follower.snapshots, rng)
+            shared = Shared(slots, *caps, follower.replica.catalog, follower.replica.snapshots, rng)
             member = self._member = Member(settings, transport.cluster, self._assign)
             used = [topic for topic in topics if topic not in (topics.slots, topics.experiments)]
             connect = partial(open_transport, settings, used, settings.transaction_timeout_ms)
@@ -81,7 +81,7 @@ class _Worker:
                 group=partial(ProgressGroup, transport.cluster, settings.prefix, slots),
                 registry=Registry(settings),
             )
-            sources = Watches(follower.catalog, access, progress)
+            sources = Watches(follower.replica.catalog, access, progress)
             self._services = Services(
                 settings, connect, member, follower, progress, shared, Counters(), sources
             )

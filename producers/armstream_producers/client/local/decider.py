@@ -1,136 +1,155 @@
 """Decide one context with the worker's own `decide()`, and queue the record of it."""
 
 import time
-from collections import OrderedDict
 from concurrent.futures import Future
 from operator import is_not
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from armstream.decide.catalog import Entry
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
 from armstream.decide.decide import decide
 from armstream.decide.privacy import with_declared_features
-from armstream.decide.reading import read_context
+from armstream.decide.reading import RawContext, read_context
+from armstream.decide.repeats import answer_repeat, arms_of, is_mixed
 from armstream.decide.store import Loaded
 from armstream.formats.records import Refused
-from armstream_producers.client.answers import RefusedDecisionError
 from armstream_producers.client.events import encode
-from armstream_producers.client.local.replica import Replica
-from armstream_producers.client.sending.buffer import Key
+from armstream_producers.client.local.state import LocalState
 from armstream_producers.client.sending.sender import Sender
-from armstream_schemas import Context, DeadLetter, Decision, Experiment
+from armstream_schemas import Context, DeadLetter, Decision, OfferedArm
 from armstream_schemas.events import Decided
 
-_REMEMBERED_IDS = 100_000
 _NO_DETAILS = None, None, None, None, None
 
 
 class LocalDecider:
-    """Thread-safe. It remembers its latest decisions, so that the same id gets the first again."""
+    """Decides for any thread of the application. An id that is still open is a repeat."""
 
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
-        self._recent: OrderedDict[Key, Decision] = OrderedDict()
+    def __init__(self, state: LocalState) -> None:
+        self.state = state
 
     def decide(self, context: Context, sender: Sender) -> Decision | None:
-        """None if the worker must decide. Raises RefusedDecisionError."""
-        key = context.experiment, str(context.id)
-        with self.replica.lock:
-            try:
-                loaded = self.replica.model(context.experiment)
-                if loaded is None:
-                    return None
-                now = time.time_ns() // 1_000_000
-                first = self._recent.get(key)
-                if first and _still_holds(first, loaded, now):
-                    return replace(first, repeat=True, meta=context.meta)
-                decision, logged = _draw(context, loaded, now)
-            except Refused as refusal:
-                raise RefusedDecisionError(refusal.reason, refusal.detail) from None
-            if first and now < _closes_at(first, loaded):
-                sender.send(logged)
-                return replace(decision, repeat=True)
-            sender.send_decision(key, logged, now)
-            self._remember(key, decision)
+        """The decision, or None if the worker must decide. Raises Refused."""
+        state = self.state
+        with state.lock:
+            loaded = state.model(context.experiment)
+            if loaded is None:
+                return None
+            entry, now = loaded.entry, time.time_ns() // 1_000_000
+            checked = _checked(context, entry)
+            key = entry.name, checked.id
+            if kept := state.open_ids.first(entry.name, checked.id, now):
+                first, top_of_offer = kept
+                first_offer = top_of_offer + arms_of(first)
+                decision = answer_repeat(entry, first, checked.arms, now, first_offer)
+                if is_mixed(first, decision) or decision.reason != first.reason:
+                    sender.send_context(key, _logged(checked, decision, entry, now), now)
+            else:
+                decision = _draw(checked, loaded, now)
+                sender.send_decision(key, _logged(checked, decision, entry, now), now)
+                # Under `arms: any`, these are the baseline of a repeat that lists no arms.
+                offer = None if entry.arms else checked.arms
+                state.open_ids.add(entry, decision, (offer or [])[: entry.terms.positions])
+        decision.meta = context.meta
         return decision
 
+    def as_kept(self, context: Context) -> bytes:
+        """The JSON of a context that the worker is to decide. Raises Refused."""
+        entry = self.state.entry(context.experiment)
+        return _as_kept(context, entry) if entry else encode(context)
+
     def remember_answer(self, answer: Future[Decision | DeadLetter]) -> None:
-        """A round trip's decision holds too, should its experiment become local."""
-        if isinstance(decision := answer.result(), Decision):
-            with self.replica.lock:
-                self._remember((decision.experiment, decision.id), decision)
+        """A round trip's decision holds too, should its id come again and be decided here."""
+        decision = answer.result()
+        # A repeat may have been given another arm than the first decision's.
+        if isinstance(decision, Decision) and decision.reason != "substitute":
+            with self.state.lock:
+                ids, entry = self.state.open_ids, self.state.entry(decision.experiment)
+                if entry and not ids.first(entry.name, decision.id, decision.time):
+                    ids.add(entry, replace(decision, meta=None), [])
 
     def forget(self, context: Context) -> None:
-        """For a decision that nobody saw. If its id comes again, the worker must hear of that."""
-        with self.replica.lock:
-            self._recent.pop((context.experiment, str(context.id)), None)
-
-    def _remember(self, key: Key, decision: Decision) -> None:
-        self._recent[key] = replace(decision, meta=None)
-        if len(self._recent) > _REMEMBERED_IDS:
-            self._recent.popitem(last=False)
+        """Forget a decision that nobody saw. If its id comes again, the worker must hear of it."""
+        with self.state.lock:
+            self.state.open_ids.forget(context.experiment, str(context.id))
 
 
-def _closes_at(first: Decision, loaded: Loaded) -> int:
-    terms = loaded.entry.terms
-    return first.time + terms.window_ms + terms.grace_ms
+def _as_kept(context: Context, entry: Entry) -> bytes:
+    """The context's JSON, without the features that its experiment does not keep."""
+    experiment, value = entry.experiment, encode(context)
+    if experiment.keep_features == "all":
+        return value
+    # Most contexts have nothing to take out, which is quicker to see before they are JSON.
+    is_declared = not context.features or context.features.keys() <= experiment.features.keys()
+    for arm in context.arms or ():
+        if isinstance(arm, OfferedArm) and arm.features:
+            is_declared &= arm.features.keys() <= experiment.arm_features.keys()
+    return value if is_declared else with_declared_features(value, experiment)
 
 
-def _still_holds(first: Decision, loaded: Loaded, now: int) -> bool:
-    """A pause reaches repeats too."""
-    is_overruled = loaded.entry.experiment.is_stopped and first.reason != "paused"
-    return now < _closes_at(first, loaded) and not is_overruled
-
-
-def _has_details(context: Context) -> bool:
+def _checked(context: Context, entry: Entry) -> RawContext:
+    """The context as the worker would read it, with features and meta as JSON. Raises Refused."""
     details = context.features, context.arms, context.unit, context.item, context.meta
-    return any(map(is_not, details, _NO_DETAILS))
+    if not any(map(is_not, details, _NO_DETAILS)):
+        return RawContext(str(context.id), entry.name)
+    return read_context(_as_kept(context, entry))
 
 
-def _as_kept(context: Context, experiment: Experiment) -> Context:
-    kept = msgspec.json.decode(with_declared_features(encode(context), experiment))
-    return replace(context, features=kept.get("features"), arms=kept.get("arms"))
-
-
-def _draw(context: Context, loaded: Loaded, now: int) -> tuple[Decision, Context]:
-    """The caller's decision, and its record for `contexts`. Raises Refused."""
+def _draw(context: RawContext, loaded: Loaded, now: int) -> Decision:
+    """Raises Refused."""
     entry = loaded.entry
-    if entry.experiment.keep_features == "declared":
-        context = _as_kept(context, entry.experiment)
-    # Checked as the worker checks it. Features and meta are JSON from here on.
-    it: Any = read_context(encode(context)) if _has_details(context) else context
-    contexts = Contexts(entry.name, [it.id], [it.features], [it.arms], [it.unit], [it.meta])
-    if entry.takes_offers and it is not context:
-        contexts.items, contexts.arm_features = [it.item], [it.arm_features]
+    contexts = Contexts(
+        entry.name,
+        [context.id],
+        [context.features],
+        [context.arms],
+        [context.unit],
+        [context.meta],
+        [context.item] if context.item else [],
+        [context.arm_features] if context.arm_features else [],
+    )
     for refusal in undecidable(entry, contexts, now).values():
+        # The refusal is shared, and raising it would make it keep each caller's frames.
         raise Refused(refusal.reason, refusal.detail)
     drawn = decide(entry, contexts, loaded.model, now, crowd=loaded.crowd(1))
-    arm, action, chance = drawn.arms[0] or None, drawn.actions[0], drawn.probabilities[0]
-    probability, density = (None, chance) if action else (chance, None)
-    reason, epoch, model = drawn.reasons[0], entry.terms.epoch, loaded.version
-    ranking = drawn.rankings[0] if drawn.rankings else None
-    decided = Decided(now, arm, probability, action, density, reason, epoch, model, None, ranking)
-    logged = Context(
-        it.id, entry.name, it.features, context.arms, it.unit, it.meta, decided, it.item
-    )
-    if entry.arms:
-        decided.arms = it.arms
-    decision = Decision(
-        id=it.id,
+    action, chance = drawn.actions[0], drawn.probabilities[0]
+    return Decision(
+        id=context.id,
         experiment=entry.name,
-        arm=arm,
-        probability=probability,
+        arm=drawn.arms[0] or None,
+        probability=None if action else chance,
         action=action,
-        density=density,
-        reason=reason,
-        epoch=epoch,
-        model=model,
+        density=chance if action else None,
+        reason=drawn.reasons[0],
+        epoch=entry.terms.epoch,
+        model=loaded.version,
         time=now,
-        meta=context.meta,
-        item=it.item,
-        ranking=ranking,
+        item=context.item,
+        ranking=drawn.rankings[0] if drawn.rankings else None,
     )
-    return decision, logged
+
+
+def _logged(context: RawContext, decision: Decision, entry: Entry, now: int) -> bytes:
+    """The record for `contexts` that tells the worker what was served."""
+    arms: Any = context.arms
+    decided = Decided(
+        now,
+        decision.arm,
+        decision.probability,
+        decision.action,
+        decision.density,
+        decision.reason,
+        entry.terms.epoch,
+        decision.model,
+        arms if entry.arms else None,
+        decision.ranking,
+    )
+    features: Any = context.features
+    arm_features: Any = context.arm_features
+    if arm_features:
+        arms = [OfferedArm(arm, arm_features[arm]) if arm in arm_features else arm for arm in arms]
+    unit, meta, item = context.unit, context.meta, context.item
+    return encode(Context(context.id, entry.name, features, arms, unit, meta, decided, item))

@@ -1,33 +1,56 @@
-"""A thread that keeps a replica current."""
+"""Two threads that keep a local client current: one reads the topics, one asks where they end."""
 
+import logging
 import time
+from collections import deque
 from contextlib import ExitStack
 
-from armstream.connect.tail import Tail
+from armstream.connect.kafka_clients import explained, open_admin
+from armstream.connect.tail import Ends, Tail
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
-from armstream_producers.client.local.replica import Replica
-from armstream_producers.client.local.watcher import Watcher
+from armstream_producers.client.local.state import LocalState
 from armstream_schemas import ArmstreamError, Connection
 
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 1.0
 _PATIENCE_SECONDS = 15.0
 _CATCH_UP_SECONDS = 120.0
 _WAIT_STEP_SECONDS = 0.01
 
 
-class Follower(Background):
-    """Reads `experiments` and `policies` into the replica."""
+class Watcher(Background):
+    """Asks each second where the followed topics end. A slow answer holds up no model."""
 
-    def __init__(self, connection: Connection, replica: Replica, watcher: Watcher) -> None:
+    def __init__(self, connection: Connection) -> None:
+        super().__init__("ask where the models end")
+        self.ends: deque[Ends] = deque(maxlen=600)
+        self._connection = connection
+        self._topics = [connection.topics.experiments, connection.topics.policies]
+
+    def _open(self, opened: ExitStack) -> None:
+        self._admin = opened.enter_context(open_admin(self._connection))
+
+    def _step(self) -> None:
+        with explained(self._connection):
+            self.ends.append(Ends.of(self._admin, self._topics))
+        self._rest(_WATCH_SECONDS)
+
+
+class Follower(Background):
+    """Reads `experiments` and `policies` into the client's state."""
+
+    def __init__(self, connection: Connection, state: LocalState, watcher: Watcher) -> None:
         super().__init__("follow the models")
         self._connection = connection
-        self._replica = replica
+        self._state = state
         self._watcher = watcher
 
     def catch_up(self) -> None:
         """Block until all that is published now has been read. Raises ArmstreamError."""
         since = time.monotonic()
-        self._watcher.hurry()
-        while self._replica.current_at < since:
+        self._watcher.wake()
+        while self._state.current_at < since:
             waited = time.monotonic() - since
             if problem := self.problem or (waited > _PATIENCE_SECONDS and self._watcher.problem):
                 raise ArmstreamError(f"cannot follow the models: {problem}")
@@ -38,13 +61,27 @@ class Follower(Background):
     def _open(self, opened: ExitStack) -> None:
         topics = self._connection.topics
         self._tail = Tail(
-            self._connection, topics.experiments, topics.policies, starts=self._replica.offsets
+            self._connection, topics.experiments, topics.policies, starts=self._state.offsets
         )
         opened.callback(self._tail.close)
 
     def _step(self) -> None:
-        replica, ends = self._replica, self._watcher.ends
-        replica.apply(self._tail.poll(STOP_CHECK_SECONDS / 2))
-        replica.offsets = offsets = {**replica.offsets, **self._tail.positions()}
-        while ends and all(offsets.get(it, 0) >= end for it, end in ends[0][1].items()):
-            replica.current_at = ends.popleft()[0]
+        state, unreached = self._state, self._watcher.ends
+        state.apply(self._tail.poll(STOP_CHECK_SECONDS / 2))
+        state.offsets = {**state.offsets, **self._tail.positions()}
+        while unreached:
+            ends = unreached[0]
+            if state.reached and ends.are_remade_since(state.reached):
+                log.warning("the topics were made again, so the client reads them from the start")
+                state.start_over()
+                self._disconnect()
+                return
+            if any(state.offsets.get(at, 0) < end for at, end in ends.offsets.items()):
+                # Ends that are out of reach must not hide that their topics are gone.
+                if not unreached[-1].are_remade_since(ends):
+                    return
+            else:
+                state.reached, state.current_at = ends, ends.asked_at
+                with state.lock:
+                    state.open_ids.forget_closed(time.time_ns() // 1_000_000)
+            unreached.popleft()

@@ -1,1 +1,1 @@
-"""A record's way to Kafka: the buffer, the sender's thread, a partition's batch, the producer."""
+"""A record's way to Kafka: the buffer, and the thread that hands it to the producer."""

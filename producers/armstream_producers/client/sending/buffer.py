@@ -3,10 +3,9 @@
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from itertools import count
 
-from msgspec import Struct
+from armstream.connect.producer import Outgoing
 
 # An experiment's name and a decision's id.
 Key = tuple[str, str]
@@ -18,21 +17,8 @@ _SHARE_FOR_CONTEXTS = 0.75
 _DROPPED_KEYS = 100_000
 
 
-class Outgoing(Struct, gc=False):
-    """`receipt` gets None once Kafka has the record, or else the reason why it never will."""
-
-    topic: str
-    id: str
-    value: bytes
-    time: int
-    size: int
-    receipt: Future[str | None] | None = None
-    # Counts up in the order of arrival.
-    number: int = 0
-
-
 class Buffer:
-    """Thread-safe, and bounded in bytes.
+    """A thread-safe queue of records, bounded in bytes.
 
     A decision that arrived without its reward would be learned as a failure. So the rewards of a
     waiting decision are kept with it, and both are sent or both are dropped. Rewards for decisions
@@ -47,11 +33,12 @@ class Buffer:
         self._others: deque[Outgoing] = deque()
         self._dropped: OrderedDict[int, None] = OrderedDict()
         self._numbers = count()
-        self._lock = threading.Lock()
+        # A signal handler may interrupt a thread that holds this, and then call the client.
+        self.lock = threading.RLock()
 
     def add_decision(self, key: Key, record: Outgoing) -> None:
         """Add the first record of a decision that this process made."""
-        with self._lock:
+        with self.lock:
             if not self._admit(record, _SHARE_FOR_CONTEXTS):
                 self._remember_drop(key)
                 return
@@ -61,13 +48,13 @@ class Buffer:
 
     def add_context(self, key: Key, record: Outgoing) -> bool:
         """Return whether it found room."""
-        with self._lock:
+        with self.lock:
             if admitted := self._admit(record, _SHARE_FOR_CONTEXTS):
                 self._decisions.get(key, self._others).append(record)
             return admitted
 
     def add_reward(self, key: Key, record: Outgoing) -> None:
-        with self._lock:
+        with self.lock:
             while (
                 self._size + record.size > self._capacity
                 and self._decisions
@@ -83,7 +70,7 @@ class Buffer:
         """Remove the oldest records, about `size` bytes of them at most."""
         taken: list[Outgoing] = []
         decisions, others = self._decisions, self._others
-        with self._lock:
+        with self.lock:
             until = self._size - size
             while self._size > until and (decisions or others):
                 records = decisions.popitem(last=False)[1] if decisions else []
@@ -96,11 +83,11 @@ class Buffer:
 
     def mark(self) -> int:
         """A number above that of every record so far."""
-        with self._lock:
+        with self.lock:
             return next(self._numbers)
 
     def holds_before(self, mark: int) -> bool:
-        with self._lock:
+        with self.lock:
             queues = next(iter(self._decisions.values()), None), self._others
             return any(records[0].number < mark for records in queues if records)
 

@@ -11,12 +11,13 @@ from armstream_schemas import Connection
 def list_experiments(connection: Connection, json: Json = False) -> None:
     """Show a line for each experiment: its state, traffic, leading arm, lift and problems."""
     from armstream.results.overview import lift_words, overview_of
-    from armstream.runtime.reader import read_state_and_feeds
+    from armstream.runtime.reader import read_replica
 
-    experiments, snapshots, feeds = read_state_and_feeds(connection)
+    replica = read_replica(connection)
+    (experiments, snapshots), feeds = replica.state(), replica.catalog.sources_of
     now = now_ms()
     overviews = [
-        overview_of(name, experiments[name], snapshots.get(name), now, feeds.get(name, ()))
+        overview_of(name, experiments[name], snapshots.get(name), now, feeds(name))
         for name in sorted(experiments)
     ]
     if json:

@@ -37,11 +37,12 @@ def status(
     """
     from armstream.cli.commands.status_show import show
     from armstream.results.status import status_of
-    from armstream.runtime.reader import read_state_and_feeds
+    from armstream.runtime.reader import read_replica
 
     if item is not None and name is None:
         raise ArmstreamError("--item needs the experiment's NAME")
-    experiments, snapshots, feeds = read_state_and_feeds(connection)
+    replica = read_replica(connection)
+    (experiments, snapshots), feeds = replica.state(), replica.catalog.sources_of
     if name is not None and name not in experiments:
         raise no_such("experiment", name, experiments)
     now = now_ms()
@@ -49,9 +50,7 @@ def status(
         _show_item(name, experiments[name], snapshots.get(name), item, json)
         return
     names = sorted(experiments) if name is None else [name]
-    statuses = [
-        status_of(it, experiments[it], snapshots.get(it), now, feeds.get(it, ())) for it in names
-    ]
+    statuses = [status_of(it, experiments[it], snapshots.get(it), now, feeds(it)) for it in names]
     letters = latest_dead_letters(connection, name)
     if json:
         output.print_json({"experiments": statuses, "dead_letters": letters})
