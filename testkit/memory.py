@@ -20,8 +20,7 @@ from armstream.runtime.progress import Progress
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.sources.watch import Access
-from armstream.runtime.sources.watches import Watches
+from armstream.runtime.sources.watch import Access, Watches
 from armstream.runtime.transport import Fetched, LostInput, Run
 from armstream.sources.registry import Registry
 from armstream_schemas import parse_experiment

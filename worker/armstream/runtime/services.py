@@ -10,7 +10,7 @@ from armstream.runtime.follower import Follower
 from armstream.runtime.observe.counters import Counters
 from armstream.runtime.progress import Progress
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.sources.watches import Watches
+from armstream.runtime.sources.watch import Watches
 from armstream.runtime.transport import Transport
 
 T = TypeVar("T")

@@ -28,8 +28,7 @@ from armstream.runtime.progress import Progress, input_topics
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.sources.watch import Access
-from armstream.runtime.sources.watches import Watches
+from armstream.runtime.sources.watch import Access, Watches
 from armstream.sources.registry import Registry
 
 _STOP_SECONDS = 10

@@ -11,8 +11,14 @@ from armstream.engine.slot import Slot
 from armstream.formats.records import Batch, Offsets, Record, Refused, Sourced
 from armstream.runtime.feed import Allowance, Feed
 from armstream.runtime.settings import WorkerSettings
-from armstream.runtime.sources.watch import LABEL, RETRY_SECONDS, TICK_SECONDS, Watch, is_cancelled
-from armstream.runtime.sources.watches import Watches
+from armstream.runtime.sources.watch import (
+    LABEL,
+    RETRY_SECONDS,
+    TICK_SECONDS,
+    Watch,
+    Watches,
+    is_cancelled,
+)
 from armstream.runtime.transport import LostInput, Partition, Transport
 from armstream.sources.mapping import Mapped, ending_for
 
