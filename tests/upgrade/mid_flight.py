@@ -16,33 +16,61 @@ from armstream.formats.history import History
 from armstream.formats.stored import pack
 from armstream.model.model import Model
 from armstream.results.books.ledger import Stretch
-from armstream_schemas import slot_of
-from testkit.engine import Rig
+from armstream.results.status import status_of
+from armstream.results.trial import try_context
+from armstream_schemas import Source, parse_experiment, slot_of
+from armstream_schemas.stored_experiment import write_stored, write_tuning
+from armstream_schemas.stored_source import StoredSource, source_key
+from testkit.engine import FedRig
 
 GOLDEN = Path(__file__).with_name("golden")
 
 _AB = {"arms": ["a", "b"]}
+_ABC = {"arms": ["a", "b", "c"]}
+_ANY = {"arms": "any"}
 _X = {"features": {"x": {"min": 0, "max": 1}}}
+_SIZE = {"arm_features": {"size": {"min": 0, "max": 2}}}
 _PRICE = {"actions": {"price": {"min": 0, "max": 10}}, "baseline": {"price": 5}}
+_BY_UNIT = {"by_unit": "last", "combine": "sum", "range": [0, 5]}
 EXPERIMENTS = {
-    **{it: {**_AB, "policy": it} for it in ("thompson", "ucb", "kl-ucb", "epsilon-greedy")},
-    **{it: {**_AB, **_X, "policy": it} for it in ("linucb", "kernel-ucb", "ucb-tree")},
+    **{name: {**_AB, "policy": name} for name in ("thompson", "ucb", "kl-ucb", "epsilon-greedy")},
+    **{name: {**_AB, **_X, "policy": name} for name in ("linucb", "kernel-ucb", "ucb-tree")},
     "continuous": {**_PRICE, **_X},
     "locked-arms": {**_AB, "lock": "1d"},
     "locked-actions": {**_PRICE, "lock": "1d"},
     "early": {**_AB, "reward": {"learn": "early"}, "holdout": 0.3},
     "warm": {**_AB, "half_life": "100d"},
+    "tuned-thompson": {**_ABC, "policy": {"name": "thompson", "sharpening": 7}},
+    "tuned-kernel-ucb": {**_AB, **_X, "policy": {"name": "kernel-ucb", "thrift": 0.25}},
+    "any-arms": _ANY,
+    "items": {**_ABC, "per_item": True, "half_life": "100d"},
+    "items-with-own-arms": {**_ANY, "per_item": {"forget_after": "300d"}},
+    "locked-items": {**_AB, "per_item": True, "lock": "1d"},
+    "squarecb": {**_ABC, **_X, "policy": "squarecb"},
+    "arm-features": {**_ANY, **_X, **_SIZE},
+    "ranking": {**_ANY, **_X, **_SIZE, "positions": 2, "holdout": 0.3, "holdout_group": "all"},
+    "declared-ranking": {**_ABC, "positions": 2},
+    "by-unit": {**_AB, "reward": _BY_UNIT},
+    "sourced": {**_AB, "reward": _BY_UNIT, "keep_features": "declared"},
+    "concluded": {**_AB, **_X},
 }
-_LOCKED = ("locked-arms", "locked-actions")
+_ORDERS = {
+    "topic": "orders",
+    "rewards": {"experiments": ["sourced"], "unit": "unit", "reward": "reward"},
+}
+_CONCLUSION = {"winner": "b", "time": "2027-01-15T08:30:00Z"}
 _UNITS = ("u0", "u1", "u2", "u3")
 _SLOTS = 2
 
 
 def stop_in_mid_flight():
     """Closed and pending decisions, locks, and records that are not yet read or learned."""
-    rig = Rig(_SLOTS)
+    rig = FedRig(["sourced"], slots=_SLOTS)
+    rig.definitions = []
     for name, definition in EXPERIMENTS.items():
-        rig.apply(name, **definition)
+        _define(rig, name, definition)
+    source = StoredSource(msgspec.convert(_ORDERS, Source), epoch=1, starts=[0] * 5)
+    _publish(rig, source_key("orders"), msgspec.json.encode(source), None)
     first, second = Stretch(0, 0, 3, 7), Stretch(0, 0, 2, 8)
     _send_history(rig, [], [first], ["a", "b", "b"], [0.0, 1.0, 0.5])
     for ids in range(8), range(8, 16):
@@ -50,43 +78,44 @@ def stop_in_mid_flight():
         rig.run(700_000)
     for _ in EXPERIMENTS:
         rig.run(10_000)
+    _define(rig, "concluded", EXPERIMENTS["concluded"] | {"concluded": _CONCLUSION})
     _play(rig, range(16, 20))
     _send_history(rig, [first], [first, second], ["a", "b"], [0.25, 1.0])
-    for name in EXPERIMENTS:
-        rig.reward(17, 0.75, name)
-    for name in _LOCKED:
+    _reward(rig, 17, 0.75)
+    for name in _locked(rig):
         for unit in _UNITS:
-            rig.context(f"relayed-{unit}", name, unit=unit, partition=0)
-    rig.step(0, topics=("contexts", "rewards"))
+            rig.context(f"relayed-{unit}", name, unit=unit, item="i0", partition=0)
+    rig.step(0, topics=("contexts", "rewards", "orders"))
     return rig
 
 
 def carry_on(rig):
     """Finish the work with no random draw, and describe the result in plain values."""
     written = len(rig.outcomes)
-    for name in EXPERIMENTS:
-        rig.reward(19, 0.5, name)
-    for name in _LOCKED:
+    _reward(rig, 19, 0.5)
+    if "sourced" in rig.catalog.entries:
+        rig.order({"unit": "u1", "reward": 0.75, "reward_id": "order-17"}, partition=3)
+    for name in _locked(rig):
         for unit in _UNITS:
-            rig.context(f"later-{unit}", name, unit=unit)
+            rig.context(f"later-{unit}", name, unit=unit, item="i0")
     rig.finish()
     assert rig.dead_letters == []
-    return {name: _result(rig, name, rig.outcomes[written:]) for name in EXPERIMENTS}
+    return {name: _result(rig, name, rig.outcomes[written:]) for name in rig.catalog.entries}
 
 
 def save(rig):
     def text(data):
         return None if data is None else b64encode(data).decode()
 
-    entries = rig.catalog.entries
     return {
         "now": rig.now,
-        "experiments": {name: msgspec.to_builtins(it.experiment) for name, it in entries.items()},
-        "lineages": {name: rig.catalog.lineage(name) for name in entries},
+        "definitions": [list(map(text, record)) for record in rig.definitions],
+        "lineages": {name: rig.catalog.lineage(name) for name in rig.catalog.entries},
+        "policies": {name: entry.experiment.policy for name, entry in rig.catalog.entries.items()},
         "records": [
-            [it.topic, it.partition, it.timestamp, text(it.key), text(it.value)]
+            [record.topic, record.partition, record.timestamp, text(record.key), text(record.value)]
             for log in rig.logs.values()
-            for it in log
+            for record in log
         ],
     }
 
@@ -96,28 +125,79 @@ def load(path):
 
 
 def reopen(saved):
-    rig = Rig(_SLOTS)
+    def data(texts):
+        return [None if text is None else b64decode(text) for text in texts]
+
+    rig = FedRig(["sourced"], slots=_SLOTS)
     rig.now = saved["now"]
-    for name, experiment in saved["experiments"].items():
+    # The file of 0.1.0 has each experiment as a mapping, and later ones have the records.
+    for name, experiment in saved.get("experiments", {}).items():
         assert rig.catalog.apply(name.encode(), json.dumps(experiment).encode()) is None
-    for topic, partition, timestamp, *data in saved["records"]:
-        key, value = (None if it is None else b64decode(it) for it in data)
+    for record in saved.get("definitions", ()):
+        assert rig.catalog.apply(*data(record)) is None
+    for topic, partition, timestamp, *texts in saved["records"]:
+        key, value = data(texts)
         rig._append(topic, partition, key, value, timestamp)
         if topic == "policies":
             rig.snapshots.apply(key, value)
+    # A reward for a ranking names an arm, which is looked up among these.
+    rig.decisions = saved.get("decisions", [])
     for slot in range(_SLOTS):
         rig.restore(slot)
     return rig
 
 
+def _define(rig, name, definition):
+    experiment = parse_experiment(name, definition | {"epoch": 1})
+    _publish(rig, name.encode(), write_stored(experiment), write_tuning(experiment))
+
+
+def _publish(rig, *record):
+    assert rig.catalog.apply(*record) is None
+    rig.definitions.append(record)
+
+
+def _locked(rig):
+    return [name for name, entry in rig.catalog.entries.items() if entry.experiment.lock]
+
+
+def _context(experiment, id):
+    context = {"features": {"x": id / 20}, "unit": _UNITS[id % len(_UNITS)]}
+    if experiment.per_item:
+        context["item"] = "i0" if experiment.lock else f"i{id % 3}"
+    if experiment.any_arms:
+        arms = enumerate("abc")
+        context["arms"] = [{"name": arm, "features": {"size": size}} for size, arm in arms]
+    return context
+
+
 def _play(rig, ids):
     """Decide, and reward the even ids."""
-    for name in EXPERIMENTS:
+    for name, entry in rig.catalog.entries.items():
         for id in ids:
-            rig.context(id, name, features={"x": id / 20}, unit=_UNITS[id % len(_UNITS)])
-            if id % 2 == 0:
-                rig.reward(id, id / 20, name)
+            rig.context(id, name, **_context(entry.experiment, id))
     rig.run()
+    for id in ids[::2]:
+        _reward(rig, id, id / 20)
+    rig.run()
+
+
+def _reward(rig, id, reward):
+    unit = _UNITS[id % len(_UNITS)]
+    for name, entry in rig.catalog.entries.items():
+        if name == "sourced":
+            rig.order({"unit": unit, "reward": reward, "reward_id": f"order-{id}"}, id % 5)
+        elif name == "by-unit":
+            rig.reward_unit(unit, reward, name)
+        elif entry.experiment.positions > 1:
+            [made] = (
+                decision
+                for decision in rig.decisions
+                if (decision["experiment"], decision["id"]) == (name, str(id))
+            )
+            rig.reward(id, reward, name, arm=made["ranking"][id % 4 // 2]["arm"])
+        else:
+            rig.reward(id, reward, name)
 
 
 def _send_history(rig, before, after, arms, rewards):
@@ -127,27 +207,48 @@ def _send_history(rig, before, after, arms, rewards):
 
 
 def _result(rig, name, outcomes):
-    model = Model(rig.catalog.entries[name].experiment, rig.snapshots.latest[name].model)
-    x, _ = model.encode([b'{"x": 0.1}', b'{"x": 0.9}'] * 2, rig.now)
-    ledger = rig.ledger(name)
+    entry, snapshot, ledger = (
+        rig.catalog.entries[name],
+        rig.snapshots.latest[name],
+        rig.ledger(name),
+    )
+    experiment, outcomes = entry.experiment, [row for row in outcomes if row["experiment"] == name]
+    prospects = [try_context(entry, snapshot, _context(experiment, id), rig.now) for id in (2, 18)]
+    status = status_of(name, experiment, snapshot, rig.now)
     fields = "arm", "action", "reason", "reward"
     return {
-        "predictions": model.predict(x, np.array([[2.0], [2.0], [8.0], [8.0]])).ravel().tolist(),
+        "predictions": []
+        if experiment.needs_offers or name == "squarecb"
+        else _predictions(rig, name),
+        "prospects": [
+            figure or 0.0
+            for by_arm in prospects
+            for prospect in sorted(by_arm, key=lambda prospect: str(prospect.arm))
+            for figure in (prospect.probability, prospect.reward)
+        ],
         "totals": [
             total
             for _, arm in sorted(ledger.arms.items())
             for total in (arm.pulls, arm.outcomes, arm.reward_sum, arm.count)
         ],
+        "shown_outcomes": [arm.outcomes for arm in sorted(status.arms, key=lambda arm: arm.name)],
         "taught_rows": ledger.taught_rows,
         "lift_outcomes": sum(ledger.holdout.counts) if ledger.holdout else 0,
-        "outcomes": sorted(
-            [it["id"], *map(it.get, fields)] for it in outcomes if it["experiment"] == name
-        ),
+        "items": len(snapshot.items),
+        "fates": ledger.fates,
+        "outcomes": sorted([row["id"], *map(row.get, fields)] for row in outcomes),
+        "rankings": sorted([row["id"], row["ranking"]] for row in outcomes if "ranking" in row),
     }
+
+
+def _predictions(rig, name):
+    model = Model(rig.catalog.entries[name].experiment, rig.snapshots.latest[name].model)
+    x, _ = model.encode([b'{"x": 0.1}', b'{"x": 0.9}'] * 2, rig.now)
+    return model.predict(x, np.array([[2.0], [2.0], [8.0], [8.0]])).ravel().tolist()
 
 
 if __name__ == "__main__":
     stopped = stop_in_mid_flight()
-    saved = save(stopped) | {"results": carry_on(stopped)}
+    saved = save(stopped) | {"decisions": stopped.decisions[:]} | {"results": carry_on(stopped)}
     with (GOLDEN / f"{version('armstream')}.json.gz").open("xb") as file:
         file.write(gzip.compress(json.dumps(saved).encode(), mtime=0))

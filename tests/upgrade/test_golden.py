@@ -12,9 +12,12 @@ def assert_nothing_is_lost(path):
     saved = load(path)
     rig = reopen(saved)
     assert {name: rig.catalog.lineage(name) for name in saved["lineages"]} == saved["lineages"]
+    for name, policy in saved.get("policies", {}).items():
+        assert rig.catalog.entries[name].experiment.policy.items() >= policy.items()
     for name, result in carry_on(rig).items():
         for part, expected in saved["results"][name].items():
-            close_to = expected if part == "outcomes" else pytest.approx(expected, abs=1e-3)
+            is_exact = part in ("outcomes", "rankings", "fates")
+            close_to = expected if is_exact else pytest.approx(expected, abs=1e-3)
             assert result[part] == close_to, f"the {part} of {name}"
 
 
