@@ -17,7 +17,7 @@ from armstream.engine.learn.student import SNAPSHOT_MS
 from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
-from armstream.model.model import Model
+from armstream.model import Model
 from armstream.offline.simulation.run import as_batch
 from armstream.results.books.ledger import Ledger
 from armstream_producers.worlds import WORLDS, World

@@ -9,8 +9,8 @@ from itertools import cycle
 import msgspec
 import numpy as np
 
+from armstream.model import Model, Offers, Shown
 from armstream.policies import ContextualPolicy
-from armstream.policies.model import Model
 from armstream_schemas.experiment_file import parse_experiment
 from armstream_schemas.resolve import policy_class
 from testkit.policies import fixed_list_policies
@@ -58,19 +58,29 @@ def costs(policy: str) -> Iterator[tuple[str, float]]:
 
     def load_and_decide() -> None:
         model.load(state)
-        model.decide(few, None, 0, rng)
+        model.draw(Offers(few), 0, rng)
 
     for name, rows, call in [
-        ("one row", 1, lambda: model.decide(model.encode(one, 0)[0], None, 0, rng, CROWD)),
+        ("one row", 1, lambda: model.draw(Offers(model.encode(one, 0)[0]), 0, rng, CROWD)),
         ("encode/row", ROWS, lambda: model.encode(contexts, 0)),
-        ("decide/row", ROWS, lambda: model.decide(x, None, 0, rng)),
-        ("closed/row", ROWS, lambda: model.closed(arms, x, rewards, times)),
+        ("decide/row", ROWS, lambda: model.draw(Offers(x), 0, rng)),
+        (
+            "closed/row",
+            ROWS,
+            lambda: model.closed(Shown.of(model.experiment, arms, x, rewards, times)),
+        ),
         ("5 of 20/row", ROWS, decide_own_offers),
         ("Model()", 1, lambda: Model(ten, state)),
         ("load", 1, lambda: model.load(state)),
         (f"+decide {FEW}", 1, load_and_decide),
         ("opened", 1, lambda: model.opened(pulls, 0)),
-        (f"closed {FEW}", 1, lambda: model.closed(arms[:FEW], few, rewards[:FEW], times[:FEW])),
+        (
+            f"closed {FEW}",
+            1,
+            lambda: model.closed(
+                Shown.of(model.experiment, arms[:FEW], few, rewards[:FEW], times[:FEW])
+            ),
+        ),
         ("dump", 1, model.dump),
     ]:
         yield name, microseconds(call) / rows

@@ -12,7 +12,7 @@ import sys
 
 import numpy as np
 
-from armstream.model.model import Model
+from armstream.model import Model, Offers, Shown
 from armstream.policies import ContextualPolicy
 from armstream_schemas import parse_experiment
 from armstream_schemas.resolve import policy_class
@@ -42,12 +42,16 @@ def is_sound(policy, updates):
             x, arms = contexts(rng), rng.integers(len(ARMS), size=BATCH)
             means = truth(x)[np.arange(BATCH), arms]
             rewards = np.where(arms == ARMS.index("exact"), means, rng.random(BATCH) < means)
-            model.taught([ARMS[arm] for arm in arms.tolist()], x, rewards, [0] * BATCH)
+            model.learn(
+                Shown.of(
+                    model.experiment, [ARMS[arm] for arm in arms.tolist()], x, rewards, [0] * BATCH
+                )
+            )
         sizes.append(len(model.dump()))
     x = contexts(rng)
     expected = truth(x) if issubclass(policy_class(policy), ContextualPolicy) else truth(x).mean(0)
-    error = np.sqrt(((model.predict(x) - expected) ** 2).mean())
-    sums = model.probabilities(x, None, 0).sum(axis=1)
+    error = np.sqrt(((model.predict(Offers(x), 0) - expected) ** 2).mean())
+    sums = model.probabilities(Offers(x), 0).sum(axis=1)
     print(f"| `{policy}` | {error:.4f} | {sizes[0]:,} | {sizes[1]:,} |", flush=True)
     return error < MOST_ERROR and np.allclose(sums, 1)
 

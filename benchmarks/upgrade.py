@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from armstream.admin.registry import read_experiments
-from armstream.model.model import Model
+from armstream.model import Model
 from armstream.runtime.reader import read_state
 from armstream_schemas import Connection
 from testkit import load, topics

@@ -10,7 +10,7 @@ import numpy as np
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
-from armstream.model.model import Model
+from armstream.model import Model, Shown
 from armstream.results.books.ledger import Ledger
 from armstream.results.report import quick_report, report
 from armstream_producers.worlds import START_MS
@@ -39,7 +39,8 @@ def cost(runs, data):
             update, x = _batch(experiment, rows)
             record = partial(ledger.record, update, experiment)
             closed = update.closed
-            learn = partial(model.closed, closed.arms, x, np.array(closed.rewards), closed.times)
+            shown = Shown.of(experiment, closed.arms, x, closed.rewards, closed.times)
+            learn = partial(model.closed, shown)
             # Past the start, when every outcome enters the sample.
             for _ in range(200_000 // rows):
                 record()

@@ -6,6 +6,7 @@ import gzip
 import msgspec
 import numpy as np
 
+from armstream.model import Offers
 from armstream.offline.evaluate import replay as evaluate
 from armstream.offline.evaluate.setup import experiment_of
 from armstream.offline.logs.columns import Columns
@@ -62,7 +63,10 @@ def valued(world, seed, rounds, candidate=None, **logging):
         earned = 0.0
         for block, model, x in evaluate.walk(log.rows, candidates[candidate]):
             offered = [row.arms for row in log.rows[block]]
-            earned += (model.probabilities(x, offered, 0) * chances[block]).sum()
+            table = model.probabilities(Offers(x, offered), 0)
+            for arms, shares, paid in zip(offered, table, chances[block], strict=True):
+                columns = [base.arm_names.index(arm) for arm in arms or base.arm_names]
+                earned += shares[: len(columns)] @ paid[columns]
         truths.append(earned / rounds)
     return list(zip(evaluate.evaluate(log, base, candidates).results, truths, strict=True))
 

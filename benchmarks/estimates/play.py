@@ -8,7 +8,7 @@ import numpy as np
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Opened, Update
-from armstream.model.model import Model
+from armstream.model import Model, Offers, Shown
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.results.books.ledger import Ledger
 from armstream.results.books.offers import count_offers
@@ -39,7 +39,16 @@ class Game:
             while self._open and self._open[0][0] + self.delay <= end:
                 _, closed, x, actions = self._open.popleft()
                 rewards = np.array(closed.rewards)
-                self.model.closed(closed.arms, x, rewards, closed.times, actions=actions)
+                self.model.closed(
+                    Shown.of(
+                        self.model.experiment,
+                        closed.arms,
+                        x,
+                        rewards,
+                        closed.times,
+                        actions=() if actions is None else actions,
+                    )
+                )
                 self.ledger.record(Update("game", "", 0, 0, closed=closed), self.experiment)
         return self
 
@@ -55,7 +64,7 @@ class Game:
         contexts = self.world.contexts(self.seed, numbers)
         features = list(map(msgspec.json.encode, contexts.features or [{}] * count))
         x, _ = self.model.encode(features, now)
-        draw = self.model.decide(x, contexts.arms, now, self._rng)
+        draw = self.model.draw(Offers(x, contexts.arms or ()), now, self._rng)
         chosen = draw.arms if draw.actions is None else draw.actions
         feedback = self.world.play(self.seed, numbers, chosen)
         self.regret += float((feedback.best_mean - feedback.mean).sum())

@@ -13,6 +13,7 @@ from armstream.engine.ingest.intake import Intake
 from armstream.engine.learn.student import Student
 from armstream.formats.records import Batch, Record
 from armstream.formats.snapshots import item_record, part_key, split
+from armstream.model import Shown
 from benchmarks.speed.usage import resident_bytes
 from testkit.engine import INPUTS, Rig
 
@@ -85,7 +86,11 @@ def filled(entry, items, now):
         count = len(names) * len(arms)
         x, rewards = np.zeros((count, 0), np.float32), 1.0 * (rng.random(count) < 0.05)
         of = [name for name in names for _ in arms]
-        student.model.taught(arms * len(names), x, rewards, [now] * count, items=of)
+        student.model.learn(
+            Shown.of(
+                student.model.experiment, arms * len(names), x, rewards, [now] * count, items=of
+            )
+        )
         snapshot, rows = student.snapshot(now)
         yield from (item_record(entry.name, snapshot.lineage, *it) for it in rows.items())
         yield from ((part_key(entry.name, at), part) for at, part in enumerate(split(snapshot)))

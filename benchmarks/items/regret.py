@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armstream.model.offer_model import Offered, OfferModel
+from armstream.model import Model, Offers, Shown
 from armstream.model.sampler import draw_rows, with_floor
 from armstream.policies.base import Evidence
 from armstream.policies.thompson import Thompson, chance_of_best, posterior
@@ -63,19 +63,29 @@ class Plain(Apart):
 
 class Pooled:
     def __init__(self, problem, experiment):
-        self._model = OfferModel(experiment)
+        self._model = Model(experiment)
         self._arms = np.array(problem.world.arms, object)
         self._items = np.array([f"item-{number}" for number in range(problem.items)], object)
 
     def probabilities(self, items, offered):
-        offers = Offered([self._arms[row].tolist() for row in offered], self._items[items].tolist())
+        offers = [self._arms[row].tolist() for row in offered]
         chances = np.zeros(offered.shape)
-        chances[offered] = np.concatenate(self._model.probabilities(_x(items), offers, 0))
+        table = self._model.probabilities(Offers(_x(items), offers, self._items[items].tolist()), 0)
+        chances[offered] = table[np.arange(table.shape[1]) < offered.sum(axis=1, keepdims=True)]
         return chances
 
     def learn(self, items, arms, rewards):
         names, times = self._arms[arms].tolist(), np.zeros(len(arms), int)
-        self._model.taught(names, _x(items), rewards, times, items=self._items[items].tolist())
+        self._model.learn(
+            Shown.of(
+                self._model.experiment,
+                names,
+                _x(items),
+                rewards,
+                times,
+                items=self._items[items].tolist(),
+            )
+        )
 
 
 def regret(contestant, problem, seed):

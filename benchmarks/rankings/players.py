@@ -3,7 +3,8 @@
 import msgspec
 import numpy as np
 
-from armstream.model.offer_model import Offered, open_model
+from armstream.model import Model, Offers, Shown
+from armstream.model.features import split_positions
 from armstream_schemas import parse_experiment
 from benchmarks.rankings.worlds import POSITION_EFFECTS
 
@@ -13,29 +14,33 @@ class Armstream:
         policy = {"name": "squarecb", **(options or {})}
         definition = world.definition() | {"positions": positions, "policy": policy}
         experiment = parse_experiment("shelf", definition)
-        self._model, self._rng = open_model(experiment), np.random.default_rng(seed)
+        self._model, self._rng = Model(experiment), np.random.default_rng(seed)
         self._largest = experiment.reward.bounds[1]
 
     def pick(self, batch):
         self._x, _ = self._model.encode([msgspec.json.encode(it) for it in batch.contexts], 0)
         names, count = list(batch.arms), len(batch.contexts)
         self._features = [{it: msgspec.json.encode(batch.arms[it]) for it in names}] * count
-        offered = Offered([names] * count, (), self._features)
-        rankings = self._model.decide(self._x, offered, 0, self._rng)
-        self._shown = [[it.arm for it in ranking] for ranking in rankings]
+        offered = Offers(self._x, [names] * count, (), self._features)
+        picks = self._model.draw(offered, 0, self._rng)
+        self._shown = [[placed.arm for placed in ranking] for ranking in picks.rankings]
+        self._shown = self._shown or [[arm] for arm in picks.arms]
         places = {name: place for place, name in enumerate(names)}
         return np.array([[places[arm] for arm in arms] for arms in self._shown])
 
     def teach(self, rewards):
-        shown = Offered(self._shown, (), self._features)
-        kept, _ = self._model.with_shown(self._x, shown, rewards.shape[1])
+        shown = Offers(self._x, self._shown, (), self._features)
+        kept, _ = self._model.with_arm_features(shown, rewards.shape[1])
         rows, positions = np.indices(rewards.shape).reshape(2, -1)
-        self._model.taught(
-            [arm for arms in self._shown for arm in arms],
-            self._model.by_position(kept, rows, positions),
-            np.minimum(rewards.ravel() / self._largest, 1),
-            [0] * len(rows),
-            positions=positions.tolist(),
+        self._model.learn(
+            Shown.of(
+                self._model.experiment,
+                [arm for arms in self._shown for arm in arms],
+                split_positions(kept, rows, positions, self._model.experiment),
+                np.minimum(rewards.ravel() / self._largest, 1),
+                [0] * len(rows),
+                positions=positions.tolist(),
+            )
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from armstream.model.offer_model import Offered, open_model
+from armstream.model import Model, Offers
 from benchmarks.rankings.players import VowpalWabbit
 from benchmarks.rankings.worlds import REPORTED
 from testkit.engine import Rig
@@ -73,17 +73,17 @@ def _engine():
     rig.finish()
     if rig.dead_letters or sum(rig.ledger().statuses.values()) != _WORLD.rounds:
         raise RuntimeError("the engine did not finish every round")
-    model = open_model(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"].model)
+    model = Model(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"].model)
     return (rig.steps.seconds - rig.commits.seconds) / _WORLD.rounds, _alone(model, batch, rng)
 
 
 def _alone(model, batch, rng):
     features = {name: json.dumps(it).encode() for name, it in batch.arms.items()}
-    offered, clock = Offered([list(features)], (), [features]), _Clock()
+    offered, clock = ([list(features)], (), [features]), _Clock()
     contexts = [json.dumps(it).encode() for it in batch.contexts]
     with clock.running():
         for context in contexts:
-            model.decide(model.encode([context], 0)[0], offered, 0, rng)
+            model.draw(Offers(model.encode([context], 0)[0], *offered), 0, rng)
     return clock.seconds / len(contexts)
 
 

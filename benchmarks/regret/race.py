@@ -5,8 +5,8 @@ from functools import lru_cache
 import msgspec
 import numpy as np
 
+from armstream.model import Model, Offers, Shown
 from armstream.model.features import Encoder
-from armstream.model.model import Model
 from armstream.policies.columns import Columns
 from armstream_schemas.experiment_file import parse_experiment
 
@@ -20,12 +20,14 @@ class Ours:
         self._rng = np.random.default_rng([seed, 3])
 
     def choose(self, x):
-        self._draw = self._model.decide(x, None, 0, self._rng)
+        self._draw = self._model.draw(Offers(x), 0, self._rng)
         return self._draw.arms if self._draw.actions is None else self._draw.actions
 
     def learn(self, x, rewards):
-        arms, _, actions = self._draw
-        self._model.taught(arms, x, rewards, [0] * len(x), actions=actions)
+        arms, actions = self._draw.arms, () if self._draw.actions is None else self._draw.actions
+        self._model.learn(
+            Shown.of(self._model.experiment, arms, x, rewards, [0] * len(x), actions=actions)
+        )
 
 
 class Peer:

@@ -73,20 +73,10 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             need(isinstance(self.policy.get("name"), str), "policy: needs a name")
         for key in ("max_age", "half_life", "lock"):
             need_positive(key, getattr(self, key))
-        self._check_shape()
+        self._check_arm_features()
         self._check_baseline()
 
-    def _check_shape(self) -> None:
-        """What no policy can serve. Each policy refuses more, in its `resolve`."""
-        is_ranking = self.positions > 1
-        need(
-            not (self.actions and (self.per_item or self.arm_features or is_ranking)),
-            "per_item, arm_features and positions need arms, not actions",
-        )
-        need(
-            not is_ranking or self.reward.learn == "at_close",
-            "reward.learn: a ranking's positions are learned together, at_close",
-        )
+    def _check_arm_features(self) -> None:
         for name, feature in self.arm_features.items():
             need(
                 isinstance(feature, list) or not feature.cycle,

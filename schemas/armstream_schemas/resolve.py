@@ -11,14 +11,29 @@ from msgspec.structs import replace
 from armstream_schemas.errors import did_you_mean
 from armstream_schemas.experiment import Experiment
 
+_GROUP = "armstream.policies"
+# Each is loaded only when an experiment names it. Users' policies come as entry points.
+_BUILT_IN = {
+    "epsilon-greedy": "epsilon_greedy:EpsilonGreedy",
+    "kernel-ucb": "kernel_ucb:KernelUCB",
+    "kl-ucb": "kl_ucb:KLUCB",
+    "linucb": "linucb:LinUCB",
+    "pooled-thompson": "pooled_thompson:PooledThompson",
+    "squarecb": "squarecb:SquareCB",
+    "thompson": "thompson:Thompson",
+    "ucb": "ucb:UCB",
+    "ucb-tree": "ucb_tree:UCBTree",
+}
+
 
 @cache
 def _installed() -> dict[str, EntryPoint]:
-    return {it.name.lower(): it for it in entry_points(group="armstream.policies")}
+    built_in = [EntryPoint(name, f"{_GROUP}.{place}", _GROUP) for name, place in _BUILT_IN.items()]
+    return {point.name.lower(): point for point in [*entry_points(group=_GROUP), *built_in]}
 
 
 def policy_names() -> list[str]:
-    """Every installed policy. Ours and users' own register through the same entry point."""
+    """Every policy: the built-in ones, and those that users have installed."""
     return sorted(_installed())
 
 
@@ -29,11 +44,6 @@ def policy_class(name: str) -> Any:
         hint = did_you_mean(name, policy_names()) or f"; installed: {', '.join(policy_names())}"
         raise ValueError(f"no policy {name!r}{hint}")
     return _installed()[name].load()
-
-
-def takes_offers(experiment: Experiment) -> bool:
-    """Whether its policy is told each context's arms, and keeps no fixed list of them."""
-    return bool(policy_class(experiment.policy_name).takes_offers)
 
 
 def resolve(experiment: Experiment) -> Experiment:

@@ -8,7 +8,7 @@ from armstream.decide.catalog import Entry
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
 from armstream.decide.decide import decide
-from armstream.model.model import Model
+from armstream.model import Model
 from armstream_schemas import parse_experiment
 
 

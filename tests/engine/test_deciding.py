@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from armstream.model.model import Model
+from armstream.model import Model, Offers
 from armstream_schemas import slot_of
 from testkit.engine import START, Rig
 
@@ -20,7 +20,7 @@ def ask(rig, id, **fields):
 
 def learned_means(rig):
     model = Model(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"].model)
-    return model.predict(model.encode([b""], rig.now)[0])[0].tolist()
+    return model.predict(Offers(model.encode([b""], rig.now)[0]), 0)[0].tolist()
 
 
 @pytest.mark.parametrize("arms", [[], ["unknown"], ["past"], ["future"]])

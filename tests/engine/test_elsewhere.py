@@ -2,7 +2,7 @@
 
 import pytest
 
-from armstream.model.model import Model
+from armstream.model import Model, Offers
 from testkit.engine import START
 
 PRICE = {"actions": {"price": {"min": 0, "max": 10}}, "baseline": {"price": 5}}
@@ -15,7 +15,7 @@ def made(rig, id=1, experiment="e", *, ago=0, features=None, **fields):
 
 def learned(rig):
     model = Model(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"].model)
-    return model.predict(model.encode([b""], 0)[0])[0].tolist()
+    return model.predict(Offers(model.encode([b""], 0)[0]), 0)[0].tolist()
 
 
 def test_it_gets_a_decision_and_an_outcome_as_it_was_made_and_teaches(rig):

@@ -5,7 +5,7 @@ import pytest
 
 from armstream.formats import snapshots
 from armstream.formats.snapshots import Snapshots
-from armstream.model.model import Model
+from armstream.model import Model, Offers
 from testkit.engine import Rig
 from testkit.policies import fixed_list_policies
 
@@ -45,7 +45,9 @@ def test_a_learner_that_is_restarted_has_the_same_model(policy):
         rig.finish()
         model = Model(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"].model)
         assert rig.ledger().decisions == 360
-        return model.predict(model.encode([b'{"x": %d}' % x for x in range(10)], rig.now)[0])
+        return model.predict(
+            Offers(model.encode([b'{"x": %d}' % x for x in range(10)], rig.now)[0]), 0
+        )
 
     assert predictions(restart=True) == pytest.approx(predictions(restart=False), abs=1e-5)
 
@@ -60,7 +62,7 @@ def test_an_arm_that_is_removed_and_put_back_resumes_with_its_own_statistics(rig
     rig.finish()
     rig.apply(arms=["b", "a"])
     model = Model(rig.catalog.entries["e"].experiment, rig.snapshots.latest["e"].model)
-    assert model.predict(model.encode([b""], rig.now)[0]).tolist() == [[0.25, 0.75]]
+    assert model.predict(Offers(model.encode([b""], rig.now)[0]), 0).tolist() == [[0.25, 0.75]]
 
 
 def test_an_outcome_teaches_only_its_own_epoch(rig):

@@ -9,7 +9,6 @@ import json
 from collections import Counter
 from itertools import takewhile
 
-import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -17,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from armstream.formats.relay import Relayed
 from armstream.formats.stored import unpack
-from armstream.model.model import Model
+from armstream.model import Model, Offers, Shown
 from armstream_schemas import slot_of
 from testkit.engine import INPUTS, Rig
 
@@ -355,9 +354,10 @@ class Engine(RuleBasedStateMachine):
                 and "mixed" not in it
             ):
                 x = expected.encode([b""], 0)[0]
-                expected.taught([it["arm"]], x, np.array([min(it["reward"], 1.0)]), [it["time"]])
-        x = expected.encode([b""], 0)[0]
-        assert learned.predict(x) == pytest.approx(expected.predict(x))
+                reward = min(it["reward"], 1.0)
+                expected.learn(Shown.of(experiment, [it["arm"]], x, [reward], [it["time"]]))
+        offers = Offers(expected.encode([b""], 0)[0])
+        assert learned.predict(offers, 0) == pytest.approx(expected.predict(offers, 0))
 
 
 def tally(events, fields, **defaults):

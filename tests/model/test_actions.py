@@ -20,7 +20,11 @@ def play(player, rounds, best):
     """The reward falls with the distance from `best(demand)`."""
     actions = []
     for _ in range(rounds // 50):
-        x = player.rng.uniform(-0.1, 1.1, (50, player.model.width)).clip(0, 1).astype(np.float32)
+        x = (
+            player.rng.uniform(-0.1, 1.1, (50, len(player.model.experiment.features)))
+            .clip(0, 1)
+            .astype(np.float32)
+        )
         draw = player.decide(x)
         chances = 1 - abs(draw.actions[:, 0] - best(x[:, 0])) / 25
         player.close(draw.arms, x, player.rng.random(50) < chances, actions=draw.actions)
@@ -68,5 +72,5 @@ def test_restarts_give_the_same_actions():
 
 @pytest.mark.parametrize("policy", sorted(set(POLICIES) - {"ucb-tree"}))
 def test_other_policies_refuse_actions(policy):
-    with pytest.raises(ArmstreamError, match="for actions use ucb-tree"):
+    with pytest.raises(ArmstreamError, match=r"cannot serve actions: .* Leave the policy out"):
         priced(policy)

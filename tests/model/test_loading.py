@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from armstream.model import Offers
 from armstream.model.model import FORMAT, Model
 from armstream.policies.arrays import pack, unpack
 from armstream_schemas import ArmstreamError
@@ -57,7 +58,7 @@ def test_a_model_with_changed_bytes_is_refused_or_still_decides(name):
             player.model.load(bytes(state))
         except ArmstreamError:
             continue
-        chances = player.model.decide(X, None, 0, player.rng).probabilities
+        chances = player.model.draw(Offers(X), 0, player.rng).probabilities
         assert all(0 < chance < np.inf for chance in chances)
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from armstream.model import chooser
+from armstream.model import Offers
 from armstream.model import model as model_module
+from armstream.model import offers as offers_module
 from armstream.policies.ucb import UCB
 from tests.policies.player import PLAIN, POLICIES, Player
 
@@ -21,10 +22,10 @@ def test_each_offer_is_divided_as_an_experiment_of_just_those_arms_would_be(poli
     player = Player(policy, ARMS, min_exploration=0.05)
     player.teach(RATES, 200)
     offers = own_offers(player.rng, 200)
-    matrix = player.model.probabilities(player.visitors(200), offers, 0)
+    matrix = player.chances(player.visitors(200), offers)
     for offer, row in zip(offers[::5], matrix[::5], strict=True):
         player.set_arms(offer)
-        alone = player.model.probabilities(player.visitors(1), None, 0, crowd=200)[0]
+        alone = player.model.probabilities(Offers(player.visitors(1)), 0, crowd=200)[0]
         assert row[[ARMS.index(arm) for arm in offer]] == pytest.approx(alone, abs=1e-6)
 
 
@@ -37,7 +38,7 @@ def test_a_subclass_with_its_own_shares_is_given_one_offer_at_a_time(monkeypatch
     player = Player("ucb", ARMS)
     player.teach(dict.fromkeys(ARMS, 0.5), 10)
     offers = own_offers(player.rng, 50)
-    assert player.model.decide(player.visitors(50), offers, 0, player.rng).arms == list(
+    assert player.model.draw(Offers(player.visitors(50), offers), 0, player.rng).arms == list(
         map(max, offers)
     )
 
@@ -55,13 +56,13 @@ def test_unknown_removed_ended_and_repeated_arms_in_an_offer_are_ignored(policy)
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_batch_taken_in_blocks_logs_its_true_probabilities(policy, monkeypatch):
-    monkeypatch.setattr(chooser, "BLOCK_CELLS", 100)
+    monkeypatch.setattr(offers_module, "MENU_CELLS", 100)
     player = Player(policy, ARMS, min_exploration=0.05)
     player.teach(RATES, 40)
     x, offers = player.visitors(100), own_offers(player.rng, 100)
     matrix, draw = (
-        player.model.probabilities(x, offers, 0),
-        player.model.decide(x, offers, 0, player.rng),
+        player.chances(x, offers),
+        player.model.draw(Offers(x, offers), 0, player.rng),
     )
     assert all(arm in offer for arm, offer in zip(draw.arms, offers, strict=True))
     assert draw.probabilities == pytest.approx(matrix[range(100), list(map(ARMS.index, draw.arms))])

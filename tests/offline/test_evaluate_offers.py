@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armstream.model.offer_model import Offered, OfferModel
+from armstream.model import Model, Offers, Shown
 from armstream.offline.evaluate.offers import replay
 from armstream.offline.evaluate.offers.players import ModelPlayer
 from armstream.offline.evaluate.offers.rounds import Rounds
@@ -61,12 +61,23 @@ def test_each_kind_of_probability_gives_the_true_values(cascade, monkeypatch):
 
 def test_a_candidates_chances_are_those_that_a_worker_would_draw_with():
     shown = [it for row in rankings(200) for it in row.by_position()]
-    learner, model = ModelPlayer(SHELF), OfferModel(SHELF)
+    learner, model = ModelPlayer(SHELF), Model(SHELF)
     learner.learn(shown)
     x, _ = model.encode([b""] * len(shown), 0)
     rewards, positions = np.array([it.reward for it in shown]), [it.position for it in shown]
-    model.taught([it.arm for it in shown], x, rewards, [0] * len(shown), positions=positions)
-    [[first, second]] = model.decide(x[:1], Offered([list(ARMS)]), 0, np.random.default_rng(0))
+    model.learn(
+        Shown.of(
+            model.experiment,
+            [it.arm for it in shown],
+            x,
+            rewards,
+            [0] * len(shown),
+            positions=positions,
+        )
+    )
+    [[first, second]] = model.draw(
+        Offers(x[:1], [list(ARMS)]), 0, np.random.default_rng(0)
+    ).rankings
     left = np.array([[arm != first.arm for arm in ARMS]])
     below = learner.chances(Rounds(rankings(1), 2, {}), left)
     assert below[0, ARMS.index(second.arm)] == pytest.approx(second.probability)
@@ -165,7 +176,6 @@ def test_a_plain_log_gives_the_same_plain_estimates_beside_an_offer_policy():
         (marginal_rows, {"probabilities": "conditional"}, "needs an 'id' in each row"),
         (rankings, {"probabilities": "marginal"}, "whose probabilities are not marginal"),
         (rankings, {"by_item": True}, "has no items"),
-        (rankings, {"policies": ["ucb"]}, "ucb.*positions"),
         (rankings, {"from_file": {"c": parse_experiment("c", {"arms": ARMS})}}, "positions: 2"),
         (lambda n: stories(n, lambda _: "ab"), {"from_file": {"c": SHELF}}, "no 'ranking'"),
     ],

@@ -13,7 +13,7 @@ import pytest
 from armstream.engine.learn.student import teach
 from armstream.formats.history import History
 from armstream.formats.stored import pack, unpack
-from armstream.model.offer_model import Offered, open_model
+from armstream.model import Model, Offers
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.log import read_file
 from armstream.offline.logs.teachable import note_old_items, prepare
@@ -141,7 +141,7 @@ FORMS = [
 class Learner:
     def __init__(self, settings):
         self.experiment = parse_experiment("e", {"epoch": 5, **settings})
-        self.model, self.ledger = open_model(self.experiment), Ledger()
+        self.model, self.ledger = Model(self.experiment), Ledger()
 
     def warm_start(self, path, **names):
         columns = Columns(read_probabilities=False, **names).for_experiment(self.experiment)
@@ -181,7 +181,7 @@ def test_each_item_learns_its_own_arm(path):
     learner = Learner(HEADLINE)
     learner.warm_start(path)
     x, _ = learner.model.encode([b""] * 2, NOON)
-    chances = learner.model.probabilities(x, Offered([["a", "b"]] * 2, list(best)), NOON + 9)
+    chances = learner.model.probabilities(Offers(x, [["a", "b"]] * 2, list(best)), NOON + 9)
     assert chances[0][0] > 0.9
     assert chances[1][1] > 0.9
     assert learner.log.left_out == {"with no item": 1}

@@ -7,7 +7,7 @@ from armstream.engine.learn.student import teach
 from armstream.formats.history import History
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import Update
-from armstream.model.offer_model import open_model
+from armstream.model import Model, Offers
 from armstream.offline.logs.log import Log
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.offline.logs.teachable import prepare
@@ -27,7 +27,7 @@ TIMINGS = {
 class Learner:
     def __init__(self, **settings):
         self.experiment = parse_experiment("e", {"arms": ["a", "b"], "epoch": 5, **settings})
-        self.model, self.ledger = open_model(self.experiment), Ledger()
+        self.model, self.ledger = Model(self.experiment), Ledger()
 
     def plan(self, rows, separate=False):
         self.log = Log("log", list(rows))
@@ -56,7 +56,7 @@ def history(count, time=TIMINGS["tied times"], seed=0):
 def test_history_teaches_the_model_and_leaves_the_totals_alone():
     learner = Learner()
     learner.warm_start(history(SIZE))
-    assert learner.model.probabilities(np.zeros((1, 0), np.float32), None, NOW)[0, 1] > 0.98
+    assert learner.model.probabilities(Offers(np.zeros((1, 0), np.float32)), NOW)[0, 1] > 0.98
     totals = [(it.pulls, it.outcomes, it.reward_sum) for it in learner.ledger.arms.values()]
     assert totals == [(0, 0, 0)] * 2
     assert (learner.ledger.taught_rows, learner.ledger.arms["a"].count) == (SIZE, SIZE / 2)
@@ -187,7 +187,7 @@ def test_features_are_learned():
         for n in range(400)
     )
     x, _ = learner.model.encode(contexts, NOW)
-    assert learner.model.predict(x).argmax(axis=1).tolist() == [0, 1]
+    assert learner.model.predict(Offers(x), 0).argmax(axis=1).tolist() == [0, 1]
 
 
 def test_features_that_are_absent_or_unreadable_are_pointed_out():

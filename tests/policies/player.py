@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 import numpy as np
 
-from armstream.model.model import Model
+from armstream.model import Model, Offers, Shown
 from armstream.policies import ContextualPolicy
 from armstream_schemas.experiment_file import parse_experiment
 from armstream_schemas.resolve import policy_class
@@ -51,21 +51,44 @@ class Player:
     def probabilities(self, count=200, offered=None):
         """Always for the same visitors."""
         x = self.encode(random_contexts(np.random.default_rng(99), count))
-        return self.model.probabilities(x, offered and [offered] * count, self.now)
+        return self.chances(x, [offered] * count)
+
+    def chances(self, x, offers):
+        """With a column for each declared arm, whatever the offers."""
+        table, names = (
+            self.model.probabilities(Offers(x, offers), self.now),
+            self.experiment.arm_names,
+        )
+        chances = np.zeros((len(x), len(names)))
+        for row, offer in enumerate(offers):
+            for arm, chance in zip(offer or names, table[row], strict=False):
+                if chance:
+                    chances[row, names.index(arm)] += chance
+        return chances
 
     def decide(self, x, offered=None):
-        draw = self.model.decide(x, offered and [offered] * len(x), self.now, self.rng)
+        draw = self.model.draw(Offers(x, [offered] * len(x)), self.now, self.rng)
         self.model.opened(Counter(draw.arms), self.now)
         return draw
 
-    def close(self, arms, x, rewards, **more):
-        self.model.closed(arms, x, np.array(rewards, float), [self.now] * len(arms), **more)
+    def close(self, arms, x, rewards, actions=None, **more):
+        actions = () if actions is None else actions
+        shown = Shown.of(self.experiment, arms, x, rewards, [self.now] * len(arms), actions=actions)
+        self.model.closed(shown, **more)
 
     def teach(self, rates, each):
         """Give each arm `each` outcomes, with clicks spread evenly at its rate."""
         for arm, rate in rates.items():
             clicks = np.diff(np.floor(rate * np.arange(each + 1) + 1e-9))
-            self.model.taught([arm] * each, self.visitors(each), clicks, [self.now] * each)
+            self.model.learn(
+                Shown.of(
+                    self.model.experiment,
+                    [arm] * each,
+                    self.visitors(each),
+                    clicks,
+                    [self.now] * each,
+                )
+            )
 
     def play(self, chance, rounds, batch=50, contexts=random_contexts, offered=None):
         """A round takes a second. `chance` is by arm, or a function of the arm and the context."""

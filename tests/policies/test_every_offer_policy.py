@@ -6,14 +6,14 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from armstream.model import offer_model
+from armstream.model import Model, Offers
+from armstream.model import offers as offers_module
 from armstream.model.model import FORMAT
-from armstream.model.offer_model import Offered, OfferModel
 from armstream.policies.arrays import pack, unpack
 from armstream_schemas import ArmstreamError
-from testkit.policies import offer_policies
 from tests.policies.shop import Shop
 
+POLICIES = ["pooled-thompson", "squarecb"]
 RATES = {"a": 0.2, "b": 0.3, "c": 0.7, "d": 0.3}
 ARMS = {arm: {"price": price, "brand": arm} for price, arm in enumerate(RATES)}
 CONTEXT = {"features": {"device": ["phone", "desktop"], "hour": {"cycle": "1d"}}}
@@ -25,6 +25,11 @@ SHAPES = {
     "context": CONTEXT,
     "features": CONTEXT | FEATURES,
     "ranking": CONTEXT | FEATURES | {"positions": 3},
+    "items by context": CONTEXT | {"per_item": True},
+    "ranked items": CONTEXT | FEATURES | {"per_item": True, "positions": 2},
+    "declared ranked items": {"arms": list(RATES), "per_item": True, "positions": 2},
+    "any ranking": {"positions": 2},
+    "declared ranking by context": CONTEXT | {"arms": list(RATES), "positions": 2},
     "declared ranking": {"arms": list(RATES), "positions": 2},
 }
 
@@ -37,7 +42,7 @@ def serves(policy, shape):
     return True
 
 
-CASES = [(it, shape) for it in offer_policies() for shape in SHAPES if serves(it, shape)]
+CASES = [(it, shape) for it in POLICIES for shape in SHAPES if serves(it, shape)]
 every_case = pytest.mark.parametrize(("policy", "shape"), CASES)
 
 
@@ -59,13 +64,13 @@ class EvenPoints:
 
 
 def test_every_policy_and_every_shape_is_checked():
-    assert tuple(map(set, zip(*CASES, strict=True))) == (set(offer_policies()), set(SHAPES))
+    assert tuple(map(set, zip(*CASES, strict=True))) == (set(POLICIES), set(SHAPES))
 
 
 @every_case
 def test_logged_probabilities_are_the_frequencies_at_every_position(policy, shape):
     shop = trained(policy, shape, min_exploration=0.1)
-    rankings = shop.model.decide(*shop.ask(ARMS, [{}] * 2_000), shop.now, EvenPoints())
+    rankings = shop.rank(shop.ask(ARMS, [{}] * 2_000), EvenPoints())
     after, logged = defaultdict(Counter), {}
     for ranking in rankings:
         arms = tuple(it.arm for it in ranking)
@@ -85,18 +90,18 @@ def test_logged_probabilities_are_the_frequencies_at_every_position(policy, shap
 @every_case
 def test_a_row_is_decided_alike_alone_and_among_offers_of_other_lengths(policy, shape, monkeypatch):
     shop, offers = trained(policy, shape), [["c"], list(ARMS), ["d", "a"], ["b", "c", "a"]]
-    x, offered = shop.ask(ARMS, [{"device": it} for it in ("phone", "desktop") * 2])
+    offered = shop.ask(ARMS, [{"device": it} for it in ("phone", "desktop") * 2])
     offered = offered._replace(arms=offers)
 
     def decided():
-        rankings = shop.model.decide(x, offered, 0, np.random.default_rng(1))
+        rankings = shop.rank(offered, np.random.default_rng(1))
         return [[(it.arm, round(it.probability, 4)) for it in ranking] for ranking in rankings]
 
     together = decided()
-    monkeypatch.setattr(offer_model, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(offers_module, "MENU_CELLS", 1)
     assert decided() == together
     assert list(map(len, together)) == [min(len(it), shop.experiment.positions) for it in offers]
-    assert shop.model.decide(x[:0], Offered([]), 0, shop.rng) == []
+    assert shop.rank(Offers(offered.x[:0])) == []
 
 
 @every_case
@@ -150,7 +155,9 @@ def ruined(value):
     yield "text"
     if isinstance(value, dict):
         for key in filter(lambda it: isinstance(it, str), value):
-            yield {other: it for other, it in value.items() if other != key}
+            # A model that has not ranked yet has no effects of positions.
+            if key != "positions":
+                yield {other: it for other, it in value.items() if other != key}
             yield from ({**value, key: it} for it in ruined(value[key]))
     elif isinstance(value, np.ndarray) and value.size:
         yield from (None, value[None], value[1:], value.astype(complex))
@@ -183,18 +190,16 @@ def test_a_model_with_changed_bytes_is_refused_or_still_decides(policy, shape):
             shop.model.load(whole[:at] + shop.rng.bytes(2) + whole[at + 2 :])
         except ArmstreamError:
             continue
-        [ranking] = shop.model.decide(*shop.ask(ARMS), 0, shop.rng)
+        [ranking] = shop.rank(shop.ask(ARMS))
         assert all(0 < it.probability <= 1 for it in ranking)
 
 
-@pytest.mark.parametrize("policy", offer_policies())
+@pytest.mark.parametrize("policy", POLICIES)
 def test_the_model_of_another_policy_is_refused(policy):
     for other, shape in CASES:
         if other != policy and serves(policy, shape):
             with pytest.raises(ArmstreamError, match="another policy"):
-                OfferModel(
-                    Shop(policy, **SHAPES[shape]).experiment, trained(other, shape).model.dump()
-                )
+                Model(Shop(policy, **SHAPES[shape]).experiment, trained(other, shape).model.dump())
 
 
 @pytest.mark.parametrize("cross_names", [False, True])
@@ -205,11 +210,11 @@ def test_wide_features_and_one_long_offer_keep_a_batch_small(cross_names):
         features={"city": {"buckets": 30}},
         arm_features=wide,
     )
-    x, offered = shop.ask({"a": {"f0": "x"}, "b": {}}, [{}] * 3_000)
+    offered = shop.ask({"a": {"f0": "x"}, "b": {}}, [{}] * 3_000)
     offered.arms[7] = [str(number) for number in range(2_000)]
     tracemalloc.start()
-    chances = shop.model.probabilities(x, offered, 0)
+    picks = shop.model.draw(offered, 0, shop.rng)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert list(map(len, chances)) == list(map(len, offered.arms))
+    assert picks.probabilities == pytest.approx([1 / len(arms) for arms in offered.arms])
     assert peak < 8_000_000

@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from armstream.model import Offers, Shown
 from armstream.model.model import FORMAT, Model
 from armstream_schemas import ArmstreamError, limits
 from armstream_schemas.resolve import policy_class
@@ -73,15 +74,15 @@ def test_a_removed_arm_takes_its_late_outcomes_and_resumes_with_them(policy):
         player.teach(RATES, 300)
         x = player.visitors(20)
         player.decide(x, ["b"])
-    before = removed.model.predict(x)
+    before = removed.model.predict(Offers(x), 0)
     removed.set_arms("ac")
     for player in (removed, kept):
         player.close(["b"] * 20, x, [1] * 20)
     removed.restart()
-    assert removed.model.predict(x) == pytest.approx(before[:, [0, 2]])
+    assert removed.model.predict(Offers(x), 0) == pytest.approx(before[:, [0, 2]])
     removed.set_arms("abc")
-    assert removed.model.predict(x)[:, 1].mean() > before[:, 1].mean()
-    assert removed.model.predict(x) == pytest.approx(kept.model.predict(x))
+    assert removed.model.predict(Offers(x), 0)[:, 1].mean() > before[:, 1].mean()
+    assert removed.model.predict(Offers(x), 0) == pytest.approx(kept.model.predict(Offers(x), 0))
     assert removed.probabilities() == pytest.approx(kept.probabilities())
 
 
@@ -122,7 +123,7 @@ def test_a_feature_beyond_its_range_counts_as_the_end_of_it(policy):
     ends = [{"age": 0}, {"age": 1}]
     player.play(RATES, 1_000, contexts=lambda _, n: ends * (n // 2))
     at, beyond = (
-        player.model.probabilities(player.encode(it), None, 0)
+        player.model.probabilities(Offers(player.encode(it)), 0)
         for it in (ends, [{"age": -1e300}, {"age": 1e300}])
     )
     assert at.sum(axis=1) == pytest.approx(1)
@@ -134,8 +135,8 @@ def test_the_logged_probability_is_the_one_that_the_arm_was_drawn_with(policy):
     player = Player(policy, "abcd", min_exploration=0.06)
     player.teach(RATES, 40)
     x, offered = player.visitors(12_000), [None, ["a", "b"], ["b", "c", "d"]] * 4_000
-    matrix = player.model.probabilities(x, offered, 0)
-    draw = player.model.decide(x, offered, 0, player.rng)
+    matrix = player.chances(x, offered)
+    draw = player.model.draw(Offers(x, offered), 0, player.rng)
     drawn = np.array(draw.arms)[:, None] == np.array(list("abcd"))
     assert draw.probabilities == matrix[drawn].tolist()
     assert matrix.sum(axis=1) == pytest.approx(1)
@@ -185,7 +186,15 @@ def test_the_model_stops_growing(policy):
     player, sizes = Player(policy), []
     for _ in range(80):
         x = player.visitors(1_000).repeat(3, axis=0)
-        player.model.taught(list("abc") * 1_000, x, x[:, 0] * 200 % 1 * x[:, 0], [0] * 3_000)
+        player.model.learn(
+            Shown.of(
+                player.model.experiment,
+                list("abc") * 1_000,
+                x,
+                x[:, 0] * 200 % 1 * x[:, 0],
+                [0] * 3_000,
+            )
+        )
         sizes.append(len(player.model.dump()))
     assert sizes[-1] <= 1.01 * sizes[59] < 500_000
 
@@ -208,7 +217,7 @@ def test_under_half_life_the_evidence_of_an_idle_arm_decays(policy):
         player.teach({"a": 0.1}, 2_000)
         player.play({"b": 0.5}, 2_000, offered=["b"])
         player.teach({"a": 0.9}, 100)
-        return player.model.predict(player.visitors(200))[:, 0].mean()
+        return player.model.predict(Offers(player.visitors(200)), 0)[:, 0].mean()
 
     assert after_idling() < 0.2
     assert after_idling(half_life="3m") > 0.75
@@ -228,7 +237,7 @@ def test_a_silence_of_many_half_lives_leaves_a_sound_model(policy):
     player.now += 10**11
     player.play(RATES, 20, batch=1)
     assert player.probabilities().sum(axis=1) == pytest.approx(1)
-    assert np.isfinite(player.model.predict(player.visitors(10))).all()
+    assert np.isfinite(player.model.predict(Offers(player.visitors(10)), 0)).all()
 
 
 @every_policy

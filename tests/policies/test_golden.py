@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armstream.model.model import Model
+from armstream.model import Model, Offers
 from tests.policies.player import POLICIES, UNIT, Player
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -20,6 +20,12 @@ CASES = {name: {"policy": name, "arms": "ab"} for name in POLICIES} | {
 }
 X = np.float32([[0.1, 0], [0.4, 1], [0.9, 0], [np.nan, np.nan]])
 ACTIONS = [[0.2], [0.7], [0.9], [0.4]]
+
+
+def estimates_of(model):
+    if model.experiment.actions:
+        return model.predict_actions(X, ACTIONS)
+    return model.predict(Offers(X), 0)
 
 
 def play(player, rounds):
@@ -35,9 +41,9 @@ def test_a_stored_model_opens_with_its_estimates_and_goes_on_learning(name):
     player = Player(**CASES[name])
     player.model = Model(player.experiment, (GOLDEN / f"{name}.model").read_bytes())
     stored = np.array(json.loads((GOLDEN / f"{name}.json").read_text()))
-    assert player.model.predict(X, ACTIONS) == pytest.approx(stored, abs=1e-4)
+    assert estimates_of(player.model) == pytest.approx(stored, abs=1e-4)
     play(player, 100)
-    assert 0 < abs(player.model.predict(X, ACTIONS) - stored).mean() < 0.25
+    assert 0 < abs(estimates_of(player.model) - stored).mean() < 0.25
 
 
 if __name__ == "__main__":
@@ -45,5 +51,5 @@ if __name__ == "__main__":
         if not (path := GOLDEN / f"{name}.model").exists():
             play(player := Player(**settings), 300)
             path.write_bytes(player.model.dump())
-            estimates = player.model.predict(X, ACTIONS).round(6).tolist()
+            estimates = estimates_of(player.model).round(6).tolist()
             path.with_suffix(".json").write_text(json.dumps(estimates) + "\n")

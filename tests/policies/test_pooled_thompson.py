@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from armstream.model.offer_model import Offered, OfferModel
-from armstream.policies import pooled_thompson
+from armstream.model import Model, Offers, Shown
+from armstream.policies.items import pool
 from armstream.policies.items.rows import Rows, item_keys
 from armstream_schemas import ArmstreamError, parse_experiment
 
@@ -16,20 +16,31 @@ class Shop:
     def __init__(self, **definition):
         definition = {"arms": ARMS, "per_item": True, "min_exploration": 0} | definition
         self.experiment = parse_experiment("e", definition)
-        self.model, self.now = OfferModel(self.experiment), DAY
+        self.model, self.now = Model(self.experiment), DAY
 
     def teach(self, items, rewards):
         """Give each of the items these scaled rewards, by arm."""
         rows = [(it, arm, r) for it in items for arm, some in rewards.items() for r in some]
         items, arms, values = map(list, zip(*rows, strict=True))
         x = np.zeros((len(rows), 0), np.float32)
-        self.model.taught(arms, x, np.array(values, float), [self.now] * len(rows), items=items)
+        self.model.learn(
+            Shown.of(
+                self.model.experiment,
+                arms,
+                x,
+                np.array(values, float),
+                [self.now] * len(rows),
+                items=items,
+            )
+        )
 
     def chances(self, item, arms=ARMS):
-        return self.model.probabilities(np.zeros((1, 0)), Offered([arms], [item]), self.now)[0]
+        return self.model.probabilities(Offers(np.zeros((1, 0)), [arms], [item]), self.now)[
+            0
+        ].tolist()
 
     def row(self, item):
-        return Rows.read(self.model.policy.items.get(item_keys([item])))
+        return Rows.read(self.model.pool.items.get(item_keys([item])))
 
     def knows(self, items):
         return [it for it in items if len(self.row(it).cells)]
@@ -104,7 +115,8 @@ def test_evidence_of_two_or_three_standard_errors_is_believed_and_a_tenth_of_it_
 def test_probabilities_are_those_of_sampling_from_the_narrowed_posterior():
     shop = Shop()
     shop.teach(["it", "other"], {"a": clicks(5, 90), "b": clicks(3, 40), "c": clicks(0, 9)})
-    _, wins, losses = shop.model.policy.beliefs(["it"], [tuple(ARMS)], shop.now)
+    menu = shop.model.menu_of(Offers(np.zeros((1, 0)), [ARMS], ["it"]))
+    _, _, [wins], [losses] = shop.model.pool.beliefs(menu, shop.now)
     draws = np.random.default_rng(0).beta(4 * wins, 4 * losses, (100_000, 3))
     assert shop.chances("it") == pytest.approx(np.bincount(draws.argmax(1)) / 1e5, abs=0.01)
 
@@ -114,9 +126,9 @@ def test_a_batch_of_mixed_offers_gives_what_each_would_get_alone():
     shop.teach(["x"], LESSON)
     shop.teach(["y"], {"a": clicks(9, 50), "d": clicks(8, 50)})
     offers, items = [["c", "b"], ["a", "d", "e", "b"], ["z"], ["c", "b"], ["c", "b"]], "xyxxy"
-    together = shop.model.probabilities(np.zeros((5, 0)), Offered(offers, list(items)), shop.now)
+    together = shop.model.probabilities(Offers(np.zeros((5, 0)), offers, list(items)), shop.now)
     for chances, item, offer in zip(together, items, offers, strict=True):
-        assert chances == pytest.approx(shop.chances(item, offer), abs=1e-4)
+        assert chances[: len(offer)] == pytest.approx(shop.chances(item, offer), abs=1e-4)
 
 
 def test_an_items_sums_do_not_depend_on_how_its_outcomes_were_batched():
@@ -128,7 +140,7 @@ def test_an_items_sums_do_not_depend_on_how_its_outcomes_were_batched():
     assert singly.row("it").cells["total"] == pytest.approx(rewards.sum(axis=1))
     assert singly.row("it").heads["ratio"] == pytest.approx(whole.row("it").heads["ratio"], 1e-4)
     # One item weighs less than 4 on each arm, however often it has learned.
-    assert 0 < singly.model.policy.shared.sums[:, 0].max() < 4
+    assert 0 < singly.model.pool.shared.sums[:, 0].max() < 4
 
 
 @pytest.mark.parametrize("shape", [{}, {"arms": "any", "per_item": False}])
@@ -148,16 +160,16 @@ def test_the_quietest_items_are_forgotten_past_either_limit():
     for start in range(0, 2_000, 100):
         shop.now += 1_000
         shop.teach(["busy", *named(100, start)], {"a": [1]})
-        assert len(shop.model.policy.items.unsent) == min(start + 101, 300)
+        assert len(shop.model.pool.items.unsent) == min(start + 101, 300)
     assert shop.knows(["busy", *named(1_700), *named(200, 1_800)]) == ["busy", *named(200, 1_800)]
     shop.now += 3 * DAY + 1
     shop.teach(["busy"], {"a": [1] * 200})
-    assert len(shop.model.policy.items) == 1
+    assert len(shop.model.pool.items) == 1
 
 
 def test_under_a_learners_clock_outcomes_from_the_past_or_the_future_age_no_item():
     shop = Shop(per_item={"forget_after": "1d"})
-    shop.model.policy.tell_time(100 * DAY)
+    shop.model.pool.tell_time(100 * DAY)
     for item, day in ("past", 1), ("present", 100), ("future", 200):
         shop.now = day * DAY
         shop.teach([item], {"a": [1]})
@@ -165,19 +177,19 @@ def test_under_a_learners_clock_outcomes_from_the_past_or_the_future_age_no_item
 
 
 def test_a_flood_of_arms_pushes_out_only_those_that_went_quiet(monkeypatch):
-    monkeypatch.setattr(pooled_thompson, "ARMS_OF_AN_ITEM", 30)
-    monkeypatch.setattr(pooled_thompson, "ARMS_WITHOUT_ITEMS", 30)
+    monkeypatch.setattr(pool, "ARMS_OF_AN_ITEM", 30)
+    monkeypatch.setattr(pool, "ARMS_WITHOUT_ITEMS", 30)
     item, plain = Shop(arms="any"), Shop(arms="any", per_item=False)
     for turn in range(20):
         for shop in item, plain:
             shop.now += 1
             shop.teach(["it"], {"good": [1]} | {f"{turn}-{n}": [0] for n in range(10)})
-    row, own = item.row("it"), plain.model.policy.own
+    row, own = item.row("it"), plain.model.pool.own
     assert (len(row.cells), row.cells["count"][row.names().index("good")]) == (30, 20)
     assert (len(own.arms) <= 30, own.get(["good"])[0]) == (True, [20])
     plain.now += 31 * DAY
     plain.teach(["it"], {"late": [1]})
-    assert plain.model.policy.own.arms == ["late"]
+    assert plain.model.pool.own.arms == ["late"]
 
 
 @pytest.mark.parametrize("shape", [{}, {"arms": "any"}, {"arms": "any", "per_item": False}])
@@ -185,18 +197,20 @@ def test_a_model_that_publishes_nothing_is_whole_in_its_dump(shape):
     shop = Shop(**shape)
     shop.teach(named(3), {"a": clicks(2, 50), "b": clicks(3, 50)})
     before, state = shop.chances("item-1"), shop.model.dump()
-    shop.model = OfferModel(shop.experiment, state)
+    shop.model = Model(shop.experiment, state)
     assert shop.chances("item-1") == before != pytest.approx([1 / 3] * 3, abs=0.01)
     with pytest.raises(ArmstreamError, match="damaged"):
-        OfferModel(shop.experiment, state.replace(b"<f8", b"<f4"))
+        Model(shop.experiment, state.replace(b"<f8", b"<f4"))
 
 
 @pytest.mark.parametrize(
     ("definition", "cause"),
     [
-        ({"features": {"device": ["phone"]}}, "features: .* cannot use them"),
-        ({"arm_features": {"brand": ["acme"]}}, "arm_features: .* cannot use them"),
-        ({"positions": 2}, "positions: .* cannot rank"),
+        ({"features": {str(name): ["phone"] for name in range(17)}}, "there may be 16"),
+        (
+            {"arm_features": {"brand": ["acme"]}, "per_item": False, "policy": "pooled-thompson"},
+            "cannot serve arm_features",
+        ),
         ({"arms": ["plumless", "buckeroo"]}, "rename one"),
     ],
 )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from armstream.model import Shown
 from armstream.policies.crosses import regression
 from armstream_schemas import ArmstreamError
 from armstream_schemas.resolve import model_basis
@@ -23,7 +24,7 @@ def best(chances):
 
 def names_of(shop):
     shop.model.dump()
-    return shop.model.policy.regression.names.names
+    return shop.model._policy.regression.names.names
 
 
 @pytest.mark.parametrize("joint_terms", [640, 3], ids=["joint", "apart"])
@@ -69,7 +70,16 @@ def test_an_arm_is_not_blamed_for_a_low_position():
         positions = np.arange(400) % 2
         rates = np.where(np.array(names) == "better", 0.6, 0.4) * 0.4**positions
         rewards = 1.0 * (rng.random(400) < rates)
-        shop.model.taught(names, np.empty((400, 0)), rewards, [0] * 400, positions=positions)
+        shop.model.learn(
+            Shown.of(
+                shop.model.experiment,
+                names,
+                np.empty((400, 0)),
+                rewards,
+                [0] * 400,
+                positions=positions,
+            )
+        )
         shop.model.dump()
     assert shop.means(["worse", "better"]) == pytest.approx({"worse": 0.4, "better": 0.6}, abs=0.07)
 
@@ -124,7 +134,7 @@ def test_other_positions_and_other_declared_features_keep_the_model():
     assert model_basis(shop.experiment) == basis
     assert shop.chances(["p1", "p18"])["p18"] > 0.9
     shop.play(names, lambda *_: 0.5)
-    assert len(shop.model.decide(*shop.ask(names), 0, shop.rng)[0]) == 4
+    assert len(shop.rank(shop.ask(names))[0]) == 4
 
 
 def test_a_flood_of_names_grows_nothing_and_spares_the_busy_ones():
@@ -173,7 +183,7 @@ def test_a_dozen_features_crossed_with_brands_make_a_small_model():
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"per_item": True}, "one model for all items"),
+        ({"per_item": True}, "cannot serve per_item"),
         ({"features": {it: {"buckets": 256} for it in "abc"}}, "772 columns.*fewer"),
         (
             {"features": {"a": {"buckets": 256}}, "arm_features": {"b": {"buckets": 256}}},

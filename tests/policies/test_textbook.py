@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from armstream.model import Offers
 from tests.policies.player import UNIT, Player
 
 MEANS = [0.3, 0.6, 0.55, 0.1]
@@ -36,7 +37,7 @@ def test_each_round_has_the_algorithms_probabilities(policy, algorithm):
     for t in range(1, 600):
         unplayed = [not its for its in rewards]
         expected = evenly_among_the_highest(unplayed) if any(unplayed) else algorithm(rewards, t)
-        assert player.model.probabilities(x, None, 0)[0] == pytest.approx(expected)
+        assert player.model.probabilities(Offers(x), 0)[0] == pytest.approx(expected)
         (arm,) = player.decide(x).arms
         rewards[int(arm)].append(float(player.rng.random() < MEANS[int(arm)]))
         player.close([arm], x, rewards[int(arm)][-1:])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from armstream.model import Offers, Shown
 from tests.policies.player import Player
 
 
@@ -11,8 +12,16 @@ def share_of_the_second(thrift, rates, each):
     x = player.visitors(1).repeat(2 * each, axis=0)
     clicks = np.diff(np.floor(np.outer(np.arange(each + 1), rates) + 1e-9), axis=0).ravel()
     for rows in np.array_split(np.arange(2 * each), np.arange(1, 20) * (each // 10)):
-        player.model.taught(["a", "b"] * (len(rows) // 2), x[rows], clicks[rows], [0] * len(rows))
-    return player.model.probabilities(x[:1], None, 0, crowd=2 * each)[0, 1]
+        player.model.learn(
+            Shown.of(
+                player.model.experiment,
+                ["a", "b"] * (len(rows) // 2),
+                x[rows],
+                clicks[rows],
+                [0] * len(rows),
+            )
+        )
+    return player.model.probabilities(Offers(x[:1]), 0, crowd=2 * each)[0, 1]
 
 
 def saved(rates, each):

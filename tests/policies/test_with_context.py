@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from armstream.model import Offers, Shown
 from armstream.policies.tree import trees
 from armstream_schemas import ArmstreamError
 from tests.policies.player import CONTEXTUAL, UNIT, Player, share
@@ -10,7 +11,7 @@ DEVICES = np.float32([[0], [1]])
 
 
 def best_arms(player, contexts):
-    return player.model.predict(player.encode(contexts)).argmax(axis=1).tolist()
+    return player.model.predict(Offers(player.encode(contexts)), 0).argmax(axis=1).tolist()
 
 
 @every_policy
@@ -74,7 +75,7 @@ def test_pending_pulls_turn_traffic_to_other_arms(policy):
     rows = player.visitors(200)[:, None]
 
     def chances_of_a():
-        return np.array([player.model.probabilities(row, None, 0)[0, 0] for row in rows])
+        return np.array([player.model.probabilities(Offers(row), 0)[0, 0] for row in rows])
 
     before = chances_of_a()
     player.model.opened({"a": 1_000}, 0)
@@ -95,25 +96,33 @@ def test_rewards_without_noise_on_columns_that_repeat_each_other_stay_sound(poli
     x = np.tile(DEVICES.repeat(2, axis=0), (5_000, 2))
     for _ in range(10):
         rewards = 1.0 * (x[:, 0] == np.arange(20_000) % 2)
-        player.model.taught(["a", "b"] * 10_000, x, rewards, [0] * 20_000)
-    assert player.model.predict(x[1:3]).clip(0, 1) == pytest.approx(np.eye(2), abs=0.01)
-    assert (player.model.probabilities(x[1:3], None, 0) == np.eye(2)).all()
+        player.model.learn(
+            Shown.of(player.model.experiment, ["a", "b"] * 10_000, x, rewards, [0] * 20_000)
+        )
+    assert player.model.predict(Offers(x[1:3]), 0).clip(0, 1) == pytest.approx(np.eye(2), abs=0.01)
+    assert (player.model.probabilities(Offers(x[1:3]), 0) == np.eye(2)).all()
 
 
 def test_kernel_ucb_finds_no_pattern_in_pure_noise():
     player = Player("kernel-ucb", features={f"x{i}": UNIT for i in range(8)})
     x = player.rng.random((6_000, 8), np.float32)
     for rows in np.split(x, 20):
-        player.model.taught(
-            list("abc") * 100, rows, 1.0 * (player.rng.random(300) < 0.3), [0] * 300
+        player.model.learn(
+            Shown.of(
+                player.model.experiment,
+                list("abc") * 100,
+                rows,
+                1.0 * (player.rng.random(300) < 0.3),
+                [0] * 300,
+            )
         )
     # Without shrinking, 73 terms fitted to 2,000 outcomes would stray by 0.09.
-    assert player.model.predict(x).std() < 0.04
+    assert player.model.predict(Offers(x), 0).std() < 0.04
 
 
 @every_policy
 def test_learning_early_is_refused(policy):
-    with pytest.raises(ArmstreamError, match="for policies without context"):
+    with pytest.raises(ArmstreamError, match="cannot serve learn: early"):
         Player(policy, reward={"learn": "early"})
 
 
@@ -130,15 +139,19 @@ def test_trees_stop_at_their_cap_on_memory(monkeypatch):
         {"name": "ucb-tree", "max_leaves": 4_096, "lipschitz": 100}, "a", features={"x": UNIT}
     )
     x = player.rng.random((20_000, 1), np.float32)
-    player.model.taught(["a"] * 20_000, x, x[:, 0].astype(float), [0] * 20_000)
-    assert 30 < len(np.unique(player.model.predict(x))) <= 20_000 / 296
+    player.model.learn(
+        Shown.of(player.model.experiment, ["a"] * 20_000, x, x[:, 0].astype(float), [0] * 20_000)
+    )
+    assert 30 < len(np.unique(player.model.predict(Offers(x), 0))) <= 20_000 / 296
 
 
 def test_a_tree_names_its_main_split():
     features = {"age": {"min": 0, "max": 80}, "x": UNIT, "y": UNIT}
     player = Player("ucb-tree", "a", features=features, reward={"range": [0, 10]})
     x = player.rng.random((1_000, 3), np.float32)
-    player.model.taught(["a"] * 1_000, x, 1.0 * (x[:, 0] >= 0.5), [0] * 1_000)
+    player.model.learn(
+        Shown.of(player.model.experiment, ["a"] * 1_000, x, 1.0 * (x[:, 0] >= 0.5), [0] * 1_000)
+    )
     young, old = player.model.describe()
     assert young.startswith("a where age < 40: mean reward 0 ")
     assert old.startswith("a where age ≥ 40: mean reward 10 ")

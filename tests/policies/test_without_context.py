@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from armstream.model import Offers
 from armstream.policies import Evidence
 from armstream.policies.thompson import chance_of_best
 from armstream_schemas.resolve import policy_class
@@ -81,7 +82,7 @@ def test_learning_early_uses_open_windows_and_counts_each_reward_once(policy):
 
     early.close(arms, x, rewards, delays=[1_000 if it else None for it in rewards], hinted=rewards)
     at_close.close(arms, x, rewards)
-    assert early.model.predict(x[:1])[0] == pytest.approx([0.1, 0.6])
+    assert early.model.predict(Offers(x[:1]), 0)[0] == pytest.approx([0.1, 0.6])
     assert early.probabilities() == pytest.approx(at_close.probabilities())
 
 

@@ -4,7 +4,7 @@ import pytest
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
-from armstream.model.model import Model
+from armstream.model import Model
 from armstream.results.books.ledger import Ledger
 from armstream.results.books.offers import MOST_OFFERS, count_offers
 from armstream.results.estimate import chances_of_being_best

@@ -5,7 +5,7 @@ from armstream.formats.experiments import lineage_of
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
-from armstream.model.model import Model
+from armstream.model import Model
 from armstream.results.books.ledger import Ledger
 from armstream.results.status import status_of
 from armstream_producers.worlds import START_MS, WORLDS

@@ -10,16 +10,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
+from armstream.formats.experiments import write_stored
 from armstream.formats.history import History
 from armstream.formats.stored import pack
-from armstream.model.model import Model
+from armstream.formats.upgrade import TUNING_HEADER
+from armstream.model import Model, Offers
 from armstream.results.books.ledger import Stretch
 from armstream.results.status import status_of
 from armstream.results.trial import try_context
 from armstream_schemas import Source, parse_experiment, slot_of
-from armstream_schemas.stored_experiment import write_stored, write_tuning
 from armstream_schemas.stored_source import StoredSource, source_key
 from testkit.engine import FedRig
 
@@ -109,7 +109,10 @@ def save(rig):
 
     return {
         "now": rig.now,
-        "definitions": [list(map(text, record)) for record in rig.definitions],
+        "definitions": [
+            [text(key), text(value), {name: text(header) for name, header in headers or ()}]
+            for key, value, headers in rig.definitions
+        ],
         "lineages": {name: rig.catalog.lineage(name) for name in rig.catalog.entries},
         "policies": {name: entry.experiment.policy for name, entry in rig.catalog.entries.items()},
         "records": [
@@ -133,8 +136,11 @@ def reopen(saved):
     # The file of 0.1.0 has each experiment as a mapping, and later ones have the records.
     for name, experiment in saved.get("experiments", {}).items():
         assert rig.catalog.apply(name.encode(), json.dumps(experiment).encode()) is None
-    for record in saved.get("definitions", ()):
-        assert rig.catalog.apply(*data(record)) is None
+    for key, value, headers in saved.get("definitions", ()):
+        # The file of 0.2.0 has the value of its one header, and later ones have a mapping.
+        headers = {TUNING_HEADER: headers} if isinstance(headers, str) else headers or {}
+        named = list(zip(headers, data(headers.values()), strict=True))
+        assert rig.catalog.apply(*data([key, value]), named) is None
     for topic, partition, timestamp, *texts in saved["records"]:
         key, value = data(texts)
         rig._append(topic, partition, key, value, timestamp)
@@ -149,7 +155,7 @@ def reopen(saved):
 
 def _define(rig, name, definition):
     experiment = parse_experiment(name, definition | {"epoch": 1})
-    _publish(rig, name.encode(), write_stored(experiment), write_tuning(experiment))
+    _publish(rig, name.encode(), *write_stored(experiment, frozenset(definition)))
 
 
 def _publish(rig, *record):
@@ -244,7 +250,9 @@ def _result(rig, name, outcomes):
 def _predictions(rig, name):
     model = Model(rig.catalog.entries[name].experiment, rig.snapshots.latest[name].model)
     x, _ = model.encode([b'{"x": 0.1}', b'{"x": 0.9}'] * 2, rig.now)
-    return model.predict(x, np.array([[2.0], [2.0], [8.0], [8.0]])).ravel().tolist()
+    if model.experiment.actions:
+        return model.predict_actions(x, [[2.0], [2.0], [8.0], [8.0]]).tolist()
+    return model.predict(Offers(x), rig.now).ravel().tolist()
 
 
 if __name__ == "__main__":

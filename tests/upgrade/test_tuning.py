@@ -10,7 +10,7 @@ from armstream.admin.changes import plan_change
 from armstream.admin.registry import apply_experiments
 from armstream.formats.experiments import lineage_of, read_stored, write_stored
 from armstream.formats.upgrade import TUNING_HEADER
-from armstream.model.model import Model
+from armstream.model import Model, Offers, Shown
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError, parse_experiment
 from armstream_schemas.resolve import model_basis, tuning_of, untuned
@@ -31,7 +31,15 @@ def taught(experiment):
     model, rng = Model(experiment), np.random.default_rng(0)
     clicks = np.array([rng.permutation(400) < count for count in (12, 9, 6, 3)], float)
     for rewards in clicks.T.reshape(40, 40):
-        model.taught(ARMS * 10, rng.random((40, model.width), np.float32), rewards, [0] * 40)
+        model.learn(
+            Shown.of(
+                model.experiment,
+                ARMS * 10,
+                rng.random((40, len(model.experiment.features)), np.float32),
+                rewards,
+                [0] * 40,
+            )
+        )
     return model
 
 
@@ -41,8 +49,8 @@ def as_first_released(experiment):
 
 
 def shares(model):
-    x = np.linspace(0, 1, 5, dtype=np.float32)[:, None][:, : model.width]
-    return model.probabilities(x, None, 0, crowd=4_096).mean(axis=0)
+    x = np.linspace(0, 1, 5, dtype=np.float32)[:, None][:, : len(model.experiment.features)]
+    return model.probabilities(Offers(x), 0, crowd=4_096).mean(axis=0)
 
 
 @each_default
@@ -112,7 +120,7 @@ def test_a_worker_and_a_local_client_sharpen_only_the_new_experiment(connection)
     expected = {}
     for name, experiment in experiments.items():
         model = Model(experiment)
-        model.taught(ARMS, x, np.array(rewards), [0] * 4)
+        model.learn(Shown.of(model.experiment, ARMS, x, np.array(rewards), [0] * 4))
         expected[name] = dict(zip(ARMS, shares(model), strict=True))
     assert all(abs(expected["new"][arm] - expected["old"][arm]) > 0.02 for arm in ARMS)
 

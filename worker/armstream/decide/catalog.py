@@ -11,7 +11,6 @@ from armstream.formats.experiments import UnreadableExperiment, lineage_of, read
 from armstream.formats.records import Headers, Refused
 from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
-from armstream_schemas.resolve import takes_offers
 from armstream_schemas.stored_source import StoredSource, read_stored_source, source_name
 from armstream_schemas.times import duration_ms
 
@@ -29,8 +28,6 @@ class Entry(Struct, frozen=True):
     former_arms: tuple[str, ...]
     max_age_ms: int | None
     lock_ms: int | None
-    # Whether its model is an OfferModel.
-    takes_offers: bool
     # The most `positions` that it has had, for the same reason as `former_arms`.
     most_positions: int
 
@@ -57,9 +54,7 @@ class Entry(Struct, frozen=True):
             duration_ms(text) if text else None for text in (experiment.max_age, experiment.lock)
         )
         most = max(experiment.positions, before.most_positions if before else 1)
-        return cls(
-            name, experiment, terms, arms, former, max_age, lock, takes_offers(experiment), most
-        )
+        return cls(name, experiment, terms, arms, former, max_age, lock, most)
 
     def available(self, now: int) -> frozenset[str]:
         """The arms that are inside their `from` and `until`."""

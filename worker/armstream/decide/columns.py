@@ -89,3 +89,8 @@ class Decisions(_Batch, gc=False):
     @property
     def count(self) -> int:
         return len(self.arms)
+
+    def shown_arms(self) -> list[list[str]]:
+        """Each decision's arms, from the top."""
+        ranked = [[placement.arm for placement in ranking] for ranking in self.rankings]
+        return ranked or [[arm] for arm in self.arms]

@@ -5,15 +5,14 @@ from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.holdout import is_held_out
 from armstream.decide.seeds import SeededByIds
-from armstream.model.model import Draw, Model
-from armstream.model.offer_model import AnyModel, Offered, OfferModel
+from armstream.model import Model, Offers
 from armstream.model.sampler import Randomness
 
 
 def decide(
     entry: Entry,
     contexts: Contexts,
-    model: AnyModel,
+    model: Model,
     now: int,
     rng: Randomness | None = None,
     *,
@@ -35,43 +34,39 @@ def decide(
     experiment, count = entry.experiment, len(contexts.ids)
     encoded, unreadable = model.encode(contexts.features, now)
     rng = rng or SeededByIds(entry.name, experiment.epoch, contexts.ids)
-    if isinstance(model, Model):
-        offers = contexts.arms if entry.arms and any(contexts.arms) else None
-        draw, rankings = model.decide(encoded, offers, now, rng, crowd), []
-    else:
-        offered = Offered(entry.eligible(contexts.arms, now), contexts.items, contexts.arm_features)
-        rankings = model.decide(encoded, offered, now, rng)
-        draw = Draw([it[0].arm for it in rankings], [it[0].probability for it in rankings])
+    offers = Offers(encoded, contexts.arms, contexts.items, contexts.arm_features)
+    picks = model.draw(offers, now, rng, crowd)
     decisions = Decisions(
         contexts,
         entry.terms,
         [now] * count,
-        draw.arms,
-        draw.probabilities,
+        picks.arms,
+        picks.probabilities,
         ["policy"] * count,
         [version] * count,
         [None] * count,
         [None] * count,
         encoded,
         unreadable,
-        rankings if experiment.positions > 1 else [],
+        list(picks.rankings),
     )
-    if draw.actions is not None:
+    if picks.actions is not None:
         names = experiment.actions
-        decisions.actions = [dict(zip(names, it, strict=True)) for it in draw.actions.tolist()]
+        decisions.actions = [dict(zip(names, row, strict=True)) for row in picks.actions.tolist()]
     if experiment.holdout or experiment.is_stopped:
         _serve_baseline(entry, decisions, now)
-    if isinstance(model, OfferModel):
-        add_shown_arms(decisions, model)
+    add_shown_arms(decisions, model)
     return decisions
 
 
-def add_shown_arms(decisions: Decisions, model: OfferModel) -> None:
+def add_shown_arms(decisions: Decisions, model: Model) -> None:
     """Keep the features of the arms that were chosen, after those of the context."""
-    arms = [[it.arm for it in ranking] for ranking in decisions.rankings]
-    shown = Offered(arms or [[it] for it in decisions.arms], (), decisions.contexts.arm_features)
-    positions = max(decisions.terms.positions, *map(len, shown.arms))
-    decisions.encoded, unreadable = model.with_shown(decisions.encoded, shown, positions)
+    if not model.experiment.arm_features:
+        return
+    arms = decisions.shown_arms()
+    shown = Offers(decisions.encoded, arms, arm_features=decisions.contexts.arm_features)
+    positions = max(decisions.terms.positions, *map(len, arms))
+    decisions.encoded, unreadable = model.with_arm_features(shown, positions)
     decisions.unreadable += unreadable
 
 

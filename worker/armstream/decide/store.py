@@ -8,9 +8,7 @@ from armstream.formats.records import Refused
 from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import check_format
 from armstream.formats.updates import Update
-from armstream.model.model import Model
-from armstream.model.offer_model import AnyModel, OfferModel, open_model
-from armstream.policies.pooled_thompson import PooledThompson
+from armstream.model import Model
 from armstream_schemas import ArmstreamError, Experiment
 
 # While a learner is away, older pulls are left out when its next snapshot is loaded.
@@ -26,25 +24,19 @@ class UnreadableModel(Refused):
         super().__init__("unknown_experiment", f"the model of {name!r} cannot be opened: {cause}")
 
 
-def open_snapshot(experiment: Experiment, snapshot: Snapshot | None) -> AnyModel:
+def open_snapshot(experiment: Experiment, snapshot: Snapshot | None) -> Model:
     """A model of the caller's own, which reads the snapshot's items. Raises ArmstreamError."""
-    model = open_model(experiment, snapshot.model if snapshot else None)
+    model = Model(experiment, snapshot.model if snapshot else None)
     if snapshot:
         _open_items(model, snapshot)
     return model
 
 
-def item_policy(model: AnyModel) -> PooledThompson | None:
-    """The model's policy, if it is the one that can keep items."""
-    policy = model.policy if isinstance(model, OfferModel) else None
-    return policy if isinstance(policy, PooledThompson) else None
-
-
-def _open_items(model: AnyModel, snapshot: Snapshot) -> None:
+def _open_items(model: Model, snapshot: Snapshot) -> None:
     if snapshot.items is None:
         raise ArmstreamError("its items do not fit in the client's model_bytes")
-    if policy := item_policy(model):
-        policy.items.open(snapshot.items)
+    if model.pool:
+        model.pool.items.open(snapshot.items)
 
 
 @dataclass(slots=True)
@@ -52,7 +44,7 @@ class Loaded:
     """A model that is ready to decide. `version` is 0 until there is a snapshot."""
 
     entry: Entry
-    model: AnyModel
+    model: Model
     version: int = 0
     snapshot: Snapshot | None = None
     # The decisions that everyone made for each of the last snapshots, and this process since.
@@ -88,7 +80,7 @@ class ModelStore:
         if (fault := self._faults.get(name)) and fault[0] is snapshot:
             raise UnreadableModel(name, fault[1])
         if loaded is None or loaded.entry.terms.lineage != entry.terms.lineage:
-            loaded = self._loaded[name] = Loaded(entry, open_model(entry.experiment))
+            loaded = self._loaded[name] = Loaded(entry, Model(entry.experiment))
         elif loaded.entry is not entry:
             loaded.entry = entry
             loaded.model.configure(entry.experiment)
@@ -100,7 +92,7 @@ class ModelStore:
         """Count pulls that the learner has not told of yet, so that a burst is spread over arms."""
         loaded = self._loaded.get(update.experiment)
         is_current = loaded and loaded.entry.terms.lineage == update.lineage
-        if update.opened and loaded and is_current and isinstance(loaded.model, Model):
+        if update.opened and update.opened.teaching and loaded and is_current:
             loaded.model.opened(update.opened.teaching, update.opened.time)
             loaded.own.append(update)
 

@@ -11,7 +11,7 @@ from armstream.decide.decide import add_shown_arms, decide
 from armstream.engine.changelog import Changelog
 from armstream.engine.join.windows import BYTES_PER_PLACE
 from armstream.formats.state import Lock
-from armstream.model.offer_model import AnyModel, OfferModel
+from armstream.model import Model
 from armstream.model.sampler import Randomness
 from armstream_schemas import Placement
 
@@ -35,7 +35,7 @@ class Locks:
         return len(self._table.rows)
 
     def apply(
-        self, entry: Entry, decisions: Decisions, model: AnyModel, now: int, rng: Randomness
+        self, entry: Entry, decisions: Decisions, model: Model, now: int, rng: Randomness
     ) -> None:
         """Give each drawn decision what its unit is locked to, or lock the unit to the draw."""
         contexts, experiment, available = decisions.contexts, entry.experiment, entry.available(now)
@@ -62,7 +62,7 @@ class Locks:
                 self._put(key, lock)
                 heapq.heappush(self._expiry, (lock.until, key))
             decisions.locked_until[row] = lock.until
-        if experiment.arm_features and isinstance(model, OfferModel):
+        if experiment.arm_features:
             # The model must learn from the features of the arms that are served, not those drawn.
             unreadable = decisions.unreadable
             decisions.encoded = decisions.encoded[:, : len(experiment.features)]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
@@ -130,17 +130,21 @@ class Shard:
 
 
 def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
-    if entry and entry.takes_offers:
-        # Such a policy counts no pending pulls.
-        arms = [it.arm for ranking in decisions.rankings for it in ranking] or decisions.arms
-        counted = Counter(ledger_names(arms, entry.experiment))
-        offers = count_offers(decisions.contexts.arms) if is_one_choice(entry.experiment) else {}
-        return Opened(time, counted, {}, offers, lower=len(arms) - decisions.count)
-    pulls = teaching = Counter(decisions.arms)
-    if not TEACHING.issuperset(decisions.reasons):
-        both = zip(decisions.arms, decisions.reasons, strict=True)
-        teaching = Counter([arm for arm, reason in both if reason in TEACHING])
-    return Opened(time, pulls, teaching, count_offers(decisions.contexts.arms))
+    arms, reasons = decisions.arms, decisions.reasons
+    if decisions.rankings:
+        ranked = list(zip(decisions.rankings, reasons, strict=True))
+        arms = [placement.arm for ranking, _ in ranked for placement in ranking]
+        reasons = [reason for ranking, reason in ranked for _ in ranking]
+    experiment = entry.experiment if entry else None
+    pulls = teaching = Counter(ledger_names(arms, experiment) if experiment else arms)
+    if experiment and (experiment.any_arms or experiment.per_item):
+        # Pending pulls are counted only for a single list of declared arms.
+        teaching = Counter()
+    elif not TEACHING.issuperset(reasons):
+        teaching = Counter(compress(arms, map(TEACHING.__contains__, reasons)))
+    has_estimate = experiment and (not experiment.needs_offers or is_one_choice(experiment))
+    offers = count_offers(decisions.contexts.arms) if has_estimate else {}
+    return Opened(time, pulls, teaching, offers, lower=len(arms) - decisions.count)
 
 
 def _write(decisions: Decisions, out: Outbox) -> None:

@@ -1,1 +1,7 @@
-"""What wraps a policy: feature encoding, what is known of each arm, and the draw."""
+"""The model of an experiment: it wraps any policy, for any shape, and draws from it."""
+
+from armstream.model.model import Model
+from armstream.model.offers import Offers, Picks
+from armstream.policies.offers import Shown
+
+__all__ = ["Model", "Offers", "Picks", "Shown"]

@@ -1,18 +1,19 @@
-"""From a context's JSON features to one float32 each."""
+"""From the JSON features of a context or an arm to one float32 each."""
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from armstream.policies.arrays import Encoded
+from armstream.policies.arrays import Encoded, Indices, Mask
+from armstream_schemas import Experiment
 from armstream_schemas.experiment import Features
 from armstream_schemas.times import duration_ms
 
@@ -106,6 +107,54 @@ class Encoder:
             except (*_UNREADABLE, ValueError, OverflowError):
                 failures += 1
         return tuple(values), failures
+
+
+class ArmEncoder:
+    """Encodes the features of arms: those that a context gives, or else the declared ones."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.width = len(experiment.arm_features)
+        if self.width:
+            self._encoder, declared = (
+                Encoder(experiment.arm_features),
+                experiment.declared_arm_features,
+            )
+            self._declared = {arm: msgspec.json.encode(own) for arm, own in declared.items()}
+            # The last row is for an arm that declares none.
+            self._declared_x, _ = self._encoder.encode([*self._declared.values(), None], 0)
+            self._declared_rows = {arm: row for row, arm in enumerate(declared)}
+
+    def encode(
+        self, arms: Sequence[Any], given: Sequence[Mapping[str, Any] | None], real: Mask
+    ) -> tuple[Encoded, int]:
+        """For a list of arms in each row of `real`. Also returns the count of unreadable values."""
+        shape = (*real.shape, self.width)
+        if not self.width:
+            return np.empty(shape, np.float32), 0
+        if any(given):
+            declared = self._declared
+            objects = chain.from_iterable(
+                map((own or declared).get, names, *[map(declared.get, names)] if declared else ())
+                for names, own in zip(arms, given, strict=True)
+            )
+            encoded, unreadable = self._encoder.encode(list(objects), 0)
+        else:
+            places = map(self._declared_rows.get, chain.from_iterable(arms), repeat(-1))
+            encoded, unreadable = self._declared_x.take(list(places), axis=0), 0
+        if len(encoded) == real.size:
+            return encoded.reshape(shape), unreadable
+        arm_x = np.full(shape, np.nan, np.float32)
+        arm_x[real] = encoded
+        return arm_x, unreadable
+
+
+def split_positions(
+    kept: Encoded, rows: Indices, positions: Indices, experiment: Experiment
+) -> Encoded:
+    """From the rows of `Model.with_arm_features` to a row for each position, for `Shown.of`."""
+    start, width = len(experiment.features), len(experiment.arm_features)
+    columns = start + width * positions[:, None] + np.arange(width)
+    return np.hstack([kept[rows, :start], kept[rows[:, None], columns]])
 
 
 # Every snapshot gets a new Encoder. A class for each is slow to make, and is seldom collected.

@@ -1,207 +1,290 @@
-"""The model of an experiment that chooses one of its declared arms, or an action."""
+"""One model for every shape of experiment and every policy."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armstream.model import sampler
-from armstream.model.chooser import Chooser, ContextChooser, Offered
-from armstream.model.eligibility import Eligibility
-from armstream.model.features import Encoder
-from armstream.model.knowledge import Knowledge
-from armstream.model.plain_chooser import PlainChooser
+from armstream.model.contextual import ContextualArms
+from armstream.model.counts import CountsByArm, CountsByItem
+from armstream.model.features import ArmEncoder, Encoder
+from armstream.model.offers import Eligibility, Offers, Picks
+from armstream.model.positions import as_if_first
 from armstream.policies import arrays
 from armstream.policies.actions import ActionSpace
-from armstream.policies.arrays import Encoded, Floats, Indices, Stateful
-from armstream.policies.base import ContextualPolicy, ContinuousPolicy, Outcomes
+from armstream.policies.arrays import Encoded, Floats, Indices, Mask
+from armstream.policies.base import ContextualPolicy, ContinuousPolicy
+from armstream.policies.crosses.scale import Scale
+from armstream.policies.items.pool import Pool
+from armstream.policies.offers import Divide, Menu, Shown, Strategy, take
 from armstream_schemas import ArmstreamError, Experiment
-from armstream_schemas.resolve import policy_class, tuning_of
+from armstream_schemas.resolve import policy_class
 
 FORMAT = 1
-
-
-class Draw(NamedTuple):
-    """Decisions. With continuous arms, each arm is "" and each probability is a density."""
-
-    arms: list[str]
-    probabilities: list[float]
-    actions: Floats | None = None
+# The probabilities of so many offers are kept, where contexts do not change them.
+_KEPT_OFFERS = 256
 
 
 class Model:
-    """Times are Unix ms, rewards are scaled to [0, 1], and `x` comes from `encode`."""
+    """What one experiment has learned. Times are Unix ms, and rewards are scaled to [0, 1]."""
 
     def __init__(self, experiment: Experiment, state: bytes | None = None) -> None:
         """`experiment` is resolved. `state` is from `dump`, perhaps under other arms."""
-        self._experiment, self._encoder = experiment, Encoder(experiment.features)
+        self.experiment, self._encoder = experiment, Encoder(experiment.features)
+        self._arm_encoder = ArmEncoder(experiment)
         self._space = ActionSpace(experiment) if experiment.actions else None
-        self._eligibility = Eligibility(experiment)
-        self.width = self._encoder.width
+        # The effect of each position, once there have been rankings for a policy that needs it.
+        self._positions: Scale | None = None
         self.load(state)
 
-    def load(self, state: bytes | None) -> None:
-        """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
-        policy = policy_class(self._experiment.policy_name)(self._experiment)
-        knowledge = Knowledge(policy)
-        if state is not None:
-            restore(knowledge, state)
-        self._policy, self._knowledge = policy, knowledge
-        self._follow_experiment()
+    def draw(self, offers: Offers, now: int, rng: sampler.Randomness, crowd: int = 0) -> Picks:
+        """Decide for each context. Nothing is learned.
 
-    def configure(self, experiment: Experiment) -> None:
-        """Follow a change that keeps the model's basis. Statistics follow each arm's name."""
-        retuned = tuning_of(experiment) != tuning_of(self._experiment)
-        self._experiment, self._eligibility = experiment, Eligibility(experiment)
-        if retuned:
-            self.load(self.dump())  # A policy reads its options as it is made.
-        else:
-            self._follow_experiment()
+        `crowd` is how many decisions all processes will make before this model hears of them.
+        """
+        rows, positions = len(offers.x), self.experiment.positions
+        picks = max(rows, crowd)
+        if not rows:
+            return Picks([], [])
+        if self._space:
+            return self._draw_actions(offers.x, self._space, picks, rng)
+        points = rng.random((rows, positions))
+        if positions == 1 and (alike := self._shared_distribution(offers, now, picks)):
+            return Picks(*alike.draw(points[:, 0]))
+        drawn = [
+            (places, sampler.fill_positions(menu, chances, points[places]))
+            for places, menu, chances in self._stages(offers, now, picks)
+        ]
+        return sampler.in_order(drawn, rows)
+
+    def _stages(
+        self, offers: Offers, now: int, picks: int
+    ) -> Iterator[tuple[Indices | slice, Menu, Divide]]:
+        """How every probability comes about. Yields some rows, their menu, and their chances."""
+        # 1. Who is eligible.
+        blocks, menus = self._eligibility.menus(offers, now)
+        dividers = self._strategy.dividers(menus, now, picks)
+        for places, menu, divide in zip(blocks, menus, dividers, strict=False):
+
+            def chances(left: Mask, divide: Divide = divide) -> Floats:
+                # 2. The policy divides the position among the arms that are left.
+                shares = divide(left)
+                # 3. Every eligible arm gets its part of the exploration floor.
+                return sampler.with_floor(shares, left, self.experiment.min_exploration)
+
+            yield places, menu, chances
+
+    def probabilities(self, offers: Offers, now: int, crowd: int = 0) -> Floats:
+        """What `draw` takes the first position from.
+
+        A row has a column for each arm that its context offers, or else for each declared arm.
+        Short rows end in zeros.
+        """
+        stages = self._stages(offers, now, max(len(offers.x), crowd))
+        return self._by_offer(offers, ((at, menu, of(menu.real)) for at, menu, of in stages))
+
+    def predict(self, offers: Offers, now: int) -> Floats:
+        """Each arm's mean reward in the first position, in date or not, laid out as above."""
+
+        def tables() -> Iterator[tuple[Indices | slice, Menu, Floats]]:
+            for places, menu in zip(*self._eligibility.menus(offers, None), strict=True):
+                yield places, menu, self._strategy.predict(menu, now)
+
+        return self._by_offer(offers, tables())
+
+    def predict_for(
+        self, x: Encoded, arms: list[str], encoded: Mapping[str, Encoded], now: int
+    ) -> Floats:
+        """`predict`, if every context offers `arms`, of which some have `encoded` features."""
+        one = self._arm_encoder.encode([arms], (), real := np.ones((1, len(arms)), bool))[0]
+        for column, arm in enumerate(arms):
+            one[0, column] = encoded.get(arm, one[0, column])
+        rows = len(x)
+        menu = Menu(x, [arms] * rows, real.repeat(rows, 0), one.repeat(rows, 0), is_shared=True)
+        return self._predict(menu, now)
+
+    def menu_of(self, context: Offers) -> Menu:
+        """One context's arms, in date or not, as its policy would be told them."""
+        [menu] = self._eligibility.menus(context, None)[1]
+        return menu
+
+    def opened(self, pulls: Mapping[str, int], time: int) -> None:
+        """Count decisions whose outcomes are still to come."""
+        self._strategy.open(pulls, time)
+
+    def hinted(self, arms: list[str], changes: Sequence[float], times: Sequence[int]) -> None:
+        """Under `learn: early`: the reward of open decisions, made at `times`, has changed."""
+        if arms:
+            self._strategy.hint(arms, np.asarray(changes, float), np.asarray(times))
+
+    def closed(
+        self, shown: Shown, delays: Sequence[int | None] = (), hinted: Sequence[float] = ()
+    ) -> None:
+        """Learn from decisions that were `opened`. The last two are for `learn: early`."""
+        if shown.arms:
+            self._strategy.close(shown, delays, hinted)
+            self.learn(shown)
+
+    def learn(self, shown: Shown) -> None:
+        """Policies model the reward itself, so an outcome needs no probability to teach."""
+        if np.count_nonzero(blank := np.isnan(shown.rewards)):
+            shown = take(shown, np.flatnonzero(~blank))
+        if not shown.arms:
+            return
+        if self._space:
+            shown = shown._replace(x=self._with_actions(shown.x, shown.actions))
+        is_ranked = self.experiment.positions > 1 or np.count_nonzero(shown.positions)
+        if is_ranked and not self._strategy.models_positions:
+            self._positions = self._positions or Scale()
+            expected = self._predict(shown.as_menu(), int(shown.times.max()))[:, 0]
+            shown = as_if_first(shown, expected, self._positions, self.experiment)
+        self._strategy.learn(shown)
 
     def encode(self, features: Sequence[Any], times: Sequence[int] | int) -> tuple[Encoded, int]:
         """A row for each JSON object, and how many values were unreadable. Never raises."""
         return self._encoder.encode(features, times)
 
-    def available(self, now: int) -> list[str]:
-        """The arms that are inside their `from` and `until`."""
-        self._eligibility.advance(now)
-        return self._eligibility.available
-
-    @property
-    def known_arms(self) -> Collection[str]:
-        """The experiment's arms, and the removed ones that are still remembered."""
-        return self._knowledge.arms.index.keys()
-
-    def decide(
-        self, x: Encoded, offered: Offered, now: int, rng: sampler.Randomness, crowd: int = 0
-    ) -> Draw:
-        """Draw for each row. Nothing is learned.
-
-        A row is given one of its `offered` arms, or any if that is None. Names that are not
-        `available` are ignored, and each row must have one that is. `crowd` is how many decisions
-        all processes together will make before this model hears of them.
-        """
-        if not (rows := len(x)):
-            return Draw([], [], self.best_actions(x) if self._space else None)
-        picks = max(rows, crowd)
-        if self._space is None:
-            arms, probabilities = self._chooser.draw(x, offered, now, picks, rng.random((rows,)))
-            names = self._knowledge.live
-            return Draw([names[arm] for arm in arms], probabilities)
-        regions = self._policy.regions(x, self._knowledge.arms.pending[0] + picks - rows)
-        points, density = sampler.draw_actions(regions, rows, self._experiment.min_exploration, rng)
-        density /= self._space.volume
-        return Draw([""] * rows, density.tolist(), self._space.to_user(points))
-
-    def probabilities(self, x: Encoded, offered: Offered, now: int, crowd: int = 0) -> Floats:
-        """What `decide` draws from: a row for each context, a column for each arm."""
-        if not len(x):
-            return np.empty((0, len(self._experiment.arm_names)))
-        return self._chooser.probabilities(x, offered, now, max(len(x), crowd))
-
-    def opened(self, pulls: Mapping[str, int], time: int) -> None:
-        """Count decisions whose outcomes are still to come."""
-        self._knowledge.open(pulls, time)
-
-    def hinted(self, arms: list[str], changes: Sequence[float], times: Sequence[int]) -> None:
-        """Under `learn: early`: the reward of open decisions, made at `times`, has changed."""
-        if len(arms):
-            self._knowledge.hint(arms, np.asarray(changes, float), np.asarray(times))
-
-    def closed(
-        self,
-        arms: list[str],
-        x: Encoded,
-        rewards: Floats,
-        times: Sequence[int],
-        *,
-        actions: ArrayLike | None = None,
-        delays: Sequence[int | None] | None = None,
-        hinted: Sequence[float] | None = None,
-    ) -> None:
-        """Release the pulls of decisions made at `times`, and learn each reward but NaN."""
-        if len(arms):
-            numbers = self._knowledge.numbers(arms)
-            self._knowledge.close(numbers, rewards, times, delays, hinted)
-            self._learn(numbers, x, rewards, times, actions)
-
-    def taught(
-        self,
-        arms: list[str],
-        x: Encoded,
-        rewards: Floats,
-        times: Sequence[int],
-        *,
-        actions: ArrayLike | None = None,
-    ) -> None:
-        """Learn from a log. Policies model the reward itself, so they need no probabilities."""
-        if len(arms):
-            self._learn(self._knowledge.numbers(arms), x, rewards, times, actions)
-
-    def predict(self, x: Encoded, actions: ArrayLike | None = None) -> Floats:
-        """The mean reward of each arm for each row; with continuous arms, of each row's action."""
-        if self._space:
-            return self._continuous.predict(self._with_actions(x, actions), 1)[:, 0]
-        if isinstance(self._policy, ContextualPolicy):
-            return self._policy.predict(x, len(self._knowledge.live))
-        return np.tile(self._knowledge.evidence(self._knowledge.latest)[0].means, (len(x), 1))
+    def with_arm_features(self, shown: Offers, positions: int) -> tuple[Encoded, int]:
+        """What decisions keep for learning: `x`, then the features of the arm in each position."""
+        sizes = np.array([len(arms or ()) for arms in shown.arms])
+        real = np.arange(positions) < sizes[:, None]
+        arm_x, unreadable = self._arm_encoder.encode(shown.arms, shown.arm_features, real)
+        return np.hstack([shown.x, arm_x.reshape(len(sizes), -1)]), unreadable
 
     def best_actions(self, x: Encoded) -> Floats:
         """With continuous arms: the action with the best estimate for each row."""
-        if self._space is None:
-            raise TypeError("only an experiment with actions has best actions")
-        return self._space.to_user(self._continuous.best_actions(x))
+        space, policy = self._continuous()
+        return space.to_user(policy.best_actions(x))
+
+    def predict_actions(self, x: Encoded, actions: ArrayLike) -> Floats:
+        """With continuous arms: the mean reward of each row's action."""
+        return self._continuous()[1].predict(self._with_actions(x, actions), 1)[:, 0]
 
     def describe(self) -> list[str]:
         """The main splits of a tree, in plain words."""
-        contextual = isinstance(self._policy, ContextualPolicy)
-        return self._policy.describe(self._knowledge.live) if contextual else []
-
-    def dump(self) -> bytes:
-        return bytes([FORMAT]) + arrays.pack(self._knowledge)
+        return self._strategy.describe()
 
     @property
-    def _continuous(self) -> ContinuousPolicy:
-        policy: ContinuousPolicy = self._policy
+    def known_arms(self) -> Collection[str]:
+        """The declared arms that it keeps statistics for, the removed ones included."""
+        return self._strategy.known_arms()
+
+    def configure(self, experiment: Experiment) -> None:
+        """Follow a change that keeps the model's lineage. Statistics follow each arm's name."""
+        is_retuned = experiment.policy != self.experiment.policy
+        self.experiment, self._arm_encoder = experiment, ArmEncoder(experiment)
+        if is_retuned:
+            # A policy reads its options as it is made. The published items are in no dump.
+            before = self.pool
+            self.load(self.dump())
+            if before and self.pool:
+                self.pool.items = before.items
+        self._strategy.configure(experiment)
+        self._start_afresh()
+
+    def dump(self) -> bytes:
+        positions = {"positions": self._positions} if self._positions else {}
+        return bytes([FORMAT]) + arrays.pack(self._strategy.state() | positions)
+
+    def load(self, state: bytes | None) -> None:
+        """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
+        policy = policy_class(self.experiment.policy_name)(self.experiment)
+        strategy = _adapted(policy, self.experiment)
+        positions = None if state is None else _restore(strategy, state)
+        strategy.configure(self.experiment)
+        self._policy, self._strategy, self._positions = policy, strategy, positions
+        # The statistics by item and arm, if the model has any. Their rows are published apart.
+        self.pool = strategy if isinstance(strategy, Pool) else None
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._eligibility = Eligibility(self.experiment, self._arm_encoder, self._strategy)
+        self._kept: dict[Hashable, sampler.Distribution] = {}
+        self._kept_under: tuple[Hashable, object] = None, None
+
+    def _shared_distribution(
+        self, offers: Offers, now: int, picks: int
+    ) -> sampler.Distribution | None:
+        """If all contexts have the same probabilities: those, kept until something changes them."""
+        if (stamp := self._strategy.stamp(now, picks)) is None:
+            return None
+        offer = offers.arms[0] if offers.arms else None
+        if offers.arms.count(offer) < len(offers.arms):
+            return None
+        in_date, key = self._eligibility.in_date(now), offer and tuple(offer)
+        is_current = stamp == self._kept_under[0] and in_date is self._kept_under[1]
+        if not is_current or len(self._kept) > _KEPT_OFFERS:
+            self._kept, self._kept_under = {}, (stamp, in_date)
+        if key not in self._kept:
+            [(_, menu, chances)] = self._stages(Offers(offers.x[:1], [offer]), now, picks)
+            self._kept[key] = sampler.Distribution(menu.arms[0], chances(menu.real)[0])
+        return self._kept[key]
+
+    def _by_offer(
+        self, offers: Offers, tables: Iterator[tuple[Indices | slice, Menu, Floats]]
+    ) -> Floats:
+        """Put the values for the arms of some menus in the order in which they were offered."""
+        declared, rows = self.experiment.arm_names, np.arange(len(offers.x))
+        listed = [offer or declared for offer in offers.arms] or [declared] * len(rows)
+        result = np.zeros((len(rows), max(map(len, listed), default=len(declared))))
+        for places, menu, values in tables if len(rows) else ():
+            if menu.is_shared:
+                result[rows[places, None], np.isin(declared, menu.arms[0])] = values
+                continue
+            for row, arms, own in zip(rows[places].tolist(), menu.arms, values, strict=True):
+                by_arm = dict(zip(arms, own.tolist(), strict=False))
+                result[row, : len(listed[row])] = [by_arm.pop(arm, 0) for arm in listed[row]]
+        return result
+
+    def _predict(self, menu: Menu, now: int) -> Floats:
+        """For a menu of any size whose rows are equally long."""
+        blocks = self._eligibility.blocks(menu.arms)
+        return np.concatenate([self._strategy.predict(take(menu, rows), now) for rows in blocks])
+
+    def _draw_actions(
+        self, x: Encoded, space: ActionSpace, picks: int, rng: sampler.Randomness
+    ) -> Picks:
+        strategy: Any = self._strategy
+        regions = self._policy.regions(x, strategy.arms.pending[0] + picks - len(x))
+        floor = self.experiment.min_exploration
+        points, density = sampler.draw_actions(regions, len(x), floor, rng)
+        return Picks([""] * len(x), (density / space.volume).tolist(), (), space.to_user(points))
+
+    def _continuous(self) -> tuple[ActionSpace, ContinuousPolicy]:
+        if self._space is None:
+            raise TypeError("the experiment has arms, not actions")
+        return self._space, self._policy
+
+    def _with_actions(self, x: Encoded, actions: ArrayLike) -> Encoded:
+        return np.concatenate([x, self._continuous()[0].to_unit(actions)], 1, dtype=np.float32)
+
+
+def _adapted(policy: Any, experiment: Experiment) -> Strategy:
+    if isinstance(policy, Strategy):
         return policy
-
-    def _follow_experiment(self) -> None:
-        self._knowledge.configure(self._experiment)
-        chooser = ContextChooser if self._knowledge.contextual else PlainChooser
-        self._chooser: Chooser = chooser(self._experiment, self._knowledge, self._eligibility)
-
-    def _with_actions(self, x: Encoded, actions: ArrayLike | None) -> Encoded:
-        if self._space is None or actions is None:
-            return x
-        return np.concatenate([x, self._space.to_unit(actions)], axis=1, dtype=np.float32)
-
-    def _learn(
-        self,
-        arms: Indices,
-        x: Encoded,
-        rewards: Floats,
-        times: Sequence[int],
-        actions: ArrayLike | None,
-    ) -> None:
-        weights = self._knowledge.weigh(times)
-        batch = Outcomes(arms, self._with_actions(x, actions), np.asarray(rewards, float), weights)
-        if np.count_nonzero(blank := np.isnan(batch.rewards)):
-            batch = Outcomes._make(column[~blank] for column in batch)
-        if len(batch.arms):
-            self._knowledge.learn(batch)
+    if isinstance(policy, ContextualPolicy):
+        return ContextualArms(policy)
+    if experiment.per_item or experiment.any_arms:
+        return CountsByItem(policy, experiment)
+    return CountsByArm(policy)
 
 
-def restore(knowledge: Stateful, state: bytes) -> None:
-    """Fill it from what `dump` wrote. Raises ArmstreamError."""
+def _restore(strategy: Strategy, state: bytes) -> Scale | None:
+    """Fill it from what `dump` wrote, and return the positions' effects. Raises ArmstreamError."""
     if len(state) and state[0] > FORMAT:
         raise ArmstreamError(
             f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
             "run the release that wrote it, or a later one"
         )
     try:
-        knowledge.restore(arrays.unpack(memoryview(state)[1:]))
+        strategy.restore(stored := arrays.unpack(memoryview(state)[1:]))
+        if "positions" not in stored:
+            return None
+        (positions := Scale()).restore(stored["positions"])
     except Exception as error:  # The bytes may be anything, and a user's policy may raise anything.
         raise ArmstreamError(
             f"a stored model is damaged or belongs to another policy ({error!r:.200})"
         ) from None
+    return positions

@@ -1,11 +1,14 @@
 """The one place where arms and actions are drawn, so a logged probability is the true one."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from armstream.model.offers import Picks
 from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import Regions
+from armstream.policies.offers import Divide, Menu
+from armstream_schemas import Placement
 
 
 class Randomness(Protocol):
@@ -30,16 +33,60 @@ def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
 
 
 class Distribution:
-    """One row of probabilities, ready for many draws. An arm of probability zero is never drawn."""
+    """The probabilities of some arms, ready for many draws. One of zero is never drawn."""
 
-    def __init__(self, probabilities: Floats) -> None:
+    def __init__(self, arms: list[str], probabilities: Floats) -> None:
         ends = np.add.accumulate(probabilities)
-        self._ends, self._probabilities = ends / ends[-1], probabilities
+        self._arms, self._ends = arms, ends / ends[-1]
+        self._probabilities = np.minimum(probabilities, 1)
 
-    def draw(self, points: Floats) -> tuple[list[int], list[float]]:
+    def draw(self, points: Floats) -> tuple[list[str], list[float]]:
         """An arm for each point in [0, 1), and its probability."""
-        arms = self._ends.searchsorted(points, "right")
-        return arms.tolist(), self._probabilities[arms].tolist()
+        drawn, arms = self._ends.searchsorted(points, "right"), self._arms
+        return [arms[column] for column in drawn.tolist()], self._probabilities[drawn].tolist()
+
+
+def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
+    """Fill each row's positions from the top, each from the arms that are left.
+
+    `points` are random, in [0, 1), with a column for each position.
+    """
+    left, rows, shortest = menu.real, np.arange(len(points)), min(map(len, menu.arms))
+    columns: list[list[int]] = []
+    probabilities: list[list[float]] = []
+    for position in range(min(points.shape[1], left.shape[1])):
+        if position:
+            left = left.copy()
+            left[rows, columns[-1]] = False
+        if position >= shortest:
+            # A row that has run out of arms draws again, and that draw is not used.
+            left[:, 0] |= ~left.any(axis=1)
+        chances = chances_of(left)
+        drawn = draw_rows(chances, points[:, position])
+        columns.append(drawn.tolist())
+        probabilities.append(np.minimum(chances[rows, drawn], 1).tolist())
+    firsts = list(map(list.__getitem__, menu.arms, columns[0]))
+    if points.shape[1] == 1:
+        return Picks(firsts, probabilities[0])
+    by_row = zip(menu.arms, zip(*columns, strict=True), *probabilities, strict=True)
+    rankings = [
+        list(map(Placement, map(arms.__getitem__, own[: len(arms)]), own_chances))
+        for arms, own, *own_chances in by_row
+    ]
+    return Picks(firsts, probabilities[0], rankings)
+
+
+def in_order(parts: list[tuple[Indices | slice, Picks]], count: int) -> Picks:
+    """Join the picks for some rows each, which together are a batch of `count`."""
+    if len(parts) == 1 and isinstance(parts[0][0], slice):
+        return parts[0][1]
+    order = np.concatenate([np.arange(count)[rows] for rows, _ in parts]).argsort().tolist()
+
+    def joined(field: int) -> list[Any]:
+        values = [value for _, picks in parts for value in picks[field]]  # type: ignore[union-attr]
+        return values and [values[place] for place in order]
+
+    return Picks(joined(0), joined(1), joined(2))
 
 
 def draw_rows(probabilities: Floats, points: Floats) -> Indices:

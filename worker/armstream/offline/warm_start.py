@@ -15,7 +15,7 @@ import numpy as np
 
 from armstream.formats.experiments import lineage_of
 from armstream.formats.history import History, Stretch
-from armstream.model.offer_model import open_model
+from armstream.model import Model
 from armstream.offline.logs.log import Log
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.offline.logs.shown import encode_shown
@@ -94,7 +94,7 @@ def plan(
 
 def _encode(log: Log, experiment: Experiment) -> _Lesson:
     times = [int(row.time or 0) for row in log.rows]
-    features, unreadable = encode_shown(open_model(experiment), log.rows)
+    features, unreadable = encode_shown(Model(experiment), log.rows)
     # Every missing value must hash alike, whatever bits its NaN has.
     plain = np.nan_to_num(features, nan=-1.0)
     encode = msgspec.msgpack.Encoder(order="sorted").encode

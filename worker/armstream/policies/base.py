@@ -1,7 +1,7 @@
 """What a policy is. The model around it keeps names, the exploration floor, new arms and time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
@@ -10,6 +10,8 @@ import numpy as np
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Mask, Stateful, rearranged
 from armstream.policies.checks import need
 from armstream.policies.columns import Columns
+from armstream.policies.items.rows import check_arm_ids
+from armstream.policies.shapes import Setting, refusal
 from armstream_schemas import Experiment
 from armstream_schemas.errors import did_you_mean
 
@@ -18,19 +20,21 @@ MODEL_BYTES = 50_000_000
 _Method = TypeVar("_Method", bound=Callable[..., Floats])
 
 
-class _Sums(NamedTuple):
+class Evidence(NamedTuple):
+    """What is known of some arms, one entry an arm. Rewards are scaled to [0, 1]."""
+
     outcomes: Floats
     total: Floats
     squares: Floats
     pending: Floats
-
-
-class Evidence(_Sums):
-    """What is known of some arms, one entry an arm. Rewards are scaled to [0, 1]."""
-
     # For a policy with context: if other processes decide from this same evidence, how many
-    # decisions they will all make. It is no field, as policies unpack the four above.
-    crowd = 0
+    # decisions they will all make.
+    crowd: int = 0
+
+    def of(self, arms: Any) -> "Evidence":
+        """The evidence of only some arms, which are given as a numpy index."""
+        outcomes, total, squares, pending, crowd = self
+        return Evidence(outcomes[arms], total[arms], squares[arms], pending[arms], crowd)
 
     @property
     def means(self) -> Floats:
@@ -42,7 +46,7 @@ class Evidence(_Sums):
 
 
 class Outcomes(NamedTuple):
-    """A batch to learn from, one row an outcome. Weights are below 1 only under `half_life`.
+    """A batch to learn from, one row an outcome. Weights are 1 but for `half_life` and rankings.
 
     With continuous arms, `arms` is all zero and the action, scaled to [0, 1], ends each row of `x`.
     """
@@ -56,10 +60,6 @@ class Outcomes(NamedTuple):
 class BasePolicy(Stateful, ABC):
     """Options, shared by every kind of policy."""
 
-    takes_offers: ClassVar[bool] = False
-    # Defaults that a subclass does not inherit, so that an upgrade does not change a user's policy.
-    own_defaults: ClassVar[Mapping[str, Any]] = {}
-
     # The options that can change without a reset, because a stored model means the same under any
     # of their values. A subclass may use them otherwise, so it does not inherit this list.
     tuning_options: ClassVar[tuple[str, ...]] = ()
@@ -71,25 +71,30 @@ class BasePolicy(Stateful, ABC):
         self.options: Any = self.read_options(experiment)
 
     @classmethod
+    @abstractmethod
+    def serves(cls, experiment: Experiment) -> Collection[Setting]:
+        """The settings that it can learn under. Any policy may have `features` and a `lock`."""
+
+    @classmethod
+    def reads_features(cls, experiment: Experiment) -> bool:
+        """Whether the context's features change what it does."""
+        return False
+
+    @classmethod
     def read_options(cls, experiment: Experiment) -> Any:
         given, known = experiment.policy_options, cls.Options.__struct_fields__
         for key in given.keys() - known:
             hint = did_you_mean(key, known) or f"; it has {', '.join(known) or 'none'}"
             raise ValueError(f"{experiment.policy_name} has no option {key!r}{hint}")
-        return msgspec.convert(vars(cls).get("own_defaults", {}) | given, cls.Options, strict=False)
+        return msgspec.convert(given, cls.Options, strict=False)
 
     @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
         """The options with defaults filled in. Raises ValueError for what it cannot serve."""
-        if experiment.actions and not issubclass(cls, ContinuousPolicy):
-            raise ValueError(
-                f"{experiment.policy_name} needs a list of arms; for actions use ucb-tree"
-            )
-        if experiment.needs_offers and not cls.takes_offers:
-            raise ValueError(
-                f"{experiment.policy_name} chooses one of a fixed list of arms, so it cannot serve "
-                "arms: any, per_item, arm_features or positions; leave the policy out"
-            )
+        if reason := refusal(experiment, cls.serves(experiment)):
+            raise ValueError(reason)
+        if experiment.per_item:
+            check_arm_ids(experiment.arm_names)
         return cls.read_options(experiment)
 
 
@@ -108,6 +113,10 @@ class Policy(BasePolicy):
 
     # Set this to False if `shares` reads neither pending pulls nor `picks`; it is then asked less.
     counts_pulls: ClassVar[bool] = True
+
+    @classmethod
+    def serves(cls, experiment: Experiment) -> Collection[Setting]:
+        return "arms: any", "per_item", "positions", "learn: early"
 
     @abstractmethod
     def shares(self, evidence: Evidence, picks: int) -> Floats:
@@ -128,13 +137,16 @@ class ContextualPolicy(BasePolicy):
         self.columns = Columns(experiment)
 
     @classmethod
+    def serves(cls, experiment: Experiment) -> Collection[Setting]:
+        return ["positions"]
+
+    @classmethod
+    def reads_features(cls, experiment: Experiment) -> bool:
+        return True
+
+    @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
         options = super().resolve(experiment)
-        if experiment.reward.learn == "early":
-            raise ValueError(
-                f"{experiment.policy_name} cannot serve reward.learn: early, "
-                "which is for policies without context, such as thompson"
-            )
         policy = cls(experiment)
         if (size := policy.arm_bytes() * max(len(experiment.arm_names), 1)) > MODEL_BYTES:
             raise ValueError(
@@ -190,6 +202,10 @@ class Regions(NamedTuple):
 
 class ContinuousPolicy(ContextualPolicy):
     """A policy that can also choose actions from a range."""
+
+    @classmethod
+    def serves(cls, experiment: Experiment) -> Collection[Setting]:
+        return "positions", "actions"
 
     @abstractmethod
     def regions(self, x: Encoded, pending: float) -> Regions:

@@ -1,6 +1,6 @@
 """Kernel UCB."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -30,22 +30,22 @@ class KernelUCB(ContextualPolicy):
     it ahead. The full bound returns as evidence adds up.
 
     >>> import numpy as np
-    >>> from armstream.model.model import Model
+    >>> from armstream.model import Model, Offers, Shown
     >>> from armstream_schemas.experiment_file import parse_experiment
     >>> settings = {"arms": ["a", "b"], "features": {"age": {"min": 0, "max": 1}}}
-    >>> model = Model(parse_experiment("x", {**settings, "policy": "kernel-ucb"}))
+    >>> model = Model(experiment := parse_experiment("x", {**settings, "policy": "kernel-ucb"}))
     >>> ages, is_b = np.random.default_rng(0).random((400, 1), np.float32), np.arange(400) % 2
-    >>> model.taught(["a", "b"] * 200, ages, 1.0 * ((ages[:, 0] > 0.5) == is_b), [0] * 400)
-    >>> model.probabilities(np.float32([[0.2], [0.8]]), None, now=0)
+    >>> clicks = (ages[:, 0] > 0.5) == is_b
+    >>> model.learn(Shown.of(experiment, ["a", "b"] * 200, ages, clicks, [0] * 400))
+    >>> model.probabilities(Offers(np.float32([[0.2], [0.8]])), now=0)
     array([[0.995, 0.005],
            [0.005, 0.995]])
     """
 
     class Options(ContextualPolicy.Options):
         exploration: Annotated[float, Meta(ge=0, le=1e3)] = 1.8
-        thrift: Annotated[float, Meta(ge=0, le=1)] = 0.0
+        thrift: Annotated[float, Meta(ge=0, le=1)] = 1.0
 
-    own_defaults: ClassVar = {"thrift": 1.0}
     stored = ("regressions", "noise")
     tuning_options = ("thrift",)
 
@@ -86,8 +86,7 @@ class KernelUCB(ContextualPolicy):
         return 12 * (self.regressions.size + 1) ** 2
 
     def _scarcity(self) -> float:
-        # A subclass may have options of its own in place of these.
-        thrift: float = getattr(self.options, "thrift", 0.0)
+        thrift: float = self.options.thrift
         arms = len(self.regressions.sums)
         return thrift * self.regressions.prior.scarcity(arms, self.noise.size**2)
 

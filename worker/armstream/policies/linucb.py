@@ -17,13 +17,14 @@ class LinUCB(ContextualPolicy):
 
     Li, Chu, Langford and Schapire, 2010.
 
-    >>> from armstream.model.model import Model
+    >>> from armstream.model import Model, Offers, Shown
     >>> from armstream_schemas.experiment_file import parse_experiment
     >>> settings = {"arms": ["a", "b"], "features": {"age": {"min": 0, "max": 1}}}
-    >>> model = Model(parse_experiment("x", {**settings, "policy": "linucb"}))
+    >>> model = Model(experiment := parse_experiment("x", {**settings, "policy": "linucb"}))
     >>> ages, is_b = np.random.default_rng(0).random((400, 1), np.float32), np.arange(400) % 2
-    >>> model.taught(["a", "b"] * 200, ages, 1.0 * ((ages[:, 0] > 0.5) == is_b), [0] * 400)
-    >>> model.probabilities(np.float32([[0.2], [0.8]]), None, now=0)
+    >>> clicks = (ages[:, 0] > 0.5) == is_b
+    >>> model.learn(Shown.of(experiment, ["a", "b"] * 200, ages, clicks, [0] * 400))
+    >>> model.probabilities(Offers(np.float32([[0.2], [0.8]])), now=0)
     array([[0.995, 0.005],
            [0.005, 0.995]])
     """

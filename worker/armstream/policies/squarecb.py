@@ -1,7 +1,7 @@
 """One regression over the features of contexts and arms, with inverse-gap weighting."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Collection
 from itertools import chain
 from typing import Annotated, Any
 
@@ -14,7 +14,8 @@ from armstream.policies.crosses import sizes
 from armstream.policies.crosses.names import Names
 from armstream.policies.crosses.regression import Regression
 from armstream.policies.crosses.side import Side
-from armstream.policies.offers import OfferPolicy, Offers, Shown
+from armstream.policies.offers import Divide, Menu, OfferPolicy, Shown, take
+from armstream.policies.shapes import Setting
 from armstream_schemas import Experiment
 from armstream_schemas.times import duration_ms
 
@@ -42,16 +43,16 @@ class SquareCB(OfferPolicy):
     - `max_names`: past it, the least active are forgotten. By default 20,000, or what fits 16 MB.
     - `forget_after`: so is an undeclared name that has had no outcome for this long.
 
-    >>> from armstream.model.offer_model import Offered, OfferModel
+    >>> from armstream.model import Model, Offers
     >>> from armstream_schemas import parse_experiment
     >>> features = {"arm_features": {"price": {"min": 0, "max": 1}}}
-    >>> model = OfferModel(parse_experiment("shelf", {"arms": "any", **features}))
+    >>> model = Model(shelf := parse_experiment("shelf", {"arms": "any", **features}))
     >>> prices, luck = np.random.default_rng(0).random((2, 500), np.float32)
     >>> names = [f"sku-{number}" for number in range(500)]
-    >>> model.taught(names, prices[:, None], 1.0 * (luck > prices), [0] * 500)
+    >>> model.learn(Shown.of(shelf, names, prices[:, None], luck > prices, [0] * 500))
     >>> new = {"cheap": b'{"price": 0.1}', "dear": b'{"price": 0.9}'}
-    >>> x, offered = model.encode([None], 0)[0], Offered([list(new)], (), [new])
-    >>> np.round(model.probabilities(x, offered, now=0), 3)
+    >>> offers = Offers(model.encode([None], 0)[0], [list(new)], arm_features=[new])
+    >>> model.probabilities(offers, now=0).round(3)
     array([[0.995, 0.005]])
     """
 
@@ -63,6 +64,7 @@ class SquareCB(OfferPolicy):
         forget_after: str = "30d"
 
     stored = ("regression", "faded_at")
+    models_positions = True
 
     def __init__(self, experiment: Experiment) -> None:
         self._waiting: list[Shown] = []
@@ -77,12 +79,15 @@ class SquareCB(OfferPolicy):
         self.row_cells, self.arm_cells = contexts.width + arms.width, terms
 
     @classmethod
+    def serves(cls, experiment: Experiment) -> Collection[Setting]:
+        return "arms: any", "arm_features", "positions"
+
+    @classmethod
+    def reads_features(cls, experiment: Experiment) -> bool:
+        return True
+
+    @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
-        if experiment.per_item:
-            raise ValueError(
-                "squarecb keeps one model for all items, so it cannot serve per_item: leave the "
-                "policy out, or drop per_item and describe the item in features"
-            )
         contexts, arms = Side(experiment.features), Side(experiment.arm_features)
         options = sizes.filled_in(super().resolve(experiment), contexts, arms)
         try:
@@ -109,9 +114,9 @@ class SquareCB(OfferPolicy):
         super().restore(state)
         need_numbers([] if self.faded_at is None else [self.faded_at], "time", low=-HUGE)
 
-    def divider(self, offers: Offers, now: int) -> Callable[[Mask], Floats]:
+    def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         self._catch_up()
-        means, errors = self.regression.estimate(offers)
+        means, errors = self.regression.estimate(menu)
         sure, steepness = means - _DOUBT * errors, 1 / (self.options.exploration * errors)
 
         def divide(left: Mask) -> Floats:
@@ -123,9 +128,9 @@ class SquareCB(OfferPolicy):
 
         return divide
 
-    def predict(self, offers: Offers, now: int) -> Floats:
+    def predict(self, menu: Menu, now: int) -> Floats:
         self._catch_up()
-        return (self.regression.estimate(offers)[0] + self._zero).clip(0, 1)
+        return (self.regression.estimate(menu)[0] + self._zero).clip(0, 1)
 
     def learn(self, shown: Shown) -> None:
         self._waiting.append(shown)
@@ -144,9 +149,9 @@ class SquareCB(OfferPolicy):
         self._waiting, self._waiting_rows = [], 0
         size = math.ceil(count / (count // _WAITING or 1))
         for start in range(0, count, size):
-            shown = Shown._make(column[start : start + size] for column in columns)
+            shown = take(Shown._make(columns), slice(start, start + size))
             shown = shown._replace(rewards=shown.rewards - self._zero)
-            self.regression.learn(shown, self._weigh(shown), declared)
+            self.regression.learn(shown, shown.weights * self._weigh(shown), declared)
 
     def _weigh(self, shown: Shown) -> Floats:
         """Fade what is known up to the newest outcome, and return the weight of each."""

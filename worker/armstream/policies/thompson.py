@@ -1,6 +1,6 @@
 """Thompson sampling."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
@@ -33,9 +33,8 @@ class Thompson(Policy):
     """
 
     class Options(Policy.Options):
-        sharpening: Annotated[float, Meta(ge=0, le=100)] = 0.0
+        sharpening: Annotated[float, Meta(ge=0, le=100)] = 2.0
 
-    own_defaults: ClassVar = {"sharpening": 2.0}
     counts_pulls = False
     tuning_options = ("sharpening",)
 
@@ -43,8 +42,7 @@ class Thompson(Policy):
     def shares(self, evidence: Evidence, picks: int) -> Floats:
         a, b = posterior(evidence)
         shares = chance_of_best(a, b)
-        # A subclass may have options of its own in place of these.
-        if (lean := getattr(self.options, "sharpening", 0) * (a.shape[-1] - 2)) > 0:
+        if (lean := self.options.sharpening * (a.shape[-1] - 2)) > 0:
             shares *= shares + (1 + row_sums(np.minimum(a, b)) / _PLENTY) / lean
             shares /= row_sums(shares)
         return shares
@@ -52,7 +50,7 @@ class Thompson(Policy):
 
 def posterior(evidence: Evidence) -> tuple[Floats, Floats]:
     """The two parameters of each arm's Beta posterior. Both are at least 1."""
-    outcomes, total, squares, _ = evidence
+    outcomes, total, squares = evidence[:3]
     # Rewards such as revenue vary less than clicks of the same mean, so each one says more.
     # The ratio of the variances is 1 for clicks, and starts at the size of a typical reward.
     explained = total * evidence.means

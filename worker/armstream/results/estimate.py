@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from armstream.model.model import Model
 from armstream.policies.arrays import Floats
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.ledger import OTHER_ARMS, Ledger, scale
@@ -14,7 +13,6 @@ from armstream.results.books.sample import arm_code
 from armstream.results.predictions import predictions, thinned_sample
 from armstream.results.results import Results
 from armstream_schemas import Experiment
-from armstream_schemas.resolve import takes_offers
 
 _STRENGTHS = 2.0 ** np.arange(11)
 _DRAWS = 1_000
@@ -37,7 +35,7 @@ def why_no_estimate(ledger: Ledger, experiment: Experiment) -> str | None:
         return "each item has its own best arm"
     if experiment.positions > 1:
         return "in a ranking, an arm's reward depends on its position"
-    if takes_offers(experiment) and not is_one_choice(experiment):
+    if experiment.needs_offers and not is_one_choice(experiment):
         return "the best arm depends on features and offers that are not all kept"
     unknown = ledger.offers.get(UNLISTED, 0)
     if experiment.any_arms:
@@ -161,9 +159,10 @@ def _log_beta(a: Floats, b: Floats) -> Floats:
 def regret_with_context(results: Results) -> float:
     """Regret against the current model: what its best arms would have paid, less what was paid."""
     ledger, experiment, model = results.ledger, results.experiment, results.model
-    if experiment.actions and isinstance(model, Model):
+    if experiment.actions:
         sample = thinned_sample(results)
-        best, missed = model.predict(sample.features, model.best_actions(sample.features)), True
+        best = model.predict_actions(sample.features, model.best_actions(sample.features))
+        missed = True
     else:
         sample, arms, means = predictions(results)
         codes = np.array([arm_code(name) for name in arms])

@@ -5,9 +5,7 @@ from msgspec import Struct
 
 from armstream.decide.store import open_snapshot
 from armstream.formats.snapshots import Snapshot
-from armstream.model.offer_model import Offered, OfferModel
-from armstream.policies.items.rows import Rows, item_keys
-from armstream.policies.pooled_thompson import PooledThompson
+from armstream.model import Model, Offers
 from armstream_schemas import ArmstreamError, Experiment
 
 _Z_95 = 1.96
@@ -46,26 +44,26 @@ def look_up(
     experiment: Experiment, snapshot: Snapshot | None, item: str, now: int
 ) -> ItemReport | None:
     """None for an item that has learned nothing, or was forgotten. Raises ArmstreamError."""
-    if not experiment.per_item:
-        raise ArmstreamError("the experiment has no items: it lacks per_item")
     model = open_snapshot(experiment, snapshot)
-    if not (isinstance(model, OfferModel) and isinstance(policy := model.policy, PooledThompson)):
-        raise ArmstreamError(f"the policy {experiment.policy_name} keeps no row for an item")
+    if not (experiment.per_item and (pool := model.pool)):
+        raise ArmstreamError("the experiment has no items: it lacks per_item")
     # A command's argument may hold bytes that are not UTF-8.
     item = item.encode(errors="replace").decode()
-    rows = Rows.read(policy.items.get(item_keys([item])))
+    rows = pool.rows_of([item])
     names = experiment.arm_names or sorted(filter(None, rows.names()))
     if not (len(rows.cells) and names):
         return None
 
-    arms, wins, losses = policy.beliefs([item], [tuple(names)], now)
+    offers = Offers(model.encode([None], now)[0], [names], [item])
+    _, evidence, [wins], [losses] = pool.beliefs(model.menu_of(offers), now)
+    [counts], [totals] = evidence.outcomes, evidence.total
     # The log of a Beta's odds is nearly normal.
     odds = np.log(wins / losses) + _Z_95 * np.sqrt(1 / wins + 1 / losses) * np.array([[-1], [1]])
-    means = arms.totals / np.where(arms.counts > 0, arms.counts, np.nan)
+    means = totals / np.where(counts > 0, counts, np.nan)
     low, high = experiment.reward.bounds
     scaled = np.array([means, wins / (wins + losses), *(0.5 + 0.5 * np.tanh(odds / 2))])
-    chances = _chances(model, experiment, item, names, now)
-    columns = names, arms.counts.tolist(), *(low + (high - low) * scaled).tolist()
+    chances = _chances(model, offers, names, now)
+    columns = names, counts.tolist(), *(low + (high - low) * scaled).tolist()
     report = [
         ItemArm(name, count, mean if count else None, estimate, lower, upper, chances.get(name, 0))
         for name, count, mean, estimate, lower, upper in zip(*columns, strict=True)
@@ -73,11 +71,7 @@ def look_up(
     return ItemReport(item, int(rows.heads["time"][0]), report)
 
 
-def _chances(
-    model: OfferModel, experiment: Experiment, item: str, names: list[str], now: int
-) -> dict[str, float]:
-    over = experiment.out_of_date(now)
-    if not (eligible := [name for name in names if name not in over]):
+def _chances(model: Model, offers: Offers, names: list[str], now: int) -> dict[str, float]:
+    if model.experiment.out_of_date(now).issuperset(names):
         return {}
-    [chances] = model.probabilities(model.encode([None], now)[0], Offered([eligible], [item]), now)
-    return dict(zip(eligible, chances, strict=True))
+    return dict(zip(names, model.probabilities(offers, now)[0].tolist(), strict=True))

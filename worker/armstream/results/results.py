@@ -4,7 +4,7 @@ from functools import cached_property
 
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import unpack
-from armstream.model.offer_model import AnyModel, open_model
+from armstream.model import Model
 from armstream.results.books.ledger import Ledger
 from armstream_schemas import Experiment
 from armstream_schemas.times import instant_ms
@@ -28,5 +28,5 @@ class Results:
                 self.ledger, self._state = unpack(stood.ledger, Ledger), stood.model or self._state
 
     @cached_property
-    def model(self) -> AnyModel:
-        return open_model(self.experiment, self._state)
+    def model(self) -> Model:
+        return Model(self.experiment, self._state)

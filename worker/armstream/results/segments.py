@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from armstream.policies.arrays import Encoded, Mask
-from armstream.policies.base import Policy
 from armstream.results.books.ledger import scale
 from armstream.results.books.sample import arm_code
 from armstream.results.figures import action_to_show, duration, figure
@@ -39,7 +38,8 @@ class Segment(NamedTuple):
 
 def reads_features(results: Results) -> bool:
     """If the policy does not, its segments come from the sampled rewards alone."""
-    return not issubclass(policy_class(results.experiment.policy_name), Policy)
+    experiment = results.experiment
+    return bool(policy_class(experiment.policy_name).reads_features(experiment))
 
 
 def segments_of(results: Results) -> dict[str, list[Segment]]:
@@ -80,8 +80,8 @@ def _best_arm(results: Results, predicted: Predictions, label: str, rows: Mask) 
 
 def _best_action(results: Results, x: Encoded, label: str, rows: Mask) -> Segment:
     model = results.model
-    actions = model.best_actions(x[rows])  # type: ignore[union-attr]
-    reward = np.mean(model.predict(x[rows], actions))  # type: ignore[arg-type, call-arg]
+    actions = model.best_actions(x[rows])
+    reward = np.mean(model.predict_actions(x[rows], actions))
     # One of the actions, as the mean of the middle two may lie between two steps.
     middle = np.quantile(actions, 0.5, axis=0, method="lower")
     typical = action_to_show(middle.tolist(), results.experiment.actions)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from armstream.formats.experiments import lineage_of
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack
-from armstream.model.model import Model
 from armstream.results import estimate
 from armstream.results.books.arm_totals import ArmTotals, summed
 from armstream.results.books.ledger import OTHER_ARMS, Ledger
@@ -159,7 +158,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         ),
         lift=ledger.holdout.lift(experiment) if ledger.holdout else None,
         join=join_of(live, experiment),
-        splits=model.describe() if isinstance(model, Model) else [],
+        splits=model.describe(),
         concluded=experiment.concluded,
         sources=sources_of(live, sources),
         ignored=ignored_of(live, experiment),

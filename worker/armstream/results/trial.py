@@ -14,8 +14,7 @@ from armstream.decide.reading import read_context
 from armstream.decide.store import open_snapshot
 from armstream.formats.records import Refused
 from armstream.formats.snapshots import Snapshot
-from armstream.model.model import Model
-from armstream.model.offer_model import Offered
+from armstream.model import Offers
 from armstream.results.figures import action_to_show
 
 
@@ -40,18 +39,15 @@ def try_context(
     x, _ = model.encode(contexts.features, now)
     served = baseline(entry, it.arms, now) if experiment.is_stopped else None
     [arms] = entry.eligible(contexts.arms, now)
-    if not isinstance(model, Model):
-        offered = Offered([arms], contexts.items, contexts.arm_features)
-        [chances], [means] = model.probabilities(x, offered, now), model.predict(x, offered, now)
-    elif experiment.actions:
+    if experiment.actions:
         fixed = served and served.action
         actions = np.array([list(fixed.values())]) if fixed else model.best_actions(x)
         action = fixed or action_to_show(actions[0].tolist(), experiment.actions)
-        return [Prospect(action, None, low + (high - low) * float(model.predict(x, actions)[0]))]
-    else:
-        columns = [experiment.arm_names.index(arm) for arm in arms]
-        chances = model.probabilities(x, it.arms and [it.arms], now)[0, columns].tolist()
-        means = model.predict(x)[0, columns].tolist()
+        return [
+            Prospect(action, None, low + (high - low) * model.predict_actions(x, actions).item())
+        ]
+    offers = Offers(x, [arms], contexts.items, contexts.arm_features)
+    [chances], [means] = model.probabilities(offers, now).tolist(), model.predict(offers, now)
     if served:
         chances = [float(arm == served.arm) for arm in arms]
     rewards = (low + (high - low) * np.clip(means, 0, 1)).tolist()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armstream.model.model import Model
+from armstream.model import Model
 from armstream.results import estimate
 from armstream.results.figures import chance_in_words
 from armstream.results.predictions import in_date
@@ -49,7 +49,7 @@ def leader_of(results: Results, now: int) -> Leader:
     outcomes = round(sum(arm.count for arm in results.ledger.arms.values()))
     if outcomes < LEAST_OUTCOMES:
         return Leader(None, f"it is too early to tell, after {outcomes} outcomes")
-    if experiment.actions and isinstance(results.model, Model):
+    if experiment.actions:
         return _leading_action(results, results.model)
     if not (chances := _chances_of_arms(results, now)):
         return Leader(None, "no arm is between its from and until")

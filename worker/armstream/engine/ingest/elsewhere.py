@@ -15,8 +15,6 @@ from armstream.decide.store import ModelStore
 from armstream.engine.ingest.decoding import check_milliseconds
 from armstream.formats.chunks import CHUNK_MS
 from armstream.formats.records import Record, Refused
-from armstream.model.model import Model
-from armstream.model.offer_model import OfferModel
 from armstream_schemas import limits
 from armstream_schemas.events import Decided, Placement
 
@@ -78,7 +76,7 @@ class Elsewhere:
         if offered is not None and len(offered) > limits.ARMS:
             raise Refused("too_large", f"more than {limits.ARMS:,} arms")
         placements = _placements(decided)
-        if len(placements) > (entry.most_positions if entry.takes_offers else 1):
+        if len(placements) > entry.most_positions:
             raise Refused("malformed", "decision.ranking is longer than the experiment's positions")
         if entry.experiment.any_arms and (refusal := bad_offer([it.arm for it in placements])):
             raise refusal
@@ -98,8 +96,7 @@ class Elsewhere:
         if arm in entry.arms or entry.experiment.any_arms or arm in entry.former_arms:
             return True
         is_current = entry is self._catalog.entries.get(entry.name)
-        model = self._models.get(entry).model if is_current else None
-        return isinstance(model, Model) and arm in model.known_arms
+        return is_current and arm in self._models.get(entry).model.known_arms
 
     def _in_columns(
         self, entry: Entry, epoch: int | None, contexts: Contexts, now: int
@@ -140,7 +137,7 @@ class Elsewhere:
             unreadable,
             rankings if terms.positions > 1 else [],
         )
-        if isinstance(model, OfferModel):
+        if model:
             add_shown_arms(decisions, model)
         return decisions
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armstream.formats.updates import OVERRULED
-from armstream.model.model import Model
+from armstream.model import Model, Offers, Shown
 from armstream.offline.evaluate.values import (
     NOT_EXPLORED,
     ONLY_WHERE_ELIGIBLE,
@@ -65,7 +65,7 @@ def evaluate(log: Log, base: Experiment, candidates: Mapping[str, Experiment]) -
     # Single precision, as this has a cell for every row and arm.
     means = np.empty((len(rows), len(names)), np.float32)
     for block, model, x in walk(rows, base):
-        means[block] = low + (high - low) * np.clip(model.predict(x), 0, 1)
+        means[block] = low + (high - low) * np.clip(model.predict(Offers(x), 0), 0, 1)
     residuals = rewards - means[np.arange(len(rows)), played]
     eligible = _eligible(rows, names)
 
@@ -118,9 +118,8 @@ def _choices_of(
 ) -> _Choices:
     """The candidate chooses among its own arms that the log has played and the row offers."""
     choices = _Choices(np.zeros(len(rows)), np.zeros(len(rows)), np.zeros(len(rows), bool))
-    own = {name: at for at, name in enumerate(candidate.arm_names)}
-    shared = [at for at, name in enumerate(names) if name in own]
-    playable = [names[at] for at in shared]
+    column = {name: at for at, name in enumerate(names)}
+    playable = [name for name in names if name in candidate.arm_names]
     menus = {
         arms: playable if arms is None else list(filter(set(arms).__contains__, playable))
         for arms in {row.arms for row in rows}
@@ -131,9 +130,12 @@ def _choices_of(
         if not possible.any():
             continue
         now = int(rows[block.start].time or 0)
-        given = model.probabilities(x[possible], list(compress(offered, possible)), now)
+        given = model.probabilities(
+            Offers(x[possible], menu := list(compress(offered, possible))), now
+        )
         chances = np.zeros((len(given), len(names)))
-        chances[:, shared] = given[:, [own[name] for name in playable]]
+        for row, arms in enumerate(menu):
+            chances[row, [column[arm] for arm in arms]] = given[row, : len(arms)]
         at = block.start + np.flatnonzero(possible)
         choices.possible[at] = True
         choices.of_played[at] = chances[np.arange(len(at)), played[at]]
@@ -152,12 +154,14 @@ def walk(
         yield block, model, x
         usable = [row.arm in known for row in part]
         if part := list(compress(part, usable)):
-            model.taught(
+            shown = Shown.of(
+                experiment,
                 [row.arm for row in part],
                 x[usable],
                 scale(np.array([row.reward for row in part], dtype=np.float64), experiment),
                 [int(row.time or 0) for row in part],
             )
+            model.learn(shown)
 
 
 def blocks(rows: int, most: int) -> Iterator[slice]:

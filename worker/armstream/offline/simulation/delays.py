@@ -9,13 +9,14 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from armstream.decide.columns import Decisions
 from armstream.formats.updates import TEACHING
-from armstream.model.model import Model
-from armstream.model.offer_model import AnyModel, OfferModel
+from armstream.model import Model, Shown
+from armstream.model.features import split_positions
 from armstream.offline.simulation.credit import Credit
 from armstream.policies.arrays import Floats
 from armstream_producers.worlds import Feedback
@@ -35,9 +36,7 @@ class Timing:
 class Delays:
     """Decisions that wait for their window to close, and rewards on their way."""
 
-    def __init__(
-        self, model: AnyModel, experiment: Experiment, timing: Timing, round_ms: int
-    ) -> None:
+    def __init__(self, model: Model, experiment: Experiment, timing: Timing, round_ms: int) -> None:
         self._model, self._timing, self._round_ms = model, timing, round_ms
         self._early = experiment.reward.learn == "early"
         self._credit = (
@@ -61,13 +60,10 @@ class Delays:
 
         if not (rows := [row for row, it in enumerate(decisions.reasons) if it in TEACHING]):
             return
-        model, teaching = self._model, decisions.pick(rows)
-        if isinstance(model, OfferModel):
-            self._closings.append((closes, lambda: _teach(model, teaching, rewards[rows])))
-            return
-        model.opened(Counter(teaching.arms), teaching.times[0])
-        delays = self._expect(start, teaching, rewards[rows], waits[rows]) if self._early else None
-        self._closings.append((closes, lambda: _close(model, teaching, rewards[rows], delays)))
+        teaching = decisions.pick(rows)
+        self._model.opened(Counter(chain(*teaching.shown_arms())), teaching.times[0])
+        delays = self._expect(start, teaching, rewards[rows], waits[rows]) if self._early else []
+        self._closings.append((closes, lambda: self._close(teaching, rewards[rows], delays)))
 
     def advance_to(self, number: int) -> None:
         """Tell the model all that has happened before a round."""
@@ -76,11 +72,32 @@ class Delays:
         arrived = []
         while self._arrivals and self._arrivals[0][0] <= number:
             arrived.append(heapq.heappop(self._arrivals))
-        if arrived and isinstance(self._model, Model):
+        if arrived:
             _, arms, rewards, times = zip(*arrived, strict=True)
             self._model.hinted(list(arms), rewards, times)
         while self._closings and self._closings[0][0] <= number:
             self._closings.popleft()[1]()
+
+    def _close(self, decisions: Decisions, rewards: Floats, delays: list[int | None]) -> None:
+        """`rewards` has a column for each position, or is flat if there is one."""
+        experiment, arms, items = (
+            self._model.experiment,
+            decisions.shown_arms(),
+            decisions.contexts.items,
+        )
+        sizes = np.fromiter(map(len, arms), np.intp)
+        rows, positions = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
+        shown = Shown.of(
+            experiment,
+            list(chain(*arms)),
+            split_positions(decisions.encoded, rows, positions, experiment),
+            rewards.reshape(len(arms), -1)[rows, positions],
+            decisions.times[:1] * len(rows),
+            items=items and [items[row] for row in rows.tolist()],
+            positions=positions,
+            actions=[list(action.values()) for action in decisions.actions if action],
+        )
+        self._model.closed(shown, delays, rewards.tolist() if delays else ())
 
     def _expect(
         self, start: int, decisions: Decisions, rewards: Floats, waits: Floats
@@ -98,28 +115,3 @@ def actions_of(decisions: Decisions) -> Floats | None:
     """A row for each decision, if the arms are continuous."""
     actions = [list(action.values()) for action in decisions.actions if action]
     return np.array(actions) if actions else None
-
-
-def _close(
-    model: Model, decisions: Decisions, rewards: Floats, delays: list[int | None] | None
-) -> None:
-    outcomes = decisions.arms, decisions.encoded, rewards, decisions.times
-    hinted = None if delays is None else rewards.tolist()
-    model.closed(*outcomes, actions=actions_of(decisions), delays=delays, hinted=hinted)
-
-
-def _teach(model: OfferModel, decisions: Decisions, rewards: Floats) -> None:
-    """A row for each arm that was shown."""
-    shown = [[it.arm for it in ranking] for ranking in decisions.rankings]
-    shown = shown or [[arm] for arm in decisions.arms]
-    sizes = np.fromiter(map(len, shown), np.intp)
-    rows, positions = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
-    items = decisions.contexts.items
-    model.taught(
-        [arm for arms in shown for arm in arms],
-        model.by_position(decisions.encoded, rows, positions),
-        rewards.reshape(len(shown), -1)[rows, positions],
-        decisions.times[:1] * len(rows),
-        items=[items[row] or "" for row in rows.tolist()] if items else (),
-        positions=positions.tolist(),
-    )

@@ -15,7 +15,7 @@ from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.decide import decide
 from armstream.engine.changelog import Changelog
 from armstream.engine.locks import Locks
-from armstream.model.offer_model import open_model
+from armstream.model import Model
 from armstream.offline.simulation.delays import Delays, Timing, actions_of
 from armstream.policies.arrays import Floats
 from armstream_producers import worlds
@@ -59,7 +59,7 @@ def run(
     advance: Callable[[int], None] = lambda rounds: None,
 ) -> Run:
     """Play a resolved experiment. With `blind`, contexts do not say which declared arms sleep."""
-    model, rng = open_model(experiment), np.random.default_rng([seed, 3])
+    model, rng = Model(experiment), np.random.default_rng([seed, 3])
     entry, delays = Entry.of(NAME, experiment), Delays(model, experiment, timing, world.round_ms)
     locks, last_arms = _locks(entry), _LastArms()
     at, curve = marks(timing.rounds), np.zeros(CURVE_POINTS + 1)

@@ -19,7 +19,7 @@ from armstream.policies.crosses.name_prior import NamePrior
 from armstream.policies.crosses.names import Names
 from armstream.policies.crosses.scale import Scale
 from armstream.policies.crosses.side import Side
-from armstream.policies.offers import Offers, Shown
+from armstream.policies.offers import Menu, Shown
 
 # The joint part's memory, and its time for an outcome, grow with the square of this.
 JOINT_TERMS = 640
@@ -48,11 +48,11 @@ class Regression(Stateful):
         super().restore(state)
         self._lay_out()
 
-    def estimate(self, offers: Offers) -> tuple[Floats, Floats]:
+    def estimate(self, menu: Menu) -> tuple[Floats, Floats]:
         """The mean reward of each arm in the first position, and its name's standard error."""
-        names = np.full(offers.real.shape, NEW)
-        names[offers.real] = self.names.rows(chain.from_iterable(offers.arms))
-        means = self._predict(self.contexts.columns(offers.x), offers.arm_x, names)
+        names = np.full(menu.real.shape, NEW)
+        names[menu.real] = self.names.rows(chain.from_iterable(menu.arms))
+        means = self._predict(self.contexts.columns(menu.x), menu.arm_x, names)
         return means, self._errors.take(names)
 
     def learn(self, shown: Shown, weights: Floats, declared: Collection[str]) -> None:

@@ -1,1 +1,1 @@
-"""The parts of `pooled-thompson`: the rows of items, where they are kept, and their prior."""
+"""Statistics by item and arm: their rows, where those are kept, and what items share."""

@@ -45,6 +45,14 @@ def arm_ids(names: Sequence[str]) -> Indices:
     return np.fromiter(map(zlib.crc32, map(str.encode, names)), np.intp, len(names))
 
 
+def check_arm_ids(names: Sequence[str]) -> None:
+    """Raises ValueError if a row could not tell two of these arms apart."""
+    seen: dict[int, str] = {}
+    for id, name in zip(arm_ids(names).tolist(), names, strict=True):
+        if seen.setdefault(id, name) != name:
+            raise ValueError(f"arms: {seen[id]!r} and {name!r} have one checksum; rename one")
+
+
 def times_of(rows: Any, count: int) -> Indices:
     """When each row last learned."""
     return np.fromiter(rows, "S8", count).view("<i8")
@@ -111,14 +119,17 @@ class Rows:
         self.cells["total"] *= factors[self.owners]
 
     def add(
-        self, owners: Indices, arms: list[str], weights: Floats, rewards: Floats, *, named: bool
+        self, owners: Indices, arms: Indices, weights: Floats, rewards: Floats, names: list[str]
     ) -> None:
-        """Add outcomes. An item's cells stay in the order in which their arms last had one."""
+        """Add outcomes for the arms with these ids, and keep their `names` if any are given.
+
+        An item's cells stay in the order in which their arms last had an outcome.
+        """
         explained, as_clicks = self._variation()
         squares = explained + self.heads["ratio"] * as_clicks
         squares += np.bincount(owners, weights * rewards * rewards, len(squares))
 
-        keys = np.concatenate([self.owners << 32 | self.cells["arm"], owners << 32 | arm_ids(arms)])
+        keys = np.concatenate([self.owners << 32 | self.cells["arm"], owners << 32 | arms])
         distinct, places = np.unique(keys, return_inverse=True)
         cells, latest = np.zeros(len(distinct), CELL), np.zeros(len(distinct), np.intp)
         cells["arm"] = distinct & 0xFFFFFFFF
@@ -127,9 +138,9 @@ class Rows:
         cells["total"] = np.bincount(places, totals)
         np.maximum.at(latest, places, np.arange(len(keys)))
         order = (distinct >> 32 << 32 | latest).argsort(stable=True)
-        names = self.names() + arms if named else []
+        names = names and self.names() + names
         self.cells, self.owners = cells.take(order), distinct[order] >> 32
-        self._set_names([names[i] for i in latest[order].tolist()] if named else [])
+        self._set_names(names and [names[i] for i in latest[order].tolist()])
 
         explained, as_clicks = self._variation()
         self.heads["ratio"] = ((squares - explained) / np.maximum(as_clicks, TINY)).clip(0, 1)

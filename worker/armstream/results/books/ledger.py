@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from armstream.formats.history import Stretch
 from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Fates, Ignored, Opened, Update, add_ignored
-from armstream.model.offer_model import AnyModel
+from armstream.model import Model
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.lift import Holdout
 from armstream.results.books.offers import add_offers
@@ -60,7 +60,7 @@ class Ledger(Struct, omit_defaults=True):
     timeline: Timeline = field(default_factory=Timeline)
     stood: Stood | None = None
 
-    def follow_conclusion(self, experiment: Experiment, model: AnyModel) -> None:
+    def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
         if (conclusion := experiment.concluded) is None:
             self.stood = None

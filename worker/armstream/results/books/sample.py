@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from armstream.formats.updates import Closed
 from armstream_schemas import Experiment
-from armstream_schemas.resolve import takes_offers
 
 SAMPLE_ROWS = 5_000
 # The sample travels in every snapshot, so with over 24 features it has fewer rows.
 SAMPLE_BYTES = 520_000
-# A model of offers has no regret estimate. Its sample only shows which arm wins for whom.
+# The other shapes have no regret estimate. Their sample only shows which arm wins for whom.
 OFFERS_SAMPLE_BYTES = 16_000
 
 _HEAD = struct.Struct("<If")
@@ -73,7 +72,7 @@ class Sample(Struct, omit_defaults=True):
                 _HEAD.pack(arm_code(closed.arms[at]), closed.rewards[at])
                 + closed.features[at * stride : at * stride + features]
                 + closed.actions[at * actions : (at + 1) * actions],
-                OFFERS_SAMPLE_BYTES if takes_offers(experiment) else SAMPLE_BYTES,
+                OFFERS_SAMPLE_BYTES if experiment.needs_offers else SAMPLE_BYTES,
             )
 
     def _keep(self, row: bytes, room: int) -> None:

@@ -5,12 +5,12 @@ from itertools import compress
 
 import numpy as np
 
-from armstream.model.offer_model import Offered, OfferModel, open_model
+from armstream.model import Model, Offers, Shown
 from armstream.model.sampler import draw_rows
 from armstream.offline.evaluate.offers.rounds import Rounds
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.offline.logs.shown import encode_shown
-from armstream.policies.arrays import Encoded, Floats, Mask
+from armstream.policies.arrays import Floats, Mask
 from armstream.results.books.ledger import scale
 from armstream_schemas import Experiment
 
@@ -29,10 +29,10 @@ class Uniform:
 
 
 class ModelPlayer:
-    """An experiment's model, of either kind."""
+    """An experiment's model."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self._experiment, self._model = experiment, open_model(experiment)
+        self._experiment, self._model = experiment, Model(experiment)
         self._columns = {arm: at for at, arm in enumerate(experiment.arm_names)}
         self._rng = np.random.default_rng(0)
 
@@ -45,11 +45,9 @@ class ModelPlayer:
         """For the next position, given that only these arms are left."""
         chances = np.zeros(left.shape)
         if left.any():
-            x, offered, now = self._ask(rounds, left)
-            if isinstance(self._model, OfferModel):
-                chances[left] = np.concatenate(self._model.probabilities(x, offered, now))
-            else:
-                chances[left] = self._pick(self._model.probabilities(x, offered.arms, now), offered)
+            table = self._model.probabilities(*self._ask(rounds, left))
+            sizes = left.sum(axis=1)
+            chances[left] = table[np.arange(table.shape[1]) < sizes[sizes > 0, None]]
         return chances
 
     def marginals(self, rounds: Rounds) -> Iterator[Floats]:
@@ -63,46 +61,35 @@ class ModelPlayer:
 
     def means(self, rounds: Rounds) -> Floats:
         """Each arm's reward in the first position, in [0, 1]. It must have all offered arms."""
-        means = np.zeros(rounds.offered.shape)
-        x, offered, now = self._ask(rounds, rounds.offered)
-        if isinstance(self._model, OfferModel):
-            means[rounds.offered] = np.concatenate(self._model.predict(x, offered, now))
-        else:
-            means[rounds.offered] = self._pick(self._model.predict(x), offered)
-        return means.clip(0, 1)
+        return self._model.predict(*self._ask(rounds, rounds.offered)).clip(0, 1)
 
     def learn(self, shown: Sequence[LoggedOutcome]) -> None:
         if not (rows := [row for row in shown if self._has(row.arm)]):
             return
-        taught = (
+        taught = Shown.of(
+            self._experiment,
             [row.arm for row in rows],
             encode_shown(self._model, rows)[0],
             scale(np.array([row.reward for row in rows], np.float64), self._experiment),
             [int(row.time or 0) for row in rows],
+            items=[row.item for row in rows],
+            positions=[row.position or 0 for row in rows],
         )
-        if isinstance(self._model, OfferModel):
-            items, positions = [it.item or "" for it in rows], [it.position or 0 for it in rows]
-            self._model.taught(*taught, items=items, positions=positions)
-        else:
-            self._model.taught(*taught)
+        self._model.learn(taught)
 
     def _has(self, arm: str) -> bool:
         return self._experiment.any_arms or arm in self._columns
 
-    def _ask(self, rounds: Rounds, left: Mask) -> tuple[Encoded, Offered, int]:
+    def _ask(self, rounds: Rounds, left: Mask) -> tuple[Offers, int]:
         """What the model needs for the rows that have an arm left, and the time."""
         some = list(map(any, left.tolist()))
         rows = list(compress(rounds.rows, some))
         times = [int(row.time or 0) for row in rows]
         arms = [list(compress(*both)) for both in zip(rounds.menus, left.tolist(), strict=True)]
-        offered = Offered(
+        offers = Offers(
+            self._model.encode([row.features for row in rows], times)[0],
             list(compress(arms, some)),
             [row.item for row in rows],
             list(compress(rounds.arm_features, some)),
         )
-        return self._model.encode([row.features for row in rows], times)[0], offered, times[0]
-
-    def _pick(self, table: np.ndarray, offered: Offered) -> list[float]:
-        """The offered arms' cells, from a column for each of the experiment's arms."""
-        rows = zip(table.tolist(), offered.arms, strict=True)
-        return [row[self._columns[arm]] for row, arms in rows for arm in arms]
+        return offers, times[0]

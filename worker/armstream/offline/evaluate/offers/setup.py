@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from armstream.offline.evaluate.features import infer_features
 from armstream.offline.evaluate.setup import as_candidate, features_of, parsed, range_of, undated
 from armstream.offline.logs.log import Log
+from armstream.policies.offers import Strategy
 from armstream_schemas import ArmstreamError, Experiment, limits
-from armstream_schemas.resolve import policy_class, takes_offers
+from armstream_schemas.resolve import policy_class
 
 # What a policy may be unable to use, from the least loss on, and the setting without it.
 _OPTIONAL: dict[str, Any] = {"features": {}, "arm_features": {}, "per_item": False}
@@ -21,13 +22,13 @@ def has_offers(
 ) -> bool:
     """Whether one choice among a fixed list of arms cannot describe the log or a candidate."""
     try:
-        if any(policy_class(name.lower()).takes_offers for name in policies):
+        if any(issubclass(policy_class(name.lower()), Strategy) for name in policies):
             return True
     except ValueError as error:
         raise ArmstreamError(f"--policy: {error}") from None
     if log.positions() or log.has_arm_features():
         return True
-    if (live and live.needs_offers) or any(map(takes_offers, candidates)):
+    if (live and live.needs_offers) or any(candidate.needs_offers for candidate in candidates):
         return True
     return all(row.arms for row in log.rows) and len({row.arm for row in log.rows}) > limits.ARMS
 

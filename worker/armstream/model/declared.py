@@ -1,15 +1,17 @@
-"""Everything that a model has learned, kept in step as arms change and time passes."""
+"""What is known of a list of declared arms, kept in step as arms change and time passes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from armstream.model.arm_sums import ArmSums
 from armstream.model.open_windows import OpenWindows
-from armstream.policies.arrays import Floats, Indices, Mask, Stateful
-from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence, Outcomes
+from armstream.policies.arrays import Floats, Indices, Mask
+from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence
 from armstream.policies.checks import HUGE, need, need_numbers
+from armstream.policies.offers import Menu, Shown, Strategy
 from armstream_schemas import Experiment, limits
 from armstream_schemas.times import duration_ms
 
@@ -19,7 +21,13 @@ _FADES = 16
 _RIPENING_MS = 100
 
 
-class Knowledge(Stateful):
+class DeclaredArms(Strategy):
+    """The part that the adapters for `Policy` and `ContextualPolicy` share. It numbers the arms."""
+
+    sorts_offers = True
+    # A row may take a number for every declared arm, however few of them it offers.
+    arm_cells = 0
+
     def __init__(self, policy: BasePolicy) -> None:
         self.policy: Any = policy
         self.arms = ArmSums()
@@ -59,6 +67,7 @@ class Knowledge(Stateful):
 
     def configure(self, experiment: Experiment) -> None:
         self.live = experiment.arm_names or [""]
+        self.row_cells = len(self.live)
         self._half_life = duration_ms(experiment.half_life) if experiment.half_life else None
         self._window = experiment.reward.window_ms
         if experiment.reward.learn != "early":
@@ -76,6 +85,21 @@ class Knowledge(Stateful):
             live = set(self.live)
             self._arrange([arm for arm in dict.fromkeys(arms) if arm not in live])
             return self.numbers(arms)
+
+    def numbers_in(self, menu: Menu) -> Indices:
+        """The number of the arm in each cell of a menu, and 0 where there is none."""
+        if menu.is_shared:
+            return np.broadcast_to(self.numbers(menu.arms[0]), menu.real.shape)
+        numbers = np.zeros(menu.real.shape, np.intp)
+        numbers[menu.real] = self.numbers(list(chain.from_iterable(menu.arms)))
+        return numbers
+
+    def known_arms(self) -> Collection[str]:
+        return self.arms.index.keys()
+
+    def due_a_turn(self, evidence: Evidence) -> Mask | None:
+        """The arms with no pull pending, while there have been fewer pulls than there are arms."""
+        return evidence.pending == 0 if evidence.pulls.sum() < len(self.live) else None
 
     def evidence(self, now: int) -> tuple[Evidence, Mask]:
         """What is known of the live arms, and which of them have had an outcome."""
@@ -97,54 +121,51 @@ class Knowledge(Stateful):
             self.windows.open(self.numbers(pulls), list(pulls.values()), time, self._window)
             self._version += 1
 
-    def hint(self, arms: list[str], changes: Floats, times: Floats) -> None:
+    def hint(self, arms: list[str], changes: Floats, times: Indices) -> None:
         if self.windows is not None:
-            self.windows.hint(self.numbers(arms), changes, self.latest - times)
+            self.windows.hint(self.numbers(arms), changes, self.latest - times.astype(float))
             self._version += 1
 
-    def close(
-        self,
-        arms: Indices,
-        rewards: Floats,
-        times: Sequence[int],
-        delays: Sequence[int | None] | None,
-        hinted: Sequence[float] | None,
-    ) -> None:
-        self.arms.release(arms)
+    def close(self, shown: Shown, delays: Sequence[int | None], hinted: Sequence[float]) -> None:
+        self.arms.release(arms := self.numbers(shown.arms))
         self._version += 1
         if self._half_life:
-            self.latest = max(self.latest, int(np.max(times)))
+            self.latest = max(self.latest, int(shown.times.max()))
             # A log with dates in the future must not make all that follows look old.
             self.faded_at = self.faded_at and min(self.faded_at, self.latest)
         if self.windows is None:
             return
-        if hinted is not None and len(hinted):
+        if len(hinted):
             self.windows.close(arms, np.asarray(hinted, float))
-        if delays is not None and len(delays):
+        if len(delays):
             waited = np.array(delays, float)
-            paid = ~np.isnan(waited) & (np.asarray(rewards) > 0)
+            paid = ~np.isnan(waited) & (shown.rewards > 0)
             self.windows.measure(arms[paid], waited[paid])
 
-    def weigh(self, times: Sequence[int]) -> Floats:
+    def learn(self, shown: Shown) -> None:
+        self.count(shown)
+
+    def count(self, shown: Shown) -> tuple[Indices, Floats]:
+        """Add outcomes to their arms' sums. Returns each one's arm and its weight."""
+        arms = self.numbers(shown.arms)
+        weights = shown.weights * self._weigh(shown.times)
+        self.arms.add(arms, shown.rewards, weights)
+        self._version += 1
+        return arms, weights
+
+    def _weigh(self, times: Indices) -> Floats | float:
         """Fade what is known up to the newest of `times`, and return the weight of each."""
         if not self._half_life:
             self.faded_at = None
-            return np.ones(len(times))
-        moments = np.asarray(times)
-        newest = int(moments.max())
+            return 1.0
+        newest = int(times.max())
         if self.faded_at is None:
             self.faded_at = newest
         elif (passed := (newest - self.faded_at) / self._half_life) >= 1 / _FADES:
             self._fade(0.5**passed)
             self.faded_at = newest
-        weights: Floats = 0.5 ** (np.maximum(self.faded_at - moments, 0) / self._half_life)
+        weights: Floats = 0.5 ** (np.maximum(self.faded_at - times, 0) / self._half_life)
         return weights
-
-    def learn(self, outcomes: Outcomes) -> None:
-        self.arms.add(outcomes.arms, outcomes.rewards, outcomes.weights)
-        if self.contextual:
-            self.contextual.learn(outcomes)
-        self._version += 1
 
     def _fade(self, factor: float) -> None:
         self.arms.sums *= factor
@@ -161,3 +182,30 @@ class Knowledge(Stateful):
                 if part:
                     part.rearrange(order)
         self._version += 1
+
+
+def share_with_new_arms(
+    policy: Callable[[Mask], Floats], eligible: Mask, tried: Mask, due: Mask | None, picks: int
+) -> Floats:
+    """Give each arm that has had no outcome an even share, and let the policy divide the rest.
+
+    Left to a policy, a new arm would look so promising that it took nearly all traffic for a whole
+    window. Only at the very start, as in the textbook algorithms, is each arm that is `due` first
+    played once.
+    """
+    if np.count_nonzero(tried) == tried.size:
+        return policy(eligible)
+    arms = eligible.sum(axis=-1, keepdims=True)
+    known, new = eligible & tried, eligible & ~tried
+    shares: Floats = new / arms
+    if not known.any():
+        return shares
+    any_known = known.any(axis=-1, keepdims=True)
+    if due is not None:
+        unplayed = new & any_known & due
+        turns = np.clip(picks, unplayed.sum(axis=-1, keepdims=True), arms)
+        shares = np.where(unplayed, 1 / turns, shares)
+        shares /= np.maximum(shares.sum(axis=-1, keepdims=True), 1)
+    rest = np.maximum(1 - shares.sum(axis=-1, keepdims=True), 0) * any_known
+    shares += rest * policy(np.where(any_known, known, eligible))
+    return shares

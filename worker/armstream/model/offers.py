@@ -1,0 +1,132 @@
+"""What contexts offer, which of those arms are eligible, and what is picked from them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armstream.model.features import ArmEncoder
+from armstream.policies.arrays import Encoded, Floats, Indices
+from armstream.policies.offers import Menu, Strategy, take
+from armstream_schemas import Experiment, Placement
+
+# A batch is cut into menus of about this many numbers, which bounds its memory.
+MENU_CELLS = 250_000
+# No offer is padded to more than so many times its length.
+_PADDING = 8
+
+
+class Offers(NamedTuple):
+    """A batch of contexts. Every column but `x` may be empty, if no context has anything for it."""
+
+    # From `Model.encode`.
+    x: Encoded
+    # None offers every declared arm. Each context must offer at least one that is eligible.
+    arms: Sequence[Sequence[str] | None] = ()
+    items: Sequence[str | None] = ()
+    # JSON objects, by arm. One takes the place of the features that its arm declares.
+    arm_features: Sequence[Mapping[str, Any] | None] = ()
+
+
+class Picks(NamedTuple):
+    """A decision for each context. With continuous arms, arms are "" and chances are densities."""
+
+    # For a ranking, those of its first position.
+    arms: list[str]
+    probabilities: list[float]
+    # Empty unless the experiment has `positions`.
+    rankings: Sequence[list[Placement]] = ()
+    actions: Floats | None = None
+
+
+class Eligibility:
+    """Makes menus of the arms that contexts offer and that are inside their dates."""
+
+    def __init__(self, experiment: Experiment, arm_encoder: ArmEncoder, strategy: Strategy) -> None:
+        self._experiment, self._arm_encoder, self._strategy = experiment, arm_encoder, strategy
+        self._declared = _numbered(experiment.arm_names)
+        self._since, self._until = math.inf, -math.inf
+
+    def in_date(self, now: int | None) -> dict[str, int]:
+        """The declared arms that are in date, in order, or all of them if `now` is None.
+
+        It stays the same object until an arm starts or ends.
+        """
+        if now is None:
+            return self._declared
+        if not self._since <= now < self._until:
+            out = self._experiment.out_of_date(now)
+            self._in_date = _numbered([arm for arm in self._declared if arm not in out])
+            changes = [-math.inf, *chain(*self._experiment.lifetimes.values()), math.inf]
+            self._since = max(moment for moment in changes if moment <= now)
+            self._until = min(moment for moment in changes if moment > now)
+        return self._in_date
+
+    def menus(self, offers: Offers, now: int | None) -> tuple[list[Indices | slice], list[Menu]]:
+        """The batch in one or more menus, and which of its rows each menu has."""
+        is_shared = not any(offers.arms)
+        in_date = self.in_date(now)
+        arms = [list(in_date)] * len(offers.x) if is_shared else self._eligible(offers, in_date)
+        items = [item or "" for item in offers.items] if self._experiment.per_item else ()
+        eligible = Offers(offers.x, arms, items, offers.arm_features)
+        blocks = self.blocks(arms)
+        parts = [take(eligible, rows) for rows in blocks] if len(blocks) > 1 else [eligible]
+        return blocks, [self._menu(part, is_shared) for part in parts]
+
+    def blocks(self, arms: list[list[str]]) -> list[Indices | slice]:
+        """The rows of each menu, for contexts with these arms."""
+        arm_cells = self._strategy.arm_cells + self._arm_encoder.width
+        return _blocks(list(map(len, arms)), self._strategy.row_cells, arm_cells)
+
+    def _eligible(self, offers: Offers, in_date: dict[str, int]) -> list[list[str]]:
+        if self._experiment.any_arms:
+            return [list(dict.fromkeys(offer or ())) for offer in offers.arms]
+        every, is_in_date = list(in_date), in_date.__contains__
+        eligible = [
+            every if offer is None else list(filter(is_in_date, dict.fromkeys(offer)))
+            for offer in offers.arms
+        ]
+        if self._strategy.sorts_offers:
+            for arms in eligible:
+                arms.sort(key=in_date.__getitem__)
+        return eligible
+
+    def _menu(self, eligible: Any, is_shared: bool) -> Menu:
+        x, arms, items, arm_features = eligible
+        if is_shared:
+            real = np.ones((len(arms), len(arms[0])), bool)
+        else:
+            sizes = np.fromiter(map(len, arms), np.intp, len(arms))
+            real = np.arange(sizes.max()) < sizes[:, None]
+        arm_x, _ = self._arm_encoder.encode(arms, arm_features, real)
+        return Menu(x, arms, real, arm_x, items, is_shared)
+
+
+def _numbered(arms: list[str]) -> dict[str, int]:
+    return {arm: number for number, arm in enumerate(arms)}
+
+
+def _blocks(sizes: list[int], row_cells: int, arm_cells: int) -> list[Indices | slice]:
+    """Groups of rows that need a bounded memory, once padded to the group's longest offer.
+
+    Offers of like length go together, so a long one does not make all the short ones slow.
+
+    >>> _blocks([3, 2_000, 4, 3], row_cells=1, arm_cells=50)
+    [array([1]), array([2, 0, 3])]
+    """
+    longest = max(sizes)
+    if not arm_cells or longest <= _PADDING * min(sizes):
+        room = MENU_CELLS // (row_cells + longest * arm_cells) or 1
+        return [slice(start, start + room) for start in range(0, len(sizes), room)]
+    blocks: list[list[int]] = []
+    room = 0
+    for row in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        if room <= 0 or _PADDING * sizes[row] < longest:
+            longest = sizes[row]
+            room = MENU_CELLS // (row_cells + longest * arm_cells)
+            blocks.append([])
+        blocks[-1].append(row)
+        room -= 1
+    return [np.array(rows, np.intp) for rows in blocks]
