@@ -78,7 +78,7 @@ class Core:
                     # It was closed in the meantime, so the decision may never reach Kafka.
                     self._check_open()
                 return decision
-            question = Question(_key_of(context), self._as_kept(context))
+            question = Question(_key_of(context), self._as_kept(context), _offer_of(context))
         except Refused as refusal:
             return RefusedDecisionError(refusal.reason, refusal.detail)
         if local:
@@ -239,6 +239,12 @@ class Core:
             # The client may have been made in another thread, or before a fork.
             self._is_unused = False
             process.handle_sigterm()
+
+
+def _offer_of(context: Context) -> frozenset[str] | None:
+    if context.arms is None:
+        return None
+    return frozenset(str(getattr(arm, "name", arm)) for arm in context.arms)
 
 
 def _key_of(context: Context) -> tuple[str, str]:

@@ -70,7 +70,7 @@ def make_context(
 ) -> Context:
     return Context(
         new_id() if id is None else _id("an id", id),
-        experiment if type(experiment) is str else _id("an experiment", experiment),
+        experiment if type(experiment) is str else _name("an experiment", experiment),
         None if features is None else as_features(features),
         None if arms is None else as_arms(arms),
         None if unit is None else as_name(unit),
@@ -128,16 +128,16 @@ def checked_reward(event: Reward) -> Reward:
     if time is not None and time < limits.EARLIEST_TIME:
         detail = f"the time {event.time} is before 1973: give Unix milliseconds, not seconds"
         raise RefusedError("out_of_range", detail)
-    reward_id, unit = as_name(event.reward_id), as_name(event.unit)
+    reward_id, unit, arm = as_name(event.reward_id), as_name(event.unit), as_name(event.arm)
     event = replace(
         event,
         id=None if event.id is None else _id("an id", event.id),
-        experiment=_id("an experiment", event.experiment),
+        experiment=_name("an experiment", event.experiment),
         reward=reward,
         reward_id=reward_id if reward_id in (None, "") else _id("a reward_id", reward_id),
         time=None if time is None else round(time),
         unit=_id("a unit", unit) if event.id is None else unit,
-        arm=as_name(event.arm),
+        arm=_name("an arm", arm) if isinstance(arm, str) else arm,
     )
     try:
         return _read_reward(encode(event))
@@ -156,13 +156,24 @@ def encode(event: Context | Reward) -> bytes:
     return value
 
 
-def _id(what: str, value: object) -> str:
-    """The text of an id. An object of the application's own, such as a ULID, means its `str`."""
+def _text(what: str, value: object) -> str:
+    """An object of the application's own, such as a ULID, means its `str`."""
     name = as_name(value)
     kind: Any = type(name)
     if name is None or (kind.__str__, kind.__repr__) == (object.__str__, object.__repr__):
         raise RefusedError("malformed", f"{what} must be text or an integer, not {value!r:.60}")
-    text = str(name)
+    return str(name)
+
+
+def _name(what: str, value: object) -> str:
+    """The name of an experiment or an arm."""
+    if len(text := _text(what, value)) > limits.NAME_CHARS:
+        raise RefusedError("too_large", f"{what} has at most {limits.NAME_CHARS} characters")
+    return text
+
+
+def _id(what: str, value: object) -> str:
+    text = _text(what, value)
     size = len(text.encode(errors="replace"))
     if not 0 < size <= limits.ID_BYTES:
         detail = f"{what} has 1 to {limits.ID_BYTES} bytes, not {size}"

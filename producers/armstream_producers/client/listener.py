@@ -12,6 +12,7 @@ import msgspec
 
 from armstream.connect.kafka_clients import explained, open_admin
 from armstream.connect.tail import Tail
+from armstream.decide.repeats import arms_of
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
 from armstream_producers.client.sending.buffer import Key
 from armstream_producers.client.sending.sender import Sender
@@ -30,9 +31,19 @@ class Question:
 
     key: Key
     value: bytes
+    # The names of the arms that it offers, if it lists any.
+    offer: frozenset[str] | None = None
     asked_at: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
     answer: Future[Decision | DeadLetter] = field(default_factory=Future)
     was_sent: bool = False
+
+    def is_answered_by(self, answer: Decision | DeadLetter) -> bool:
+        """For an answer with its id. That may be for another request, which offered other arms."""
+        if answer.experiment not in (self.key[0], None):
+            return False
+        if self.offer is None or isinstance(answer, DeadLetter):
+            return True
+        return self.offer.issuperset(arms_of(answer))
 
 
 class Listener(Background):
@@ -124,6 +135,6 @@ class Listener(Background):
             return
         with self._lock:
             for question in self._questions.get(record.key, ()):
-                is_for_it = answer.experiment in (question.key[0], None)
-                if is_for_it and question.was_sent and not question.answer.done():
+                is_waiting = question.was_sent and not question.answer.done()
+                if is_waiting and question.is_answered_by(answer):
                     question.answer.set_result(answer)

@@ -198,3 +198,21 @@ def test_it_joins_no_group_and_leaves_no_thread(cluster, connection, monkeypatch
     ):
         Client(f"127.0.0.1:{silent.getsockname()[1]}")
     wait_for(lambda: set(threading.enumerate()) <= before, threading.enumerate, timeout=30)
+
+
+def test_two_requests_for_one_id_each_get_an_answer_from_their_own_offer(connection, client):
+    with ThreadPoolExecutor() as pool:
+        asked = [
+            pool.submit(client.decide, "e", id="both", arms=arms, timeout=PATIENCE)
+            for arms in (["socks"], {"lamps": {"price": 3}})
+        ]
+        answer(connection, 2, [decision("both", "socks"), decision("both", "lamps")])
+        assert [future.result().arm for future in asked] == ["socks", "lamps"]
+
+
+def test_a_reward_may_name_any_experiment_and_arm_that_a_file_may(connection, client):
+    name = "語" * 200
+    client.reward("1", 1, experiment=name, arm=name)
+    assert read(connection, connection.topics.rewards, 1)[0]["experiment"] == name
+    with pytest.raises(RefusedError, match="200 characters"):
+        client.reward("1", 1, experiment=name, arm=name + "x")
