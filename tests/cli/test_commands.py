@@ -2,6 +2,8 @@
 
 import json
 import re
+import signal
+import socket
 import subprocess
 import sys
 import uuid
@@ -10,9 +12,12 @@ import pytest
 from typer.main import get_command
 
 from armstream.admin.registry import read_experiments
-from armstream.cli.main import app, main
+from armstream.cli.app import app
+from armstream.cli.main import main
 from testkit.jars import ROOT
 from testkit.kafka import free_port
+from testkit.waiting import PATIENCE
+from testkit.workers import ARMSTREAM
 
 EXAMPLE = ROOT / "examples/experiments.yaml"
 COMMANDS = get_command(app).commands
@@ -101,9 +106,26 @@ def test_every_option_is_in_the_help_and_no_password_is_one(armstream, name):
     assert "--json" in flags or name == "worker"
 
 
+@pytest.mark.parametrize("command", ["worker", "serve", "topics"])
+def test_sigterm_ends_a_containers_first_process_while_it_waits_for_kafka(command):
+    def as_first_process():
+        """To PID 1, a signal that has no handler does nothing."""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE)
+        arguments = [*ARMSTREAM, command, f"--brokers=127.0.0.1:{silent.getsockname()[1]}"]
+        with (
+            subprocess.Popen(arguments, preexec_fn=as_first_process) as process,
+            silent.accept()[0],
+        ):
+            process.terminate()
+            assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+
+
 def test_starting_loads_no_heavy_library():
     heavy = {"aiokafka", "confluent_kafka", "faust", "kafka", "matplotlib", "numpy", "plotext"}
-    code = "import sys, armstream.cli.main; print(*sys.modules)"
+    code = "import sys, armstream.cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "typer" in loaded
     assert heavy.isdisjoint(loaded)

@@ -10,7 +10,7 @@ from armstream.admin import export, registry
 from armstream.admin.export import as_yaml, definition_of
 from armstream.admin.registry import apply_experiments, read_experiments
 from armstream.admin.sources import apply_sources, read_sources
-from armstream.cli.main import app
+from armstream.cli.app import app
 from armstream.decide.catalog import Catalog
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError, load_experiments, parse_experiment

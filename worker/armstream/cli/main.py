@@ -1,85 +1,13 @@
-"""The entry point. Commands import what is heavy inside their function, so --help stays quick."""
+"""The entry point. It imports nothing slow until it has made sure that SIGTERM ends the process."""
 
-import sys
-from importlib.metadata import version
-from typing import Annotated
-
-import typer
-
-from armstream.cli.commands.apply import apply
-from armstream.cli.commands.conclude import conclude
-from armstream.cli.commands.delete import delete
-from armstream.cli.commands.demo import demo
-from armstream.cli.commands.evaluate import evaluate
-from armstream.cli.commands.explain import explain
-from armstream.cli.commands.export import export
-from armstream.cli.commands.list import list_experiments
-from armstream.cli.commands.serve import serve
-from armstream.cli.commands.simulate import simulate
-from armstream.cli.commands.status import status
-from armstream.cli.commands.topics import topics
-from armstream.cli.commands.traffic import traffic
-from armstream.cli.commands.warm_start import warm_start
-from armstream.cli.commands.worker import worker
-from armstream.cli.terminal import output
-from armstream.cli.terminal.help import Command
-from armstream_schemas import ArmstreamError
-
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for _command, _summary in (
-    (demo, "Race four policies and draw their regret. Needs no Kafka."),
-    (topics, "Create the topics, and check those that exist."),
-    (apply, "Publish a file of experiments."),
-    (worker, "Run a worker."),
-    (serve, "Decide and take rewards over HTTP."),
-    (list_experiments, "List the experiments, a line for each."),
-    (status, "Show how each experiment is doing."),
-    (explain, "Show why an id or a unit got its arm."),
-    (conclude, "Serve the winner to everyone, and keep the results."),
-    (export, "Print the live experiments and sources as a file."),
-    (delete, "Remove an experiment and its model."),
-    (traffic, "Play a simulated world or a data file against workers."),
-    (simulate, "Compare policies in a simulation, with no Kafka."),
-    (evaluate, "Estimate from a log what other policies would have earned."),
-    (warm_start, "Teach a live experiment from a log."),
-):
-    _name = "list" if _command is list_experiments else None
-    app.command(_name, cls=Command, short_help=_summary)(_command)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        output.say(f"armstream {version('armstream')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """A streaming bandit worker for Kafka. To see it run: armstream demo"""
+import os
+import signal
 
 
 def main() -> None:
-    output.never_fail_to_encode()
-    try:
-        sys.exit(app(sys.argv[1:] or ["--help"], "armstream", standalone_mode=False) or 0)
-    except typer.TyperException as error:
-        output.note(f"error: {error.format_message()}")
-        sys.exit(error.exit_code)
-    except ArmstreamError as error:
-        output.note(f"error: {error}")
-        sys.exit(1)
-    except Exception as error:
-        # Named by module, because importing a Kafka client would slow every command.
-        if type(error).__module__ not in ("kafka.errors", "aiokafka.errors"):
-            raise
-        output.note(f"error: from Kafka: {error}")
-        sys.exit(1)
+    # A container's first process ignores any signal that it has no handler for. This one does what
+    # SIGTERM does to other processes. Commands that stop gracefully replace it once they can.
+    signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    from armstream.cli.app import run
+
+    run()
