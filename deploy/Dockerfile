@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t armstream:0.2.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t armstream:0.3.0 .
 # The full image has a C compiler. faust-streaming needs one on ARM, for which it has no wheel.
 FROM python:3.11 AS build
 WORKDIR /build/armstream

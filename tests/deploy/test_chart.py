@@ -1,6 +1,6 @@
 import json
 from collections import defaultdict
-from importlib.metadata import version
+import tomllib
 
 import pytest
 from pydantic.alias_generators import to_snake
@@ -28,7 +28,9 @@ def test_the_chart_passes_lint():
 
 def test_the_default_image_is_this_version():
     (worker,) = pod_of(render(), "worker")["containers"]
-    assert worker["image"] == f"armstream:{version('armstream')}"
+    for project in ("pyproject.toml", "client/pyproject.toml"):
+        version = tomllib.loads((ROOT / project).read_text())["project"]["version"]
+        assert worker["image"] == f"armstream:{version}"
 
 
 def test_the_values_in_the_docs_render():

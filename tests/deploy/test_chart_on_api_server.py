@@ -1,6 +1,8 @@
 """One test with several checks, so that the server starts once however pytest spreads its tests."""
 
 import json
+import re
+import shutil
 
 from tests.deploy.api_server import api_server, as_list
 from tests.deploy.chart import FULLEST, of_kind, render
@@ -17,6 +19,7 @@ def test_a_real_api_server_accepts_the_default_and_the_fullest_form(tmp_path):
         the_server_refuses_a_pod_that_runs_as_root(client)
         the_server_refuses_a_misspelt_field_of_a_custom_resource(client)
         a_release_upgrades_from_the_default_to_the_fullest_form(client)
+        workers_are_replaced_together_only_when_their_release_may_change(client, tmp_path)
 
 
 def the_chart_is_valid_under_the_restricted_level(client, files, objects, pods):
@@ -47,6 +50,23 @@ def a_release_upgrades_from_the_default_to_the_fullest_form(client):
     deployment, _server, scaler = live["items"]
     assert scaler["spec"]["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
     assert deployment["metadata"]["generation"] == 2
+
+
+def workers_are_replaced_together_only_when_their_release_may_change(client, folder):
+    def strategy_after(chart, *values):
+        settings = [f"--set={value}" for value in values]
+        run("helm", "upgrade", "--install", "shop", chart, "--no-hooks", *settings, env=client)
+        live = run("kubectl", "get", "deployment/shop-armstream", "-o=json", env=client)
+        return json.loads(live)["spec"]["strategy"]["type"]
+
+    older = shutil.copytree(CHART, folder / "older")
+    description = older / "Chart.yaml"
+    description.write_text(re.sub("appVersion: .*", "appVersion: old", description.read_text()))
+    strategy_after(older, "image.tag=latest")
+    assert strategy_after(older, "image.tag=latest", "worker.logLevel=error") == "RollingUpdate"
+    assert strategy_after(CHART, "image.tag=latest") == "Recreate"
+    assert strategy_after(CHART, "image.tag=latest", "worker.logLevel=error") == "RollingUpdate"
+    assert strategy_after(CHART, "image.tag=other") == "Recreate"
 
 
 def _pods(manifests):

@@ -18,8 +18,12 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
+{{- define "armstream.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
 {{- define "armstream.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "armstream.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 command: [armstream]
 terminationMessagePolicy: FallbackToLogsOnError

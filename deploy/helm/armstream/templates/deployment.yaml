@@ -3,6 +3,10 @@
 {{- range $name, $secret := .Values.schemaRegistry.credentials }}
   {{- $_ := set $login.Values.kafka.credentials (printf "schemaRegistry%s" (title $name)) $secret }}
 {{- end }}
+{{- /* Workers of two releases must never run together. Only the cluster knows which one runs. */}}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "armstream.name" .) }}
+{{- $liveVersion := dig "metadata" "labels" "app.kubernetes.io/version" "" $live }}
+{{- $liveImage := dig "spec" "template" "spec" "containers" (list dict) $live | first | dig "image" "" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "armstream.metadata" (dict "root" .) | nindent 2 }}
@@ -10,10 +14,15 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ include "armstream.workers" (dict "root" . "key" "replicas" "count" .Values.replicas) }}
   {{- end }}
-  # One at a time, and long enough apart for the slots that moved to be restored.
   minReadySeconds: 10
   strategy:
+    {{- if and (eq $liveVersion .Chart.AppVersion) (eq $liveImage (include "armstream.image" .)) }}
+    # One at a time, and long enough apart for the slots that moved to be restored.
+    type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- else }}
+    type: Recreate
+    {{- end }}
   selector:
     matchLabels: {{- include "armstream.workerSelector" . | nindent 6 }}
   template:
