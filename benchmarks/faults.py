@@ -21,6 +21,9 @@ ROUND = {
     faults.add_or_remove_worker: 8,
     faults.lose_group_offsets: 4,
     faults.lag_one_shard: 3,
+    faults.deliver_requests_late: 3,
+    faults.break_connections: 3,
+    faults.delay_requests: 2,
     faults.registry_outage: 2,
     faults.starve_worker: 2,
     faults.throttle_workers: 1,
@@ -32,11 +35,13 @@ ROUND = {
 
 
 def plan(brokers, seed):
-    """Rounds without end, each in a new order."""
+    """Each kind of fault once, so that a short run has them all, and then rounds without end."""
     rng = random.Random(seed)
     deck = [fault for fault, times in ROUND.items() for _ in range(times)]
     if brokers < 3:
         deck.remove(faults.kill_leader)
+    kinds = list(dict.fromkeys(deck))
+    yield from rng.sample(kinds, len(kinds))
     while True:
         yield from rng.sample(deck, len(deck))
 

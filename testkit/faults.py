@@ -13,6 +13,7 @@ from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet
 from testkit.load import EXPERIMENTS, GRACE, WINDOW, Load
+from testkit.proxy import END_TRANSACTION, PRODUCE, TRANSACTIONAL, Proxy
 from testkit.shop import Shop
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import GROUP_TIMEOUT_MS
@@ -24,7 +25,7 @@ class FaultRun:
     """Two workers under load. Call its faults inside a `with` block, and then `finish()`.
 
     Each fault leaves at least two workers started, though perhaps still restoring. With
-    `everything`, the load has local clients and the shop too.
+    `everything`, the load has local clients and the shop too. Workers reach Kafka through `proxy`.
     """
 
     def __init__(self, cluster, rate, seed=0, everything=False, **worker_settings):
@@ -42,6 +43,8 @@ class FaultRun:
                 running.enter_context(self.shop)
                 self._worker_settings["schema_registry"] = self.shop.registry.url
                 self.load.add(self.shop.lanes(self._seed, 0.4 * self._rate, self.load))
+            self.proxy = running.enter_context(Proxy(self.connection.brokers))
+            self._worker_settings["brokers"] = self.proxy.brokers
             self.fleet = running.enter_context(Fleet(self.connection, 2, **self._worker_settings))
             running.callback(self.load.stop)
             self.load.start()
@@ -97,6 +100,9 @@ class FaultRun:
 
     def pick(self, choices):
         return self._random.choice(list(choices))
+
+    def chance(self, probability):
+        return self._random.random() < probability
 
 
 def kill_worker(run):
@@ -243,12 +249,63 @@ def throttle_workers(run):
     run.cluster.limit_workers(10**12)
 
 
+def delay_requests(run):
+    """Some of the workers' requests take up to a second longer."""
+
+    def relay(request):
+        if run.chance(0.1):
+            time.sleep(seconds := run.pick(range(1000)) / 1000)
+            delays.append(seconds)
+        return request.deliver()
+
+    delays = []
+    _relay_until(run, relay, lambda: len(delays) >= 20)
+
+
+def break_connections(run):
+    """Some of the workers' requests lose their connection, before the broker has them or after."""
+
+    def relay(request):
+        if not run.chance(0.05):
+            return request.deliver()
+        broken.append(request.deliver() if run.chance(0.5) else None)
+
+    broken = []
+    _relay_until(run, relay, lambda: len(broken) >= 20)
+
+
+def deliver_requests_late(run):
+    """Requests of transactions lose their connection, and reach the broker in a later transaction.
+
+    Each comes just ahead of one of its slot's batches, where it could end a transaction halfway.
+    """
+
+    def relay(request):
+        slot = request.slot
+        if request.kind in TRANSACTIONAL and slot not in held and run.chance(0.15):
+            held[slot] = request
+            return None
+        if request.kind == PRODUCE and run.chance(0.3) and (late := held.pop(slot, None)):
+            late.deliver_late()
+            delivered[late.kind] += 1
+            # The broker takes a moment to end a transaction in its partitions.
+            time.sleep(0.1)
+        return request.deliver()
+
+    held, delivered = {}, Counter()
+    _relay_until(run, relay, lambda: delivered[END_TRANSACTION] >= 4)
+    for request in list(held.values()):
+        request.deliver_late()
+
+
 # Aborted input is not listed, because the load sends it all the time.
 ON_ONE_BROKER = (
     kill_worker,
     lag_one_shard,
     registry_outage,
     terminate_worker,
+    break_connections,
+    deliver_requests_late,
     pause_worker,
     add_or_remove_worker,
     lose_group_offsets,
@@ -257,6 +314,13 @@ ON_ONE_BROKER = (
     compact_state,
     worker_outage,
 )
+
+
+def _relay_until(run, relay, is_enough):
+    _wait_for_start_up(run)
+    run.proxy.relay = relay
+    wait_for(is_enough, "the proxy to deal its faults")
+    run.proxy.mend()
 
 
 def _wait_for_start_up(run):
