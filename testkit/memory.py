@@ -41,7 +41,7 @@ class MemoryKafka:
         # By topic: the records at its end that are in an open transaction.
         self.uncommitted = Counter()
         self.epochs = Counter()
-        self.group_offsets = {}
+        self.group_offsets, self.contact = {}, None
         self.transactions = []
         self.owner = None
         self.changed = asyncio.Event()
@@ -91,6 +91,12 @@ class MemoryKafka:
 
     async def write(self, offsets):
         self.group_offsets |= offsets
+
+    async def read_contact(self, _):
+        return self.contact
+
+    async def write_contact(self, _, contact):
+        self.contact = contact
 
     @asynccontextmanager
     async def connect(self, *_):

@@ -82,7 +82,7 @@ class Slot:
         # 5. Join the rewards. One with no decision here is another slot's, or waits for it.
         for rewards in intake.rewards:
             unjoined = shard.join.add(rewards, now, out)
-            shard.join.wait(router.own_rewards(unjoined), now, out)
+            shard.join.wait(router.own_rewards(unjoined), watermark, now, out)
 
         # 6. Credit each reward that names a unit to one of that unit's decisions.
         shard.take_unit_messages(intake.unit_messages, now, out)

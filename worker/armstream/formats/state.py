@@ -57,6 +57,8 @@ class Waiter(Struct, array_like=True, gc=False):
     since: int
     record: Record
     reward: StoredReward
+    # Whether it reached Kafka more than the grace after it happened.
+    is_delayed: bool = False
 
 
 class Lock(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -15,9 +15,11 @@ TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
 OVERRULED: frozenset[Reason] = frozenset({"paused", "concluded", "substitute"})
 
 # What became of an input record. Each that a source has `read` meets one of the other fates.
+# A reward that found no decision is also `delayed` if it reached Kafka after more than the grace.
 Fate = Literal[
-    "read", "filtered", "decided", "credited", "without_decision", "duplicate", "dead_letter"
-]
+    "read", "filtered", "decided", "credited", "without_decision", "duplicate", "dead_letter",
+    "delayed",
+]  # fmt: skip
 # Counts by source, and then by fate. The source "" is armstream's own topics.
 Fates = dict[str, dict[Fate, int]]
 

@@ -36,6 +36,8 @@ class Join(Struct):
     credited: int = 0
     duplicates: int = 0
     without_decision: int = 0
+    # Of the rewards that found no decision, those that reached Kafka after more than the grace.
+    delayed: int = 0
 
     @property
     def is_tight(self) -> bool:
@@ -53,6 +55,7 @@ class SourceStatus(Struct):
     duplicate: int = 0
     dead_letter: int = 0
     without_decision: int = 0
+    delayed: int = 0
 
 
 class IgnoredInput(Struct):
@@ -110,6 +113,7 @@ def join_of(ledger: Ledger, experiment: Experiment) -> Join:
         credited=total("credited"),
         duplicates=total("duplicate"),
         without_decision=total("without_decision"),
+        delayed=total("delayed"),
     )
 
 

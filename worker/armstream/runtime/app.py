@@ -96,7 +96,7 @@ class Member:
 
         @app.on_partitions_assigned.connect
         async def assigned(_: Any, /, *partitions: Any, **__: Any) -> None:
-            await on_assigned({it.partition for it in partitions[0]})
+            await on_assigned({at.partition for at in partitions[0]})
 
     async def serve(self) -> None:
         """Join the group and stay in it. Raises what made Faust give up."""

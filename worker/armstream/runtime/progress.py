@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
-from armstream.engine.join.watermark import SourceTime, Watermarks
+from armstream.engine.join.watermark import Contact, SourceTime, Watermarks
 from armstream.engine.slot import Slot
 from armstream.formats.records import Offsets
 from armstream.runtime.clock import now_ms
@@ -15,10 +15,14 @@ from armstream.runtime.transport import Partition, Transport
 from armstream_schemas import Topics
 
 _TICK_SECONDS = 0.4
+# A worker that starts takes the age of the last noted contact for the length of an outage.
+_NOTE_CONTACT_MS = 2_000
+# A worker that was frozen for this long may have missed a whole outage.
+_SILENCE_MS = 10_000
 
 
 def input_topics(topics: Topics) -> tuple[str, str, str, str]:
-    """In the order of Batch's fields."""
+    """The topics that a slot reads, in the order of Batch's fields."""
     return topics.contexts, topics.rewards, topics.relay, topics.updates
 
 
@@ -30,9 +34,19 @@ class SharedOffsets(Protocol):
     async def write(self, offsets: Offsets) -> None: ...
 
 
+class SharedProgress(SharedOffsets, Protocol):
+    """Beside the offsets, workers note their last contact with Kafka for those that start later."""
+
+    async def read_contact(self, at: Partition) -> Contact | None: ...
+
+    async def write_contact(self, at: Partition, contact: Contact) -> None: ...
+
+
 class Progress:
+    """A worker's regular look at how far all slots have read, which moves its `watermarks`."""
+
     def __init__(
-        self, settings: WorkerSettings, transport: Transport, group: SharedOffsets, slots: int
+        self, settings: WorkerSettings, transport: Transport, group: SharedProgress, slots: int
     ) -> None:
         self.watermarks = Watermarks(settings.topics)
         self.ends: Offsets = {}
@@ -42,6 +56,9 @@ class Progress:
         self._topics = settings.topics
         self._transport = transport
         self._group = group
+        # A group keeps notes only beside offsets, and nothing else has an offset in this partition.
+        self._contact_place = settings.topics.slots, 0
+        self._noted = Contact()
         self._committed: dict[int, tuple[Offsets, dict[str, str]]] = {}
         self._topic_ids: dict[str, str | None] = {}
         self._slots = slots
@@ -49,7 +66,7 @@ class Progress:
         self._by_slot: list[list[Partition]] = []
 
     def note(self, slot: Slot) -> None:
-        """Call it when the slot's offsets are those of its last transaction."""
+        """Take in a slot's offsets, which must be those of its last transaction."""
         self._committed[slot.number] = dict(slot.offsets), dict(slot.topic_ids)
 
     def forget(self, slot: int) -> None:
@@ -57,7 +74,7 @@ class Progress:
 
     def committed(self, label: str) -> dict[int, int]:
         """This worker's offsets in a source, by partition."""
-        every = (it for offsets, _ in self._committed.values() for it in offsets.items())
+        every = (pair for offsets, _ in self._committed.values() for pair in offsets.items())
         return {number: offset for (name, number), offset in every if name == label}
 
     def partitions_of(self, slot: int) -> list[Partition]:
@@ -70,7 +87,7 @@ class Progress:
         while True:
             try:
                 await self._group.read(self._partitions)
-                return
+                return await self._take_over()
             except OUTAGE as error:
                 # A new cluster needs a moment to make its offsets topic.
                 raise_if_denied(error)
@@ -90,25 +107,42 @@ class Progress:
                 logs.warning("windows cannot close until Kafka answers", cause=repr(error))
             await asyncio.sleep(_TICK_SECONDS)
 
+    async def _take_over(self) -> None:
+        """Find out from earlier workers whether Kafka may just have been away."""
+        policies = self._transport.partitions(self._topics.policies)
+        have_worked = any((await self._transport.offsets(policies, "high")).values())
+        contact = await self._group.read_contact(self._contact_place)
+        # Workers that left no note, or whose note was lost, may have stopped at any time.
+        if contact or have_worked:
+            self.watermarks.take_over(contact or Contact())
+
     async def _tick(self) -> None:
         now, sources = now_ms(), dict(self.source_times)
+        if now - self.watermarks.contact.time > _SILENCE_MS:
+            self.watermarks.interrupt()
         shared = await self._group.read(self._partitions)
         own, topic_ids = self._own_offsets(), self._topic_ids
         await self._find_partitions()
         if self._topic_ids != topic_ids:
             # A topic was made again. The old one's ends will never be reached.
-            self.watermarks = Watermarks(self._topics)
+            contact, self.watermarks = self.watermarks.contact, Watermarks(self._topics)
+            self.watermarks.take_over(contact)
             return
         self.ends = await self._transport.offsets(self._partitions, "high")
         # An offset past the end is in records that are gone, and says nothing of the new ones.
-        read = {at: it for at, it in (shared | own).items() if it <= self.ends.get(at, 0)}
+        read = {
+            at: offset for at, offset in (shared | own).items() if offset <= self.ends.get(at, 0)
+        }
         self.watermarks.observe(now, self.ends, read, sources)
         # Comparing with the group also mends offsets that expired, or were deleted or reset.
         if changed := {at: offset for at, offset in own.items() if shared.get(at) != offset}:
             await self._group.write(changed)
+        if now - self._noted.time >= _NOTE_CONTACT_MS:
+            await self._group.write_contact(self._contact_place, self.watermarks.contact)
+            self._noted = self.watermarks.contact
 
     def _own_offsets(self) -> Offsets:
-        """Leaves out those in a topic that has since been deleted."""
+        """This worker's committed offsets, but for those in a topic that has since been deleted."""
         return {
             at: offsets[at]
             for slot, (offsets, ids) in self._committed.items()

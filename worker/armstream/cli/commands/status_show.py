@@ -65,6 +65,9 @@ def _lines(it: Status) -> list[tuple[str, str]]:
         ),
         *(("source", f"{source.name}: {_fates(source)}") for source in it.sources),
     ]
+    if join.delayed:
+        cause = "reached Kafka after their grace and found no decision; lengthen reward.grace"
+        lines.append(("delayed", f"{join.delayed:,} rewards {cause}"))
     if join.delay_ms:
         delays = ", ".join(f"{point} {duration(ms)}" for point, ms in join.delay_ms.items())
         advice = ", which may be too short" if join.is_tight else ""

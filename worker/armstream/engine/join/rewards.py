@@ -26,6 +26,11 @@ _UNMATCHED = Refused(
     f"no open decision had this id within {WAIT_MS // 1000} s: it was never made, "
     "or its window had closed (see reward.window and reward.grace)",
 )
+_DELAYED = Refused(
+    "unmatched",
+    "it reached Kafka more than reward.grace after it happened, and no open decision had this id: "
+    "its sender may have been cut off until the window had closed",
+)
 
 
 class Join:
@@ -68,12 +73,13 @@ class Join:
         rewards = Rewards(credits.experiment, credits.rewards, credits.records)
         self.add(rewards, now, out, by_unit=True)
 
-    def wait(self, rewards: Rewards, now: int, out: Outbox) -> None:
+    def wait(self, rewards: Rewards, watermark: Watermark, now: int, out: Outbox) -> None:
         """Keep rewards whose decisions have not come yet."""
         name, waiting, cap = rewards.experiment, self._waiting, self._shared.max_waiting
-        unknown = None
-        if rewards.events and name not in self._shared.catalog.entries:
-            unknown = out.unknown_experiment(name)
+        entry = self._shared.catalog.entries.get(name)
+        unknown = out.unknown_experiment(name) if rewards.events and not entry else None
+        # These rewards reached Kafka after the watermark, since all that came before it was read.
+        delayed_before = watermark.rewards - entry.terms.grace_ms if entry else 0
         for reward, record in zip(rewards.events, rewards.records, strict=True):
             if unknown:
                 out.refuse(record, unknown)
@@ -83,7 +89,7 @@ class Join:
             elif waiting.count(name, reward.id) >= limits.REWARDS_PER_DECISION:
                 out.refuse(record, TOO_MANY)
             else:
-                waiting.add(Waiter(name, now, record, reward))
+                waiting.add(Waiter(name, now, record, reward, 0 <= reward.time < delayed_before))
 
     def add_waiting(self, name: str, ids: list[str], now: int, out: Outbox) -> None:
         """Join the rewards that waited for these new decisions."""
@@ -114,7 +120,9 @@ class Join:
         for window in windows.take_due(watermark, out.budget):
             windows.pending -= close(windows, window, out)
         for waiter in self._waiting.take_expired(watermark, out.budget):
-            _refuse(waiter.experiment, waiter.record, _UNMATCHED, out)
+            name, record = waiter.experiment, waiter.record
+            _refuse(name, record, _DELAYED if waiter.is_delayed else _UNMATCHED, out)
+            out.count_fate(name, "delayed", record.source, int(waiter.is_delayed))
 
     def _add_unusual(
         self,

@@ -12,9 +12,9 @@ from armstream.formats.records import Offsets
 from armstream_schemas import Topics
 
 _MOST_MARKS = 1_000
-_LONGEST_HOLD_MS = 20_000
+_LONGEST_STANDSTILL_MS = 20_000
 
-# The time of a source's SourceMarks, and how often one of its records may be relayed.
+# The time up to which a source has been read, and how often one of its records may be relayed.
 SourceTime = tuple[int, int]
 
 
@@ -31,18 +31,21 @@ class Watermark(NamedTuple):
 
     def with_sources(self, time: int, sources: Iterable[str]) -> int:
         """One of the times above, held back for an experiment by its own sources."""
-        return min([time, *(self.sources.get(it, 0) for it in sources)])
+        return min([time, *(self.sources.get(name, 0) for name in sources)])
 
 
 class _Route:
-    """Follows marks in time along the topics that a record may pass through.
+    """The topics that a record may pass through, in order, and how far records have come.
 
-    `times` has, for each of those, up to when all records have come that far.
+    A mark is a time, with the offsets at which a topic then ended. Once the slots have read that
+    far, the time passes on to the next topic. `times` has the latest time to have passed each one.
     """
 
     def __init__(self, *topics: str) -> None:
         self.times = [0] * len(topics)
-        self._hops: list[tuple[str, deque[tuple[int, Offsets]]]] = [(it, deque()) for it in topics]
+        self._hops: list[tuple[str, deque[tuple[int, Offsets]]]] = [
+            (topic, deque()) for topic in topics
+        ]
 
     def observe(self, now: int, ends: Offsets, read: Offsets) -> None:
         passed: int | None = now
@@ -58,24 +61,38 @@ class _Route:
             self.times[hop] = max(self.times[hop], passed or 0)
 
 
+class Contact(NamedTuple):
+    """When Kafka last answered a worker, and until when that worker's watermark stands still."""
+
+    time: int = 0
+    still_until: int = 0
+
+
 class _Marks:
+    """What makes a watermark stand still after an outage.
+
+    Applications cannot deliver their rewards while Kafka is away. So once it is back, they get as
+    long as it was away, up to 20 s, before windows close again.
+    """
+
     def __init__(self) -> None:
-        self._observed = self._held_until = 0
+        self.contact = Contact()
         self._was_interrupted = False
 
     def interrupt(self) -> None:
-        """Kafka does not answer. Applications cannot deliver their rewards meanwhile.
+        """Note that Kafka does not answer."""
+        self._was_interrupted = self._was_interrupted or self.contact.time > 0
 
-        So once it is back, the watermark stands still for as long as it was away, up to 20 s.
-        """
-        self._was_interrupted = self._observed > 0
+    def take_over(self, contact: Contact) -> None:
+        """Go on from another's last contact. Kafka may have been away for all the time since."""
+        self.contact, self._was_interrupted = contact, True
 
     def _stands_still(self, now: int) -> bool:
+        last_time, until = self.contact
         if self._was_interrupted:
-            hold = min(now - self._observed, _LONGEST_HOLD_MS)
-            self._held_until = max(self._held_until, now + hold)
-        self._observed, self._was_interrupted = now, False
-        return now < self._held_until
+            until = min(max(until, now + (now - last_time)), now + _LONGEST_STANDSTILL_MS)
+        self.contact, self._was_interrupted = Contact(now, until), False
+        return now < until
 
 
 class SourceMarks(_Marks):

@@ -3,12 +3,14 @@
 Two sources may read one topic, so each shows its progress in a group of its own.
 """
 
+import re
 from typing import Any
 
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 
+from armstream.engine.join.watermark import Contact
 from armstream.engine.slot import check_slot_count
 from armstream.formats.records import Offsets
 from armstream.runtime.kafka.cluster import (
@@ -21,6 +23,7 @@ from armstream.runtime.kafka.cluster import (
 from armstream.runtime.transport import Partition
 
 _GROUP_COORDINATOR = 0
+_CONTACT = "armstream contact={} still_until={}"
 
 
 class ProgressGroup:
@@ -49,6 +52,18 @@ class ProgressGroup:
     async def write(self, offsets: Offsets) -> None:
         note = f"{self._tag}{self._slots}"
         noted = by_topic({at: (offset, note) for at, offset in offsets.items()})
+        await self._send(OffsetCommitRequest(self._name, -1, "", -1, noted))
+
+    async def read_contact(self, at: Partition) -> Contact | None:
+        """The contact that a worker last noted beside this partition's offset, if any."""
+        [(_, [(_, _, note, _)])] = await self._send(
+            OffsetFetchRequest(self._name, numbers_by_topic([at]))
+        )
+        times = re.fullmatch(_CONTACT.format(r"(\d+)", r"(\d+)"), note or "")
+        return Contact(*map(int, times.groups())) if times else None
+
+    async def write_contact(self, at: Partition, contact: Contact) -> None:
+        noted = by_topic({at: (0, _CONTACT.format(*contact))})
         await self._send(OffsetCommitRequest(self._name, -1, "", -1, noted))
 
     async def _send(self, request: Any) -> Any:

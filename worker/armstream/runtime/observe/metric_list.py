@@ -64,6 +64,10 @@ MODEL_AGE = _declare(
 REWARDS_JOINED = _declare(
     "rewards_joined", "gauge", "experiment", "Rewards that joined a decision, open or closed."
 )
+REWARDS_DELAYED = _declare(
+    "rewards_delayed", "gauge", "experiment",
+    "Rewards that reached Kafka over the grace after they happened, and found no decision.",
+)  # fmt: skip
 SOURCE_RECORDS = _declare(
     "source_records", "gauge", "experiment source fate",
     "A source's records that were `read`, and what became of them.",

@@ -137,6 +137,7 @@ def _experiment(it: Report) -> Iterator[Sample]:
     ):
         yield metric, (name,), value
     yield m.REWARDS_JOINED, (name,), sum(fates.get("credited", 0) for fates in it.fates.values())
+    yield m.REWARDS_DELAYED, (name,), sum(fates.get("delayed", 0) for fates in it.fates.values())
     # The source "" is armstream's own topics.
     for source in filter(None, it.fates):
         for fate in get_args(Fate):
