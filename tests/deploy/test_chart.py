@@ -1,6 +1,6 @@
 import json
-from collections import defaultdict
 import tomllib
+from collections import defaultdict
 
 import pytest
 from pydantic.alias_generators import to_snake

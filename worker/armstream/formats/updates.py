@@ -15,7 +15,8 @@ TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
 OVERRULED: frozenset[Reason] = frozenset({"paused", "concluded", "substitute"})
 
 # What became of an input record. Each that a source has `read` meets one of the other fates.
-# A reward that found no decision is also `delayed` if it reached Kafka after more than the grace.
+# A reward that found no decision and had reached Kafka after more than the grace is counted once
+# more, as `delayed`, always under the source "".
 Fate = Literal[
     "read", "filtered", "decided", "credited", "without_decision", "duplicate", "dead_letter",
     "delayed",

@@ -55,7 +55,6 @@ class SourceStatus(Struct):
     duplicate: int = 0
     dead_letter: int = 0
     without_decision: int = 0
-    delayed: int = 0
 
 
 class IgnoredInput(Struct):

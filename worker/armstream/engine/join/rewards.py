@@ -122,7 +122,7 @@ class Join:
         for waiter in self._waiting.take_expired(watermark, out.budget):
             name, record = waiter.experiment, waiter.record
             _refuse(name, record, _DELAYED if waiter.is_delayed else _UNMATCHED, out)
-            out.count_fate(name, "delayed", record.source, int(waiter.is_delayed))
+            out.count_fate(name, "delayed", "", int(waiter.is_delayed))
 
     def _add_unusual(
         self,

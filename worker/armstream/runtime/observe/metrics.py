@@ -140,7 +140,7 @@ def _experiment(it: Report) -> Iterator[Sample]:
     yield m.REWARDS_DELAYED, (name,), sum(fates.get("delayed", 0) for fates in it.fates.values())
     # The source "" is armstream's own topics.
     for source in filter(None, it.fates):
-        for fate in get_args(Fate):
+        for fate in (fate for fate in get_args(Fate) if fate != "delayed"):
             yield m.SOURCE_RECORDS, (name, source, fate), it.fates[source].get(fate, 0)
     for arm in it.arms:
         yield m.ARM_PULLS, (name, arm.name), arm.pulls
