@@ -24,6 +24,7 @@ _EXPERIMENTS = {
     "locked": {"arms": ["a", "b"], "lock": "1h"},
     "paused": {"arms": ["a", "b"], "baseline": "b", "paused": True},
     "banner": {"arms": "any"},
+    "concluded": {"arms": ["a", "b"], "concluded": {"winner": "b", "time": "2026-01-01T00:00:00Z"}},
     "story": {"arms": "any", "per_item": True, "reward": _CLOSED_BY_REWARD},
     "shelf": {
         "arms": "any",

@@ -1,6 +1,7 @@
 import json
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -291,9 +292,44 @@ def test_with_keys_any_host_and_origin_will_do_but_for_the_metrics(site):
     assert failure(site.server.call("/metrics", headers=foreign)) == (403, "forbidden")
 
 
-def test_a_paused_flag_gives_its_baseline(site, id):
-    answer = site.post(f"{FLAGS}/paused", {"context": {"id": id}}).json()
+@pytest.mark.parametrize("key", ["id", "targetingKey"])
+@pytest.mark.parametrize("state", ["paused", "concluded"])
+def test_a_stopped_flag_is_static_and_says_why(site, id, key, state):
+    answer = site.post(f"{FLAGS}/{state}", {"context": {key: id}}).json()
     assert (answer["value"], answer["reason"]) == ("b", "STATIC")
+    assert answer["metadata"]["reason"] == state
+    schemas = site.server.call("/openapi.json").json()["components"]["schemas"]
+    for name in ("Decision", "Metadata"):
+        assert state in schemas[name]["properties"]["reason"]["enum"]
+
+
+@pytest.mark.parametrize("route", ["decide", "id", "targetingKey"])
+@pytest.mark.parametrize(
+    ("name", "offers"),
+    [
+        ("banner", [["shoes", "socks"], ["lamps", "rugs"]]),
+        ("shelf", [["a", "b"], ["b", "c"], ["d", "e"]]),
+        ("headline", [["short"], ["long", "question"]]),
+        *((name, [["b"], ["a"]]) for name in ("locked", "paused", "concluded")),
+    ],
+)
+def test_an_id_that_comes_again_gets_arms_of_its_new_offer(site, id, route, name, offers):
+    def check(id, arms):
+        if route == "decide":
+            context = {"experiment": name, "id": id, "unit": id, "arms": arms}
+            decision = site.post("/v1/decide", context).json()
+            served = [place["arm"] for place in decision.get("ranking", [decision])]
+        else:
+            value = site.post(f"{FLAGS}/{name}", {"context": {route: id, "arms": arms}}).json()[
+                "value"
+            ]
+            served = value["ranking"] if name == "shelf" else [value]
+        assert set(served) <= set(arms)
+
+    for arms in offers:
+        check(id, arms)
+    with ThreadPoolExecutor() as at_once:
+        list(at_once.map(check, [f"{id}-at-once"] * len(offers), offers))
 
 
 @pytest.mark.parametrize(
