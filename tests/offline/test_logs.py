@@ -249,6 +249,12 @@ def test_names_that_became_floats_are_whole_numbers_again(read):
     assert json.loads(row.features) == {"shop": "8"}
 
 
+@pytest.mark.parametrize(("other", "item"), [("998", "1017"), ("red,blue", "1,017")])
+def test_thousands_separators_leave_a_column_of_whole_items(tmp_path, other, item):
+    path = written(tmp_path, "log", f'item,arm,reward\n"1,017",a,1\n"{other}",a,0\n')
+    assert [row.item for row in read_file(path, Columns(also=["item"])).rows] == [item, other]
+
+
 def test_names_that_only_look_like_floats_are_kept(read):
     rows = [{"item": version, "arm": 2.0, "arms": "[2.0]"} for version in ("1.0", "1.1")]
     log = read(*rows, also=["item"], arms=["2.0"], exact_arms=True)

@@ -1,6 +1,7 @@
 """A sheet's cells as the values of logged outcomes, with None where one is missing."""
 
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
@@ -11,6 +12,8 @@ from armstream.csv.sheet import Sheet
 from armstream.csv.values import is_missing, readings, same_text, whole_name
 
 T = TypeVar("T")
+
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[,\s'’]\d{3})+")
 
 
 def optional(numbers: NDArray[np.float64]) -> list[float | None]:
@@ -61,6 +64,16 @@ def name_cells(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str
     if cell := next(iter(meant), ""):
         sheet.note(f"in {name!r}, read {cell!r:.40} as {meant[cell]!r:.40}, and others like it")
     return [meant.get(cell, cell) for cell in cells]
+
+
+def ungrouped(sheet: Sheet, ids: list[str]) -> list[str]:
+    """A column of whole ids, less the thousands separators that a spreadsheet put in them."""
+    distinct = () if sheet.is_json else dict.fromkeys(ids)
+    meant = {cell: re.sub(r"\D", "", cell) for cell in distinct if _GROUPED.fullmatch(cell)}
+    if not meant or not all(id in meant or id.isdigit() or is_missing(id) for id in distinct):
+        return ids
+    sheet.note(f"read {min(meant)!r:.40} as {meant[min(meant)]!r:.40}, and others like it")
+    return [meant.get(id, id) for id in ids]
 
 
 def same_numbers(cells: Collection[str], known: Sequence[str]) -> dict[str, str]:

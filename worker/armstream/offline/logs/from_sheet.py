@@ -8,7 +8,7 @@ import numpy as np
 from armstream.csv.sheet import Sheet
 from armstream.csv.values import NO_TEXT
 from armstream.offline.logs.arms import arms_of
-from armstream.offline.logs.cells import json_cells, name_cells, optional
+from armstream.offline.logs.cells import json_cells, name_cells, optional, ungrouped
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.features import arm_features_of, features_of
 from armstream.offline.logs.from_json import reader_of
@@ -69,7 +69,7 @@ def _offer_fields(sheet: Sheet, columns: Columns) -> dict[str, Sequence[Any]]:
             missing = () if sheet.is_json else NO_TEXT
             parts[part] = [
                 None if cell.lower() in missing else cell or None
-                for cell in name_cells(sheet, name)
+                for cell in ungrouped(sheet, name_cells(sheet, name))
             ]
     if rankings := rankings_of(sheet, columns):
         if name := columns.find(sheet, "position"):
