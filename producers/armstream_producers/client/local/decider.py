@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import Future
-from operator import is_not
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from armstream.decide.catalog import Entry
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
 from armstream.decide.decide import decide
-from armstream.decide.privacy import with_declared_features
+from armstream.decide.privacy import only_declared, with_declared_features
 from armstream.decide.reading import RawContext, read_context
 from armstream.decide.repeats import answer_repeat, arms_of, is_mixed
 from armstream.decide.store import Loaded
@@ -19,10 +18,8 @@ from armstream.formats.records import Refused
 from armstream_producers.client.events import encode
 from armstream_producers.client.local.state import LocalState
 from armstream_producers.client.sending.sender import Sender
-from armstream_schemas import Context, DeadLetter, Decision, OfferedArm
+from armstream_schemas import Context, DeadLetter, Decision, Experiment, OfferedArm
 from armstream_schemas.events import Decided
-
-_NO_DETAILS = None, None, None, None, None
 
 
 class LocalDecider:
@@ -39,7 +36,7 @@ class LocalDecider:
             if loaded is None:
                 return None
             entry, now = loaded.entry, time.time_ns() // 1_000_000
-            checked = _checked(context, entry)
+            checked = _checked(context, entry.experiment)
             key = entry.name, checked.id
             if kept := state.open_ids.first(entry.name, checked.id, now):
                 first, top_of_offer = kept
@@ -57,9 +54,14 @@ class LocalDecider:
         return decision
 
     def as_kept(self, context: Context) -> bytes:
-        """The JSON of a context that the worker is to decide. Raises Refused."""
-        entry = self.state.entry(context.experiment)
-        return _as_kept(context, entry) if entry else encode(context)
+        """A context's JSON for the worker, less what its experiment does not keep. Raises Refused.
+
+        The names of the dropped features stay, so that the worker can count them.
+        """
+        entry, value = self.state.entry(context.experiment), encode(context)
+        if entry is None or entry.experiment.keep_features == "all":
+            return value
+        return with_declared_features(value, entry.experiment, keep_names=True)
 
     def remember_answer(self, answer: Future[Decision | DeadLetter]) -> None:
         """A round trip's decision holds too, should its id come again and be decided here."""
@@ -77,25 +79,22 @@ class LocalDecider:
             self.state.open_ids.forget(context.experiment, str(context.id))
 
 
-def _as_kept(context: Context, entry: Entry) -> bytes:
-    """The context's JSON, without the features that its experiment does not keep."""
-    experiment, value = entry.experiment, encode(context)
-    if experiment.keep_features == "all":
-        return value
-    # Most contexts have nothing to take out, which is quicker to see before they are JSON.
-    is_declared = not context.features or context.features.keys() <= experiment.features.keys()
-    for arm in context.arms or ():
-        if isinstance(arm, OfferedArm) and arm.features:
-            is_declared &= arm.features.keys() <= experiment.arm_features.keys()
-    return value if is_declared else with_declared_features(value, experiment)
-
-
-def _checked(context: Context, entry: Entry) -> RawContext:
-    """The context as the worker would read it, with features and meta as JSON. Raises Refused."""
-    details = context.features, context.arms, context.unit, context.item, context.meta
-    if not any(map(is_not, details, _NO_DETAILS)):
-        return RawContext(str(context.id), entry.name)
-    return read_context(_as_kept(context, entry))
+def _checked(context: Context, experiment: Experiment) -> RawContext:
+    """The context as the worker would read and keep it, with JSON for features. Raises Refused."""
+    given, arms = context.features, context.arms
+    has_no_json = given is None and arms is None and context.meta is None
+    if has_no_json and context.unit is None and context.item is None:
+        return RawContext(str(context.id), context.experiment)
+    checked = read_context(encode(context))
+    if experiment.keep_features == "declared":
+        if given and not given.keys() <= experiment.features.keys():
+            checked.features = only_declared(checked.features, experiment.features, keep_names=True)
+        if checked.arm_features:
+            checked.arm_features = {
+                arm: only_declared(features, experiment.arm_features, keep_names=True)
+                for arm, features in checked.arm_features.items()
+            }
+    return checked
 
 
 def _draw(context: RawContext, loaded: Loaded, now: int) -> Decision:
