@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from armstream.connect.tail import Ends
+from armstream.connect.admin_client import Ends
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.learn import learner
 from armstream.formats.snapshots import Part, Snapshots, item_record, read_key
@@ -193,7 +193,7 @@ def test_an_item_is_reported_in_the_users_units(rig):
 
 def test_a_client_follows_items_while_they_fit_and_again_after_a_reset(rig):
     replica, read = LocalState(TOPICS, None, model_bytes=20_000), 0
-    replica.reached = Ends(0, {}, {})
+    replica.reached = Ends(0, {}, [])
 
     def follow():
         nonlocal read

@@ -81,6 +81,8 @@ def as_arms(given: Any) -> list[Any] | None:
     """
     if given is None:
         return None
+    if type(given) is list and _JUST_TEXT.issuperset(map(type, given)):
+        return given.copy()
     if isinstance(given, Mapping):
         return [_offered(name, features) for name, features in given.items()]
     # A table would be read as the names of its columns.

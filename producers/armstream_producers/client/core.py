@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from armstream.admin import registry
 from armstream.admin.changes import Change
-from armstream.connect.kafka_clients import partitions_of
+from armstream.connect.admin_client import partitions_of
 from armstream.formats.records import Refused
 from armstream_producers.client import events, process
 from armstream_producers.client.answers import Fallback, RefusedDecisionError, RefusedError

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from armstream.connect.kafka_clients import explained, open_admin
+from armstream.connect.admin_client import administering
 from armstream.connect.tail import Tail
 from armstream.decide.repeats import arms_of
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
@@ -91,8 +91,10 @@ class Listener(Background):
 
     def _open(self, opened: ExitStack) -> None:
         topics = [self._topics.decisions]
-        if self._may_read_letters():
-            topics.append(self._topics.dead_letters)
+        # An application needs no ACL on `dead-letters`. Without one, a refusal is a timeout.
+        with administering(self._connection) as admin:
+            if admin.may_read(self._topics.dead_letters):
+                topics.append(self._topics.dead_letters)
         self._tail = Tail(self._connection, *topics)
         opened.callback(self._tail.close)
         opened.callback(setattr, self, "_is_reading", False)
@@ -102,12 +104,6 @@ class Listener(Background):
                 for question in questions:
                     if not question.was_sent:
                         self._send(question)
-
-    def _may_read_letters(self) -> bool:
-        """An application needs no ACL on `dead-letters`. Without one, a refusal is a timeout."""
-        with explained(self._connection), open_admin(self._connection) as admin:
-            [topic] = admin.describe_topics([self._topics.dead_letters])
-        return not topic["error_code"] and "READ" in (topic.get("authorized_operations") or ())
 
     def _step(self) -> None:
         for record in self._tail.poll(STOP_CHECK_SECONDS):

@@ -12,20 +12,11 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
-
-from armstream.connect.kafka_clients import (
-    REQUEST_TIMEOUT_MS,
-    explain,
-    explained,
-    open_consumer,
-    open_producer,
-    partitions_of,
-)
-from armstream.connect.read_topic import read_until
+from armstream.connect.admin_client import partitions_of
+from armstream.connect.read_topic import Reader, reading
+from armstream.connect.write_topic import Writer
 from armstream.decide.catalog import Catalog
 from armstream.formats.records import Headers
 from armstream_schemas import ArmstreamError, Connection
@@ -91,9 +82,12 @@ def make_change(
 def _open(connection: Connection) -> Iterator["_Topic"]:
     name = connection.topics.experiments
     partitions = partitions_of(connection, name)[name]
-    consumer = open_consumer(connection, fetch_max_wait_ms=_FETCH_MS, max_poll_records=5_000)
-    with explained(connection), closing(_Topic(connection, consumer, partitions)) as topic:
-        consumer.assign(partitions)
+    with (
+        reading(connection, fetch_max_wait_ms=_FETCH_MS) as reader,
+        closing(Writer(connection, name)) as writer,
+    ):
+        reader.start_at(reader.starts(partitions))
+        topic = _Topic(reader, writer, partitions)
         topic.catch_up()
         topic.arrived.clear()
         yield topic
@@ -102,24 +96,21 @@ def _open(connection: Connection) -> Iterator["_Topic"]:
 class _Topic:
     """What one command has read of the topic: the catalog, and the queue of writers."""
 
-    def __init__(
-        self, connection: Connection, consumer: KafkaConsumer, partitions: list[TopicPartition]
-    ) -> None:
+    def __init__(self, reader: Reader, writer: Writer, partitions: list[tuple[str, int]]) -> None:
         self.catalog = Catalog()
         # The records that have changed the catalog since the plan was made.
         self.arrived: list[Any] = []
         self._queue: list[bytes] = []
-        self._connection = connection
-        self._consumer = consumer
+        self._reader = reader
+        self._writer = writer
         self._partitions = partitions
 
     def catch_up(self, *sent: Any) -> None:
         """Read to the end, and past the records `sent` even if an open transaction is before."""
-        ends = self._consumer.end_offsets(self._partitions)
-        for record in sent:
-            at = record.topic_partition
-            ends[at] = max(ends[at], record.offset + 1)
-        for record in read_until(self._consumer, ends, self._connection):
+        ends = self._reader.ends(self._partitions)
+        for at, offset in sent:
+            ends[at] = max(ends[at], offset + 1)
+        for record in self._reader.read_until(ends):
             self._take_in(record)
 
     @contextmanager
@@ -135,7 +126,7 @@ class _Topic:
             yield ticket
         finally:
             # If this fails, the next writer takes the ticket away after TURN_SECONDS.
-            with suppress(errors.KafkaError):
+            with suppress(ArmstreamError):
                 self._send_to_queue(_GIVEN_BACK + ticket)
 
     def may_write(self, ticket: bytes, writes: list[Write]) -> bool:
@@ -150,32 +141,17 @@ class _Topic:
         of the keys a moment earlier. Its record is then put back, for the change to build on.
         """
         try:
-            futures = [self._producer.send(self._name, **write._asdict()) for write in writes]
-            sent = [future.get(timeout=REQUEST_TIMEOUT_MS / 1000) for future in futures]
-        except errors.KafkaError as error:
+            sent = self._writer.write(write._asdict() for write in writes)
+        except ArmstreamError as error:
             raise ArmstreamError(
-                f"{explain(self._connection, error)}; the change may have been written, in whole "
-                "or in part, so make it again"
+                f"{error}; the change may have been written, in whole or in part, so make it again"
             ) from error
         self.catch_up(*sent)
-        overwritten = self._overwritten({(own.partition, own.offset) for own in sent})
+        overwritten = self._overwritten({(at.partition, offset) for at, offset in sent})
         if overwritten:
             self.arrived.clear()
             self.write(overwritten)
         return not overwritten
-
-    def close(self) -> None:
-        if "_producer" in vars(self):
-            self._producer.close(timeout=1)
-        self._consumer.close()
-
-    @cached_property
-    def _producer(self) -> KafkaProducer:
-        return open_producer(self._connection)
-
-    @property
-    def _name(self) -> str:
-        return self._connection.topics.experiments
 
     def _take_in(self, record: Any) -> None:
         key = record.key or b""
@@ -190,8 +166,7 @@ class _Topic:
 
     def _send_to_queue(self, key: bytes) -> Any:
         """The queue is in one partition, because only there is the order the same for all."""
-        future = self._producer.send(self._name, key=key, partition=0)
-        return future.get(timeout=REQUEST_TIMEOUT_MS / 1000)
+        return self._writer.write([{"key": key, "partition": 0}])[0]
 
     def _wait_for(self, first: bytes) -> None:
         """Wait until this ticket is given back, or else give it back. No clocks are compared."""
@@ -200,9 +175,8 @@ class _Topic:
             if time.monotonic() > deadline:
                 _log.warning("going on without an earlier change, which did not end in time")
                 self.catch_up(self._send_to_queue(_GIVEN_BACK + first))
-            for records in self._consumer.poll(timeout_ms=100).values():
-                for record in records:
-                    self._take_in(record)
+            for record in self._reader.poll():
+                self._take_in(record)
 
     def _overwritten(self, own: set[tuple[int, int]]) -> list[Write]:
         """The records of others that the records at these partitions and offsets have replaced."""

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
-from kafka import TopicPartition, errors
 
 from armstream.admin.changes import Difference
 from armstream.admin.experiments_topic import Write, make_change, read_catalog
-from armstream.connect.kafka_clients import explained, open_admin
+from armstream.connect.admin_client import administering
 from armstream.connect.read_topic import reading
 from armstream.decide.catalog import Catalog
 from armstream_schemas import ArmstreamError, Connection, Experiment, limits
@@ -152,8 +151,8 @@ def _plan(connection: Connection, name: str, old: StoredSource | None, new: Sour
     starts = []
     # All that a remade topic holds came after the source began.
     if new.start == "latest" and not is_same_name:
-        with reading(connection) as consumer:
-            ends = consumer.end_offsets(partitions)
+        with reading(connection) as reader:
+            ends = reader.ends(partitions)
         starts = [ends[partition] for partition in partitions]
     epoch = max(time.time_ns() // 1_000_000, old.epoch + 1 if old else 0)
     stored = StoredSource(new, epoch, starts, topic_id)
@@ -162,22 +161,16 @@ def _plan(connection: Connection, name: str, old: StoredSource | None, new: Sour
 
 def _describe(
     connection: Connection, name: str, topic: str
-) -> tuple[list[TopicPartition], str | None]:
+) -> tuple[list[tuple[str, int]], str | None]:
     """The topic's partitions, and its id."""
     topics = connection.topics
     if topic in set(topics) - {topics.decisions, topics.outcomes}:
         raise ArmstreamError(f"sources.{name}: {topic} is armstream's own; name another topic")
-    with explained(connection), open_admin(connection) as admin:
-        [found] = admin.describe_topics([topic])
-        error = errors.for_code(found["error_code"])
-        if error is errors.UnknownTopicOrPartitionError:
-            cure = did_you_mean(topic, admin.list_topics()) or "; create it first"
+    with administering(connection) as admin:
+        if not (found := admin.describe([topic]).get(topic)):
+            cure = did_you_mean(topic, admin.topic_names()) or "; create it first"
             raise ArmstreamError(f"sources.{name}: there is no topic {topic!r}{cure}")
-        if error is not errors.NoError:
-            raise error(topic)
-    id = str(found.get("topic_id") or "").replace("-", "")
-    partitions = [TopicPartition(topic, number) for number in range(len(found["partitions"]))]
-    return partitions, id if id.strip("0") else None
+    return found.partitions, found.id
 
 
 def _flat(definition: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:

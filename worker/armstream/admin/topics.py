@@ -3,16 +3,13 @@
 import logging
 from typing import NamedTuple
 
-from kafka import KafkaAdminClient, errors
-from kafka.admin import ConfigResource, ConfigResourceType
-
 from armstream.admin.retention import (
     check_nothing_unread,
     kept_by_time,
     retention_ms,
     set_retention,
 )
-from armstream.connect.kafka_clients import REQUEST_TIMEOUT_MS, describe, explained, open_admin
+from armstream.connect.admin_client import AdminClient, administering
 from armstream_schemas import ArmstreamError, Connection, Topics, topic_layout
 from armstream_schemas.topic_layout import FoundTopic
 
@@ -51,39 +48,36 @@ def create_topics(
     """
     topics = connection.topics
     keep_ms = None if retention is None else retention_ms(retention)
-    with explained(connection), open_admin(connection) as admin:
+    with administering(connection) as admin:
         found = _find_and_check(admin, topics)
         slots = _slots(partitions, topic_layout.slot_count(topics, found))
         if keep_ms:
             check_nothing_unread(admin, connection, found, keep_ms)
         missing = {role: name for role, name in topics._asdict().items() if name not in found}
         if missing:
-            replicas = replication_factor or min(_SAFE_REPLICAS, _live_brokers(admin))
+            replicas = replication_factor or min(_SAFE_REPLICAS, admin.live_brokers())
             as_planned = [
                 _create(admin, name, _plan(role, slots, replicas, min_isr, keep_ms))
                 for role, name in missing.items()
             ]
-            admin.wait_for_topics(missing.values(), timeout_ms=REQUEST_TIMEOUT_MS)
+            admin.wait_for(missing.values())
             if not all(as_planned):
                 # The cluster's own value of a setting that it refused may be unfit.
                 _find_and_check(admin, topics)
         for name in kept_by_time(connection):
             if keep_ms and name in found:
                 set_retention(admin, name, found[name], keep_ms)
-        described = describe(admin, topics)
+        described = admin.describe(topics)
     return [
-        TopicReport(name, len(parts), len(parts[0]["replica_nodes"]), created=name not in found)
-        for name, parts in sorted(described.items(), key=lambda item: topics.index(item[0]))
+        TopicReport(name, len(topic.partitions), topic.replicas, created=name not in found)
+        for name, topic in sorted(described.items(), key=lambda item: topics.index(item[0]))
     ]
 
 
-def _find_and_check(admin: KafkaAdminClient, topics: Topics) -> dict[str, FoundTopic]:
-    described = describe(admin, topics)
-    resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in described]
-    configs = admin.describe_configs(resources, config_filter="all")["topic"] if resources else {}
+def _find_and_check(admin: AdminClient, topics: Topics) -> dict[str, FoundTopic]:
     found = {
-        name: FoundTopic(len(parts), {key: entry["value"] for key, entry in configs[name].items()})
-        for name, parts in described.items()
+        name: FoundTopic(len(topic.partitions), admin.configs(name))
+        for name, topic in admin.describe(topics).items()
     }
     if wrong := topic_layout.misconfigured(topics, found):
         raise ArmstreamError("; ".join(wrong))
@@ -97,11 +91,6 @@ def _slots(wanted: int | None, in_use: int | None) -> int:
             f"change: ask for {in_use}, or use a new prefix for {wanted}"
         )
     return wanted or in_use or DEFAULT_SLOTS
-
-
-def _live_brokers(admin: KafkaAdminClient) -> int:
-    # The public describe_cluster counts dead brokers too, and fails before Kafka 3.7.
-    return len(admin._manager.run(admin._get_cluster_metadata, [])["brokers"])
 
 
 def _plan(
@@ -123,24 +112,12 @@ def _plan(
     return _NewTopic(topic_layout.partitions_for(role, slots), replicas, needed, optional)
 
 
-def _create(admin: KafkaAdminClient, name: str, topic: _NewTopic) -> bool:
+def _create(admin: AdminClient, name: str, topic: _NewTopic) -> bool:
     """Go on without optional settings that the cluster refuses, and return whether it took all."""
 
     def refusal(optional: dict[str, str], validate_only: bool = False) -> str | None:
-        wanted = {
-            "num_partitions": topic.partitions,
-            "replication_factor": topic.replicas,
-            "configs": topic.needed | optional,
-        }
-        answer = admin.create_topics(
-            {name: wanted}, validate_only=validate_only, raise_errors=False
-        )
-        [result] = answer["topics"]
-        error = errors.for_code(result["error_code"])
-        # Another run of this command may have been quicker.
-        if error in (errors.NoError, errors.TopicAlreadyExistsError):
-            return None
-        return str(result["error_message"] or error.description)
+        configs = topic.needed | optional
+        return admin.create(name, topic.partitions, topic.replicas, configs, validate_only)
 
     if not (first_refusal := refusal(topic.optional)):
         return True

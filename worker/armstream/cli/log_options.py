@@ -83,15 +83,15 @@ def read_log(
 
 
 def _read_topic(connection: Connection, columns: "Columns", of: str | None, start: int) -> "Log":
-    from armstream.connect.kafka_clients import partitions_of
-    from armstream.connect.read_topic import offsets_since, reading, records
+    from armstream.connect.admin_client import partitions_of
+    from armstream.connect.read_topic import reading
     from armstream.offline.logs.log import read_outcomes
 
     topic = connection.topics.outcomes
     partitions = partitions_of(connection, topic)[topic]
-    with reading(connection) as consumer:
-        starts = offsets_since(consumer, partitions, start)
-        found = records(consumer, starts, consumer.end_offsets(partitions))
+    with reading(connection) as reader:
+        starts = reader.offsets_since(partitions, start)
+        found = reader.records(starts, reader.ends(partitions))
         placed = ((f"partition {it.partition}, offset {it.offset}", it.value) for it in found)
         source = f"{topic}, within --since" if start else topic
         return read_outcomes(source, (it for it in placed if it[1]), columns, of)

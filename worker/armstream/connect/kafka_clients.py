@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +12,8 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from armstream.connect.login import client_options
 from armstream.connect.network import Network, Tokens
 from armstream_schemas import ArmstreamError, Connection
-from armstream_schemas.topic_layout import missing_topics
+
+Offsets = Mapping[TopicPartition, int]
 
 CONNECT_TIMEOUT_MS = 10_000
 REQUEST_TIMEOUT_MS = 30_000
@@ -63,27 +64,6 @@ def open_consumer(connection: Connection, **options: Any) -> KafkaConsumer:
         metrics_enabled=False,
         **options,
     )
-
-
-def describe(admin: KafkaAdminClient, names: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
-    """The partitions of each named topic that exists."""
-    found = {}
-    for topic in admin.describe_topics(list(dict.fromkeys(names))):
-        error = errors.for_code(topic["error_code"])
-        if error is errors.NoError:
-            found[topic["name"]] = topic["partitions"]
-        elif error is not errors.UnknownTopicOrPartitionError:
-            raise error(topic["name"])
-    return found
-
-
-def partitions_of(connection: Connection, *names: str) -> dict[str, list[TopicPartition]]:
-    """The partitions of topics that must exist."""
-    with explained(connection), open_admin(connection) as admin:
-        found = describe(admin, names)
-    if missing := [name for name in names if name not in found]:
-        raise ArmstreamError(missing_topics(missing))
-    return {name: [TopicPartition(name, p) for p in range(len(found[name]))] for name in names}
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kafka import TopicPartition, errors
+from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.sasl.oauth import AbstractTokenProvider
@@ -158,6 +158,11 @@ class Network(KafkaNetClient):  # type: ignore[misc]
             max_version=_PRODUCE_VERSION,
         )
         return self.send(broker, request)
+
+
+def live_brokers(admin: KafkaAdminClient) -> int:
+    # The public describe_cluster counts dead brokers too, and fails before Kafka 3.7.
+    return len(admin._manager.run(admin._get_cluster_metadata, [])["brokers"])
 
 
 def build_batch(

@@ -1,54 +1,20 @@
 """Follow topics, from their present end or from given offsets."""
 
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from kafka import KafkaAdminClient, TopicPartition, errors
-from kafka.admin import OffsetSpec
+from kafka import TopicPartition
 
+from armstream.connect.admin_client import partitions_of
 from armstream.connect.kafka_clients import (
     REQUEST_TIMEOUT_MS,
+    Offsets,
     explained,
     open_consumer,
-    partitions_of,
 )
 from armstream_schemas import Connection
 
-Offsets = Mapping[TopicPartition, int]
-
 _NEW_PARTITIONS_MS = 5_000
-
-
-@dataclass
-class Ends:
-    """Where some topics' committed records ended at a moment, by `time.monotonic`."""
-
-    asked_at: float
-    offsets: Offsets
-    # Brokers before Kafka 2.8 give topics no ids.
-    topic_ids: dict[str, Any]
-
-    @classmethod
-    def of(cls, admin: KafkaAdminClient, topics: list[str]) -> "Ends":
-        """Ask the cluster. Raises kafka-python's errors."""
-        asked_at, topic_ids, latest = time.monotonic(), {}, {}
-        for topic in admin.describe_topics(topics):
-            if topic["error_code"]:
-                raise errors.for_code(topic["error_code"])(topic["name"])
-            topic_ids[topic["name"]] = topic.get("topic_id")
-            for number in range(len(topic["partitions"])):
-                latest[TopicPartition(topic["name"], number)] = OffsetSpec.LATEST
-        ends = admin.list_partition_offsets(latest, "read_committed")
-        return cls(asked_at, {partition: end.offset for partition, end in ends.items()}, topic_ids)
-
-    def are_remade_since(self, earlier: "Ends") -> bool:
-        """Whether one of the topics was deleted and made again in between."""
-        if all(self.topic_ids.values()) and all(earlier.topic_ids.values()):
-            return self.topic_ids != earlier.topic_ids
-        return any(self.offsets.get(at, 0) < end for at, end in earlier.offsets.items())
 
 
 class Tail:

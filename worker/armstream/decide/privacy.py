@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 from itertools import islice
 
 import msgspec
@@ -73,6 +74,7 @@ def only_declared(features: Raw, declared: Container[str], keep_names: bool = Fa
     return Raw(msgspec.json.encode(kept))
 
 
+@lru_cache(maxsize=1024)
 def safe_feature_name(name: str) -> str:
     """The name, or "" if it may be about a person: some programs use ids or addresses as keys."""
     return name if _FEATURE_NAME.fullmatch(name) and _has_few_digits(name) else ""

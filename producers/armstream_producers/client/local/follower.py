@@ -5,8 +5,9 @@ import time
 from collections import deque
 from contextlib import ExitStack
 
-from armstream.connect.kafka_clients import explained, open_admin
-from armstream.connect.tail import Ends, Tail
+from armstream.connect.admin_client import Ends, administering
+from armstream.connect.kafka_clients import explained
+from armstream.connect.tail import Tail
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
 from armstream_producers.client.local.state import LocalState
 from armstream_schemas import ArmstreamError, Connection
@@ -29,11 +30,11 @@ class Watcher(Background):
         self._topics = [connection.topics.experiments, connection.topics.policies]
 
     def _open(self, opened: ExitStack) -> None:
-        self._admin = opened.enter_context(open_admin(self._connection))
+        self._admin = opened.enter_context(administering(self._connection))
 
     def _step(self) -> None:
         with explained(self._connection):
-            self.ends.append(Ends.of(self._admin, self._topics))
+            self.ends.append(self._admin.ends(*self._topics))
         self._rest(_WATCH_SECONDS)
 
 

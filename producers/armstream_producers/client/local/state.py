@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Container, Iterable
 
-from armstream.connect.tail import Ends, Offsets
+from armstream.connect.admin_client import Ends
+from armstream.connect.kafka_clients import Offsets
 from armstream.decide.catalog import Entry
 from armstream.decide.replica import Replica, State
 from armstream.decide.store import Loaded, ModelStore, UnreadableModel

@@ -70,24 +70,22 @@ def _default_start(experiment: Experiment) -> int:
 
 def _read_topics(connection: Connection, search: "Search", id: str | None, start: int) -> None:
     from armstream.cli.terminal.topic_progress import with_progress
-    from armstream.connect.kafka_clients import partitions_of
-    from armstream.connect.read_topic import offsets_since, reading, records
+    from armstream.connect.admin_client import partitions_of
+    from armstream.connect.read_topic import reading
     from armstream.formats.records import Record
 
     readers = search.readers()
     topics = {role: getattr(connection.topics, role) for role in readers}
     known = partitions_of(connection, *topics.values())
-    with reading(connection) as consumer:
+    with reading(connection) as reader:
         for number, (role, topic) in enumerate(topics.items(), start=1):
             partitions = known[topic]
             if role == "state" and id:
                 partitions = [partitions[slot_of(id.encode(errors="replace"), len(partitions))]]
-            starts = offsets_since(consumer, partitions, start)
-            ends = consumer.end_offsets(partitions)
+            starts = reader.offsets_since(partitions, start)
+            ends = reader.ends(partitions)
             title = output.plain(f"searching {topic} ({number} of {len(topics)})")
-            with closing(
-                with_progress(records(consumer, starts, ends), starts, ends, title)
-            ) as found:
+            with closing(with_progress(reader.records(starts, ends), starts, ends, title)) as found:
                 readers[role](
                     Record(topic, it.partition, it.offset, it.timestamp, it.key, it.value)
                     for it in found

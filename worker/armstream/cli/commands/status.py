@@ -99,16 +99,16 @@ def _show_item(
 
 def latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
     """Newest first, and without their payloads, which may hold personal data."""
-    from armstream.connect.kafka_clients import partitions_of
-    from armstream.connect.read_topic import reading, records
+    from armstream.connect.admin_client import partitions_of
+    from armstream.connect.read_topic import reading
 
     topic = connection.topics.dead_letters
     partitions = partitions_of(connection, topic)[topic]
     letters = []
-    with reading(connection) as consumer:
-        firsts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
+    with reading(connection) as reader:
+        firsts, ends = reader.starts(partitions), reader.ends(partitions)
         starts = {it: max(firsts[it], ends[it] - _OFFSETS_SEARCHED) for it in partitions}
-        for record in records(consumer, starts, ends):
+        for record in reader.records(starts, ends):
             # Other programs may share the topic.
             with suppress(ValueError):
                 letter = msgspec.json.decode(record.value or b"", type=DeadLetter)

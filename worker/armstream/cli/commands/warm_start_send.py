@@ -6,11 +6,11 @@ the order of the partition, so reading the partition tells what it will do, even
 
 import time
 from collections import Counter
+from contextlib import closing
 
-from kafka import KafkaConsumer
-
-from armstream.connect.kafka_clients import REQUEST_TIMEOUT_MS, open_producer, partitions_of
-from armstream.connect.read_topic import offsets_since, reading, records
+from armstream.connect.admin_client import partitions_of
+from armstream.connect.read_topic import Reader, reading
+from armstream.connect.write_topic import Writer
 from armstream.formats.experiments import lineage_of
 from armstream.formats.history import History, Stretch
 from armstream.formats.snapshots import Snapshot
@@ -43,12 +43,12 @@ class Teacher:
     def teach(self, log: Log, separate: bool) -> int:
         """Send what is new in a prepared log. Returns how many rows this call has added."""
         added = 0
-        with reading(self._connection) as consumer:
-            self._start(consumer)
+        with reading(self._connection) as reader:
+            self._start(reader)
             for _ in range(_ATTEMPTS):
                 todo = plan(log, self._name, self._experiment, self._taught, now_ms(), separate)
                 sent = self._send(todo.parts)
-                taken = self._follow(consumer, max(sent, default=-1) + 1)
+                taken = self._follow(reader, max(sent, default=-1) + 1)
                 added += sum(rows for offset, rows in sent.items() if offset in taken)
                 # Parts are refused where another warm start came first. Then plan again.
                 if sent.keys() <= taken:
@@ -80,7 +80,7 @@ class Teacher:
             return []
         return unpack(snapshot.ledger, Ledger).taught
 
-    def _start(self, consumer: KafkaConsumer) -> None:
+    def _start(self, reader: Reader) -> None:
         snapshot = self._snapshot()
         self._taught = self._taught_in(snapshot)
         if snapshot:
@@ -88,13 +88,13 @@ class Teacher:
         else:
             # Nothing was sent for this epoch before it began.
             began = min(self._experiment.epoch, now_ms()) - _CLOCK_SKEW_MS
-            self._offset = offsets_since(consumer, [self._partition], began)[self._partition]
-        self._follow(consumer, consumer.end_offsets([self._partition])[self._partition])
+            self._offset = reader.offsets_since([self._partition], began)[self._partition]
+        self._follow(reader, reader.ends([self._partition])[self._partition])
 
-    def _follow(self, consumer: KafkaConsumer, end: int) -> set[int]:
+    def _follow(self, reader: Reader, end: int) -> set[int]:
         """Read on to `end`. Returns the offsets of the parts that the learner takes."""
         taken = set()
-        for record in records(consumer, {self._partition: self._offset}, {self._partition: end}):
+        for record in reader.records({self._partition: self._offset}, {self._partition: end}):
             if record.key != self._name.encode():
                 continue
             part: Update | History = unpack(record.value, Update | History)  # type: ignore[arg-type]
@@ -108,15 +108,12 @@ class Teacher:
 
     def _send(self, parts: list[History]) -> dict[int, int]:
         """Returns each part's rows, by its offset."""
-        if not parts:
-            return {}
         topic, number = self._partition
-        producer = open_producer(self._connection)
-        try:
-            sent = {}
+        key, sent = self._name.encode(), {}
+        with closing(Writer(self._connection, topic)) as writer:
             for part in parts:
-                written = producer.send(topic, pack(part), self._name.encode(), partition=number)
-                sent[written.get(timeout=REQUEST_TIMEOUT_MS / 1000).offset] = len(part.arms)
-            return sent
-        finally:
-            producer.close(timeout=1)
+                [(_, offset)] = writer.write(
+                    [{"key": key, "value": pack(part), "partition": number}]
+                )
+                sent[offset] = len(part.arms)
+        return sent

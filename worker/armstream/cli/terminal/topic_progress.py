@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from armstream.connect.tail import Offsets
+from armstream.connect.kafka_clients import Offsets
 
 _RECORDS_A_TICK = 1_000
 

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 
 from armstream.admin.topics import DEFAULT_SLOTS, create_topics
 from armstream.cli.commands.demo.mock_cluster import mock_cluster
-from armstream.connect.kafka_clients import describe, explained, open_admin
-from armstream_schemas import Connection
+from armstream.connect.admin_client import administering
+from armstream_schemas import ArmstreamError, Connection
 
 _PREFIX = "armstream-demo"
-_BROKERS_DEFAULTS = {"num_partitions": -1, "replication_factor": -1}
 
 
 @contextmanager
@@ -44,7 +43,9 @@ def apart(given: Connection) -> Connection:
 
 
 def _create_missing(connection: Connection, topics: Sequence[str]) -> None:
-    with explained(connection), open_admin(connection) as admin:
-        if missing := set(topics) - describe(admin, topics).keys():
-            admin.create_topics(dict.fromkeys(missing, _BROKERS_DEFAULTS))
-            admin.wait_for_topics(missing)
+    with administering(connection) as admin:
+        if missing := set(topics) - admin.describe(topics).keys():
+            for name in missing:
+                if refusal := admin.create(name):
+                    raise ArmstreamError(f"cannot create topic {name}: {refusal}")
+            admin.wait_for(missing)
