@@ -15,7 +15,7 @@ import uuid
 from contextlib import nullcontext
 from itertools import count, cycle
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
 from armstream.results.books.ledger import Ledger
@@ -83,7 +83,7 @@ async def latencies(port, seconds, rate, readers):
 
 def deciding(connection, runs, seconds, rate):
     run_command(connection, "topics").check_returncode()
-    registry.apply_experiments(connection, EXPERIMENTS)
+    apply_experiments(connection, EXPERIMENTS)
     with Worker(connection), Server(connection, api_keys=KEY, read_keys=KEY) as server:
         for page in PAGES:
             server.call(page, key=KEY)

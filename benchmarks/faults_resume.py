@@ -15,7 +15,7 @@ import statistics
 import time
 import uuid
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from armstream.runtime.settings import WorkerSettings
 from testkit import topics
 from testkit.fleet import Fleet
@@ -88,7 +88,7 @@ def main():
 
     with Cluster(jvm=FAST_JVM) as cluster:
         connection, total = cluster.connection(), 2 * options.pending
-        registry.apply_experiments(connection, {"resume": EXPERIMENT})
+        apply_experiments(connection, {"resume": EXPERIMENT})
         topics.send(connection, connection.topics.contexts, (context() for _ in range(total)))
         with (
             Fleet(connection, 2, group_timeout_ms=GROUP_TIMEOUT_MS) as fleet,

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 
 import vowpalwabbit
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from armstream_producers import Client
 from armstream_schemas import ArmstreamError
 from benchmarks.estimates.tables import head, row
@@ -133,7 +133,7 @@ def pauses(connection):
             stack.callback(client.close)
         for paused in [True, False] * 5:
             changed = {"thompson": EXPERIMENTS["thompson"] | {"paused": paused}}
-            registry.apply_experiments(connection, changed)
+            apply_experiments(connection, changed)
             started = time.monotonic()
             for client in clients:
                 while (client.decide("thompson").reason == "paused") != paused:
@@ -183,7 +183,7 @@ def main():
     with Cluster(jvm=FAST_JVM) as cluster:
         if options.decisions:
             connection = cluster.connection()
-            registry.apply_experiments(connection, EXPERIMENTS)
+            apply_experiments(connection, EXPERIMENTS)
             with Worker(connection):
                 head("Policy", "Decided by", "p50 µs", "p99 µs", "Client's CPU µs", "p50 ÷ local")
                 for name in EXPERIMENTS:

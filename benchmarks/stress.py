@@ -19,7 +19,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments, read_experiments
 from benchmarks.speed.usage import cpu_seconds
 from testkit import topics
 from testkit.adjustable import AdjustableCluster
@@ -91,7 +91,7 @@ def run(name, case, count, window):
     with AdjustableCluster(jvm=FAST_JVM) as cluster:
         connection = cluster.connection()
         experiment = {"arms": ARMS, "reward": {"window": window}}
-        registry.apply_experiments(connection, {"stress": experiment})
+        apply_experiments(connection, {"stress": experiment})
         if case.quota:
             cluster.limit_workers(case.quota)
         backlog = contexts(case, count)
@@ -104,7 +104,7 @@ def run(name, case, count, window):
             seconds, gap = follow(connection, count)
         with fleet:
             fleet.drain(timeout=1_200)
-            found = audit(connection, registry.read_experiments(connection), fleet.samples())
+            found = audit(connection, read_experiments(connection), fleet.samples())
             restores, peak = worker.metric("armstream_restores_total"), peak_mib(worker)
             cpu = cpu_seconds(worker.pid)
     print(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armstream.admin.registry import read_experiments
+from armstream.admin.experiments import read_experiments
 from armstream.model import Model
 from armstream.runtime.reader import read_state
 from armstream_schemas import Connection

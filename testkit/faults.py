@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments, read_experiments
 from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet
@@ -30,7 +30,7 @@ class FaultRun:
 
     def __init__(self, cluster, rate, seed=0, everything=False, **worker_settings):
         self.cluster, self.connection = cluster, cluster.connection()
-        registry.apply_experiments(self.connection, EXPERIMENTS)
+        apply_experiments(self.connection, EXPERIMENTS)
         self.shop = Shop(self.connection) if everything else None
         self.load = Load(self.connection, rate * (0.6 if everything else 1), seed, everything)
         self.dealt = Counter()
@@ -79,7 +79,7 @@ class FaultRun:
         return self.audit()
 
     def audit(self):
-        experiments = registry.read_experiments(self.connection)
+        experiments = read_experiments(self.connection)
         return audit(
             self.connection,
             experiments,

@@ -12,7 +12,8 @@ from contextlib import ExitStack
 import fastavro
 import requests
 
-from armstream.admin import registry, sources
+from armstream.admin import sources
+from armstream.admin.experiments import apply_experiments
 from testkit import topics
 from testkit.load import GRACE, REAL_VALUES, REWARD, WINDOW, Lane, LocalLane
 from testkit.schema_registry import SchemaRegistry
@@ -53,7 +54,7 @@ class Shop:
     def __enter__(self):
         for partitions, topic in enumerate(self.topics.values(), 5):
             topics.create(self.connection, topic, partitions)
-        registry.apply_experiments(self.connection, EXPERIMENTS)
+        apply_experiments(self.connection, EXPERIMENTS)
         sources.apply_sources(self.connection, self._sources())
         self._running.enter_context(self.registry)
         self.server = self._running.enter_context(Server(self.connection, timeout_ms=1_000))

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from armstream.admin import registry
+from armstream.admin.experiments import read_experiments
 from armstream.decide.catalog import Entry
 from armstream_schemas import slot_of
 from benchmarks.items.cost import filled
@@ -36,7 +36,7 @@ class Stocked(Armstream):
 
     def apply(self, experiments):
         super().apply(experiments)
-        entry = Entry.of(NAME, registry.read_experiments(self.connection)[NAME])
+        entry = Entry.of(NAME, read_experiments(self.connection)[NAME])
         sender = producer(self.connection, {"queue.buffering.max.messages": 0})
         topic, slot = self.connection.topics.policies, slot_of(NAME.encode(), SLOTS)
         for key, value in filled(entry, self._items, time.time_ns() // 1_000_000):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from armstream.runtime.settings import WorkerSettings
 from benchmarks.speed import usage
 from benchmarks.speed.audit import WrongOutput
@@ -39,7 +39,7 @@ class Armstream:
         return self.worker.process
 
     def apply(self, experiments):
-        registry.apply_experiments(self.connection, experiments)
+        apply_experiments(self.connection, experiments)
 
     def cpu_seconds(self):
         return usage.cpu_seconds(self.process.pid)

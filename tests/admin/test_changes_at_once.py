@@ -10,7 +10,7 @@ from threading import Barrier
 import pytest
 
 from armstream.admin import experiments_topic
-from armstream.admin.registry import (
+from armstream.admin.experiments import (
     apply_experiments,
     conclude_experiment,
     delete_experiments,

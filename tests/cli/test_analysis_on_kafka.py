@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from armstream.admin.registry import apply_experiments
+from armstream.admin.experiments import apply_experiments
 from testkit.topics import read, send
 from testkit.waiting import wait_for
 from testkit.workers import Worker, run_command

@@ -11,7 +11,7 @@ import uuid
 import pytest
 from typer.main import get_command
 
-from armstream.admin.registry import read_experiments
+from armstream.admin.experiments import read_experiments
 from armstream.cli.app import app
 from armstream.cli.main import main
 from testkit.jars import ROOT

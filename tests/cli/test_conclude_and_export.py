@@ -6,9 +6,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from armstream.admin import export, registry
+from armstream.admin import export
+from armstream.admin.experiments import apply_experiments, conclude_experiment, read_experiments
 from armstream.admin.export import as_yaml, definition_of
-from armstream.admin.registry import apply_experiments, read_experiments
 from armstream.admin.sources import apply_sources, read_sources
 from armstream.cli.app import app
 from armstream.decide.catalog import Catalog
@@ -58,14 +58,14 @@ def test_a_policy_that_is_not_installed_here_is_not_passed_over_in_silence(monke
     for key, value in stored:
         catalog.apply(key, value)
     monkeypatch.setattr(export, "read_catalog", lambda _: catalog)
-    monkeypatch.setattr(registry, "make_change", lambda _, plan: plan(catalog))
+    monkeypatch.setattr("armstream.admin.experiments.make_change", lambda _, plan: plan(catalog))
     export.export(None, ["fine"])
     assert not caplog.text
     assert list(export.export(None)["experiments"]) == ["fine", "reset"]
     assert "'new' is left out" in caplog.text
     assert "'reset' is exported as it was earlier" in caplog.text
     with pytest.raises(ArmstreamError, match="no policy 'own'"):
-        registry.conclude_experiment(None, "reset", "a")
+        conclude_experiment(None, "reset", "a")
 
 
 @pytest.mark.kafka

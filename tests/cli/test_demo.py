@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from armstream.admin.registry import read_experiments
+from armstream.admin.experiments import read_experiments
 from armstream.cli.commands.demo.screen import screen
 from armstream.cli.commands.demo.standings import Standing
 from armstream.cli.terminal.output import console

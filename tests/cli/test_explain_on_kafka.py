@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from armstream.admin.registry import apply_experiments
+from armstream.admin.experiments import apply_experiments
 from armstream.cli.main import main
 from armstream.runtime.clock import now_ms
 from armstream_producers import Client

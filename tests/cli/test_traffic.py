@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from armstream.admin.registry import apply_experiments, read_experiments
+from armstream.admin.experiments import apply_experiments, read_experiments
 from testkit.topics import read
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import ARMSTREAM, Worker, environment, run_command

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from armstream.admin.registry import apply_experiments, read_experiments
+from armstream.admin.experiments import apply_experiments, read_experiments
 from armstream.admin.sources import read_sources
 from testkit.server import call
 from testkit.waiting import PATIENCE, wait_for

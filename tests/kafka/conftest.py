@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from testkit import topics
 from testkit.workers import Worker
 
@@ -17,7 +17,7 @@ class Trial:
     def __init__(self, connection, **definition):
         self.connection, self.topics = connection, connection.topics
         self.name = f"experiment-{next(_numbers)}"
-        registry.apply_experiments(connection, {self.name: {"arms": ["a", "b"], **definition}})
+        apply_experiments(connection, {self.name: {"arms": ["a", "b"], **definition}})
 
     def events(self, ids, **fields):
         return [{"id": str(id), "experiment": self.name, **fields} for id in ids]

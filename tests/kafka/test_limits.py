@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from testkit import topics
 from testkit.waiting import wait_for
 from testkit.workers import Worker
@@ -68,7 +68,7 @@ def test_rewards_past_max_waiting_are_overloaded_and_the_rest_join(capped, trial
 def test_a_backlog_of_many_experiments_is_taken_in_large_batches_and_decided_once(cluster):
     connection, count = cluster.connection(partitions=1), 12_000
     names = [f"many-{number}" for number in range(500)]
-    registry.apply_experiments(connection, {name: {"arms": ["a", "b"]} for name in names})
+    apply_experiments(connection, {name: {"arms": ["a", "b"]} for name in names})
     contexts = [
         {"id": str(id), "experiment": names[id % len(names)], "meta": {"padding": "x" * 300}}
         for id in range(count)

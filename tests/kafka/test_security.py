@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from armstream.connect.kafka_clients import open_admin, open_network
 from armstream.runtime.kafka.cluster import OUTAGE, connect
 from armstream.runtime.kafka.startup import check_topics, user_errors
@@ -110,7 +110,7 @@ def test_tokens_expire_and_their_server_fails_and_nothing_is_lost_or_doubled(sec
         wait_for(turn, "tokens to expire")
 
     with TokenServer(password_of, seconds=5) as server:
-        registry.apply_experiments(as_user("operator"), {"offer": EXPERIMENT})
+        apply_experiments(as_user("operator"), {"offer": EXPERIMENT})
         with (
             Worker(as_user("worker")) as worker,
             Client(as_user("application"), local=True) as client,
@@ -257,7 +257,7 @@ def test_an_application_needs_only_the_acls_for_its_way_of_deciding(secure):
         topics.send(watcher, watcher.topics.decisions, [context | rest])
         return asked.result().arm == "worker's"
 
-    registry.apply_experiments(watcher, {"offer": EXPERIMENT})
+    apply_experiments(watcher, {"offer": EXPERIMENT})
     allow("Write", "contexts", "rewards")
     allow("Read", "decisions")
     with ThreadPoolExecutor() as pool:

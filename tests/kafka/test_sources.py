@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from armstream.admin.registry import apply_experiments, read_experiments
+from armstream.admin.experiments import apply_experiments, read_experiments
 from armstream.admin.sources import apply_sources, delete_sources, read_sources
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from testkit import topics
 from testkit.server import Server
 from testkit.workers import Worker
@@ -40,7 +40,7 @@ _EXPERIMENTS = {
 def site(cluster):
     """`post` and `get` call the server with the right key, and `read` waits for a topic's event."""
     connection = cluster.connection()
-    registry.apply_experiments(connection, _EXPERIMENTS)
+    apply_experiments(connection, _EXPERIMENTS)
 
     def read(topic, **fields):
         return topics.read(connection, getattr(connection.topics, topic), at_least=1, **fields)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from armstream.server.metrics import METRICS
 from armstream.server.settings import ServerSettings
 from armstream_schemas import Connection
@@ -60,7 +60,7 @@ def test_the_docs_list_every_metric():
 
 @pytest.mark.kafka
 def test_sigterm_lets_a_request_end_and_sends_every_decision(connection):
-    registry.apply_experiments(connection, EXPERIMENTS)
+    apply_experiments(connection, EXPERIMENTS)
     body = json.dumps({"experiment": "e"}).encode()
     with (
         Server(connection) as server,
@@ -81,7 +81,7 @@ def test_sigterm_lets_a_request_end_and_sends_every_decision(connection):
 
 @pytest.mark.kafka
 def test_with_no_keys_a_web_page_can_neither_post_nor_read(connection):
-    registry.apply_experiments(connection, EXPERIMENTS)
+    apply_experiments(connection, EXPERIMENTS)
     with Server(connection, allowed_hosts="bandit.example") as server:
 
         def post(path, **headers):
@@ -117,7 +117,7 @@ def _listens(server):
 def test_it_decides_with_no_broker_and_while_it_drains_but_promises_no_more():
     with Cluster() as cluster:
         connection = cluster.connection()
-        registry.apply_experiments(connection, EXPERIMENTS)
+        apply_experiments(connection, EXPERIMENTS)
         with Server(connection, timeout_ms=100, drain_seconds=300) as server:
             cluster.kill()
             for path, body in [

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from armstream.admin.registry import apply_experiments
+from armstream.admin.experiments import apply_experiments
 from armstream_schemas import ArmstreamError, load_experiments
 from testkit import topics
 from tests.upgrade.mid_flight import EXPERIMENTS, GOLDEN, load

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from armstream.admin.changes import plan_change
-from armstream.admin.registry import apply_experiments
+from armstream.admin.experiments import apply_experiments
 from armstream.formats.experiments import lineage_of, read_stored, write_stored
 from armstream.formats.upgrade import TUNING_HEADER
 from armstream.model import Model, Offers, Shown

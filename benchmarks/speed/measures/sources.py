@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from armstream.admin.registry import apply_experiments
+from armstream.admin.experiments import apply_experiments
 from armstream.admin.sources import apply_sources
 from benchmarks.speed import usage
 from benchmarks.speed.audit import WrongOutput

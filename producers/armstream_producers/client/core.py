@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from armstream.admin import registry
 from armstream.admin.changes import Change
+from armstream.admin.experiments import apply_experiments, delete_experiments
 from armstream.connect.admin_client import partitions_of
 from armstream.formats.records import Refused
 from armstream_producers.client import events, process
@@ -160,7 +160,7 @@ class Core:
         return self._local.state
 
     def apply(self, name: str, experiment: Experiment | Mapping[str, Any], reset: bool) -> Change:
-        [change] = registry.apply_experiments(
+        [change] = apply_experiments(
             self._connection, {name: experiment}, reset=[name] if reset else []
         )
         for note in change.notes:
@@ -169,7 +169,7 @@ class Core:
         return change
 
     def delete(self, name: str) -> None:
-        registry.delete_experiments(self._connection, [name])
+        delete_experiments(self._connection, [name])
         self._catch_up()
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments, read_experiments
 from armstream_producers.worlds import World
 from armstream_schemas import ArmstreamError, Connection, Experiment, parse_experiment
 
@@ -61,7 +61,7 @@ def prepare_tracks(
 
     Without `reset`, an experiment that exists is played as it stands and never changed.
     """
-    stored = {} if reset else registry.read_experiments(connection)
+    stored = {} if reset else read_experiments(connection)
     tracks = []
     for name, policy in policies.items():
         track = _track(name, world, {**settings, "policy": policy})
@@ -69,7 +69,7 @@ def prepare_tracks(
             track = _as_it_stands(track, stored[name], was_specified=bool(policy or settings))
         tracks.append(track)
     if fresh := {track.name: track.experiment for track in tracks if track.name not in stored}:
-        registry.apply_experiments(connection, fresh, reset=fresh)
+        apply_experiments(connection, fresh, reset=fresh)
     return tracks
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments, conclude_experiment
 from armstream.admin.topics import create_topics
 from armstream.formats.snapshots import part_key
 from armstream_producers import AsyncClient, Client, NoDecisionError, RefusedError
@@ -112,7 +112,7 @@ def test_the_same_id_gets_the_first_decision_until_a_pause(served, client, new):
     again = client.decide(name, id="1", arms=["c", "b"])
     assert (first.repeat, again.repeat, again.arm, again.time) == (False, True, "b", first.time)
     paused = {"arms": ["a", "b", "c"], "reward": AT_ONCE, "paused": True}
-    registry.apply_experiments(served, {name: paused})
+    apply_experiments(served, {name: paused})
     wait_for(lambda: client.decide(name, id=1).arm == "a", "the pause")
     client.reward(first, 1)
     [outcome] = topics.read(served, served.topics.outcomes, 1, experiment=name)
@@ -135,7 +135,7 @@ def test_a_corrected_winner_and_a_pause_reach_the_repeats_of_a_concluded_id(serv
     name = new()
 
     def conclude(winner, id):
-        registry.conclude_experiment(served, name, winner)
+        conclude_experiment(served, name, winner)
         wait_for(lambda: client.decide(name).arm == winner and is_certain(), "the winner")
         return client.decide(name, id=id).arm
 
@@ -183,7 +183,7 @@ def test_it_starts_over_when_the_topics_are_made_again(connection):
             deleted.result()
         wait_for(lambda: topics.names(connection).isdisjoint(connection.topics), "no topics")
         create_topics(connection, 2)
-        registry.apply_experiments(connection, {"back": {"arms": ["new"]}})
+        apply_experiments(connection, {"back": {"arms": ["new"]}})
         wait_for(lambda: list(client.state()[0]) == ["back"], "only the new experiment")
         wait_for(lambda: not falls_back(client, "back"), "local decisions")
         with pytest.raises(RefusedError, match="unknown_experiment"):

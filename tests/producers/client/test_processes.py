@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments
 from testkit import topics
 from testkit.kafka import free_port
 from testkit.waiting import PATIENCE, wait_for
@@ -63,7 +63,7 @@ _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 @pytest.fixture
 def running(connection, tmp_path):
     """Runs an application, stops it, and checks that Kafka has each served decision once."""
-    registry.apply_experiments(connection, {"e": EXPERIMENT})
+    apply_experiments(connection, {"e": EXPERIMENT})
 
     @contextmanager
     def run(source, module):
@@ -127,7 +127,7 @@ def test_under_gevent_each_process_follows_changes_and_takes_round_trips(
     # The parent's own decision, which is still unsent at the fork, stays the parent's to send.
     with running(preamble + COMMON + WEB + "serve()", GUNICORN.format(port) + " -k gevent"):
         wait_for_processes(port, 2, "policy")
-        registry.apply_experiments(connection, {"e": EXPERIMENT | {"paused": True}})
+        apply_experiments(connection, {"e": EXPERIMENT | {"paused": True}})
         wait_for_processes(port, 2, "paused")
         with ThreadPoolExecutor() as pool:
             asked = pool.submit(get, port, "/round-trip")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from armstream.admin import registry
+from armstream.admin.experiments import apply_experiments, conclude_experiment
 from armstream.server.console.render import link
 from armstream_producers import Client
 from testkit import topics
@@ -72,7 +72,7 @@ def page(site):
 
 @pytest.fixture(scope="module")
 def played(site):
-    registry.apply_experiments(site.connection, EXPERIMENTS)
+    apply_experiments(site.connection, EXPERIMENTS)
     site.client = site.stack.enter_context(Client(site.connection))
     for _ in range(4):
         play(site)
@@ -230,7 +230,7 @@ def _compare(site, page):
 def test_a_concluded_experiment_keeps_its_results(site, played, page):
     page.goto(link("experiment", name="coupon"))
     before = figures(page.locator("#results"))
-    registry.conclude_experiment(site.connection, "coupon", "none")
+    conclude_experiment(site.connection, "coupon", "none")
     expect(page.get_by_text("Everyone gets none")).to_be_visible()
     play(site)
     expect(page.locator("[data-figure=rewarded]")).to_have_text(f"{site.rounds:,}")

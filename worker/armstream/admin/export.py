@@ -10,8 +10,8 @@ import msgspec
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
+from armstream.admin.experiments import cannot_read
 from armstream.admin.experiments_topic import read_catalog
-from armstream.admin.registry import cannot_read
 from armstream.admin.sources import readable_sources
 from armstream_schemas import Connection, Experiment
 from armstream_schemas.errors import no_such

@@ -40,7 +40,7 @@ def apply(
     json: Json = False,
 ) -> None:
     """Check a file of experiments and sources, show what changes, and publish. Never deletes."""
-    from armstream.admin.registry import apply_file
+    from armstream.admin.experiments import apply_file
     from armstream.cli.commands import apply_sources
 
     changes, planned = apply_file(settings, load_file(file), reset=reset or [], dry_run=dry_run)

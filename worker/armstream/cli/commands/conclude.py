@@ -30,7 +30,7 @@ def conclude(
 ) -> None:
     """Serve the winner to everyone, and keep the results as they stand."""
     from armstream.admin.conclusions import in_words
-    from armstream.admin.registry import conclude_experiment
+    from armstream.admin.experiments import conclude_experiment
 
     if reopen and winner is not None:
         raise ArmstreamError("give either --winner or --reopen")

@@ -19,7 +19,7 @@ def delete(
     json: Json = False,
 ) -> None:
     """Remove an experiment and its model, or a source. Pending decisions still get outcomes."""
-    from armstream.admin.registry import delete_experiments
+    from armstream.admin.experiments import delete_experiments
     from armstream.admin.sources import delete_sources
 
     if source:

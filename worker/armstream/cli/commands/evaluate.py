@@ -73,7 +73,7 @@ def evaluate(
     log = log_options.read_log(connection, source, columns, experiment, since)
     live = None
     if is_topic and log.rows:
-        from armstream.admin.registry import read_experiments
+        from armstream.admin.experiments import read_experiments
 
         live = read_experiments(connection).get(log.rows[0].experiment or "")
     question = Question(

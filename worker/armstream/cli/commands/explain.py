@@ -40,7 +40,7 @@ def explain(
     json: Json = False,
 ) -> None:
     """Show what an id or a unit was served and why, and the rewards that joined."""
-    from armstream.admin.registry import read_experiments
+    from armstream.admin.experiments import read_experiments
     from armstream.cli.commands.explain_show import advise, show
     from armstream.results.explain.search import Search
 

@@ -34,7 +34,7 @@ def warm_start(
     json: Json = False,
 ) -> None:
     """Teach a live experiment from a log. Rows that it has been taught before are left out."""
-    from armstream.admin.registry import read_experiments
+    from armstream.admin.experiments import read_experiments
     from armstream.cli.commands.warm_start_send import Teacher
     from armstream.offline.logs.columns import Columns
     from armstream.offline.logs.log import listing

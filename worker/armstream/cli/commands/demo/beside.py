@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from armstream.admin.registry import apply_experiments, delete_experiments
+from armstream.admin.experiments import apply_experiments, delete_experiments
 from armstream.admin.sources import apply_sources, delete_sources
 from armstream.cli.commands.demo.broker import apart, demo_cluster, is_embedded
 from armstream.cli.commands.demo.program import find_program, running

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 from rich.live import Live
 
-from armstream.admin.registry import delete_experiments
+from armstream.admin.experiments import delete_experiments
 from armstream.cli.commands.demo import screen
 from armstream.cli.commands.demo.broker import demo_cluster, is_embedded
 from armstream.cli.commands.demo.standings import Standing, update_standings

@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from armstream.admin import registry
-from armstream.admin.registry import apply_experiments, delete_experiments, read_experiments
+from armstream.admin.experiments import apply_experiments, delete_experiments, read_experiments
 from armstream_schemas import ArmstreamError, limits, parse_experiment
 from testkit.topics import producer, records
 
@@ -99,7 +98,7 @@ def test_an_unedited_definition_keeps_its_defaults_through_an_upgrade(connection
         parsed.given_keys = frozenset(given)
         return parsed
 
-    monkeypatch.setattr(registry, "parse_experiment", next_release)
+    monkeypatch.setattr("armstream.admin.experiments.parse_experiment", next_release)
     assert apply(connection, AB).action == "unchanged"
     edited = apply(connection, AB | {"paused": True})
     assert [it.key for it in edited.differences] == ["paused"]
