@@ -13,7 +13,7 @@ from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.columns import Decisions
 from armstream.decide.decide import decide
 from armstream.decide.store import ModelStore
-from armstream.engine.learn.student import SNAPSHOT_MS
+from armstream.engine.learn.trainer import SNAPSHOT_MS
 from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from armstream.engine.ingest.intake import Intake
-from armstream.engine.learn.student import Student
+from armstream.engine.learn.trainer import Trainer
 from armstream.formats.records import Batch, Record
 from armstream.formats.snapshots import item_record, part_key, split
 from armstream.model import Shown
@@ -80,18 +80,18 @@ def _traffic(step, items, skew, rng):
 
 def filled(entry, items, now):
     """The records of `policies` once every arm of so many items has had an outcome."""
-    student, rng, arms = Student(entry, None), np.random.default_rng(0), entry.experiment.arm_names
+    trainer, rng, arms = Trainer(entry, None), np.random.default_rng(0), entry.experiment.arm_names
     for start in range(0, items, _FILLED_AT_ONCE):
         names = [f"sku-{n}" for n in range(start, min(start + _FILLED_AT_ONCE, items))]
         count = len(names) * len(arms)
         x, rewards = np.zeros((count, 0), np.float32), 1.0 * (rng.random(count) < 0.05)
         of = [name for name in names for _ in arms]
-        student.model.learn(
+        trainer.model.learn(
             Shown.of(
-                student.model.experiment, arms * len(names), x, rewards, [now] * count, items=of
+                trainer.model.experiment, arms * len(names), x, rewards, [now] * count, items=of
             )
         )
-        snapshot, rows = student.snapshot(now)
+        snapshot, rows = trainer.snapshot(now)
         yield from (item_record(entry.name, snapshot.lineage, *it) for it in rows.items())
         yield from ((part_key(entry.name, at), part) for at, part in enumerate(split(snapshot)))
-        student.confirm(snapshot)
+        trainer.confirm(snapshot)

@@ -101,7 +101,7 @@ def test_each_outcome_counts_once_through_aborts_restarts_compaction_and_a_slow_
 def test_the_learner_keeps_no_row_that_the_follower_has(rig):
     teach(rig, range(50))
     rig.run(10_000)
-    table = rig.slots[0]._learner._kept["e"].student.model.pool.items
+    table = rig.slots[0]._learner._kept["e"].trainer.model.pool.items
     assert (table.unsent, table._sent, len(table)) == ({}, {}, 50)
 
 

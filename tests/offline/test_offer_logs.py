@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from armstream.engine.learn.student import teach
+from armstream.engine.learn.trainer import teach
 from armstream.formats.history import History
 from armstream.formats.stored import pack, unpack
 from armstream.model import Model, Offers

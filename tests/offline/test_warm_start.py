@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from armstream.engine.learn.student import teach
+from armstream.engine.learn.trainer import teach
 from armstream.formats.history import History
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import Update

@@ -7,8 +7,8 @@ from armstream.decide.catalog import Entry
 from armstream.engine.budget import OverBudget
 from armstream.engine.changelog import Changelog
 from armstream.engine.learn.parking import Parking
-from armstream.engine.learn.student import SNAPSHOT_MS, Student
 from armstream.engine.learn.sweeper import Sweeper
+from armstream.engine.learn.trainer import SNAPSHOT_MS, Trainer
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.history import History
@@ -31,12 +31,12 @@ _ITEM_BYTES_IN_A_STEP = 64 * 2**20
 
 @dataclass
 class _Kept:
-    """One experiment's model. It is opened, as a `student`, when its first update comes."""
+    """One experiment's model. It is opened, as a `trainer`, when its first update comes."""
 
     lineage: str | None
     # How many records of `policies` it takes up.
     parts: int = 0
-    student: Student | None = None
+    trainer: Trainer | None = None
     failed_to_open: Snapshot | None = None
 
 
@@ -77,27 +77,27 @@ class Learner:
         item_bytes = 0
         for offset, update in updates:
             name = update.experiment
-            if student := self._student(name, update.lineage, now, out):
-                item_bytes -= student.unsent_bytes
-                if student.take(offset, update, now):
+            if trainer := self._trainer(name, update.lineage, now, out):
+                item_bytes -= trainer.unsent_bytes
+                if trainer.take(offset, update, now):
                     self._unsaved.setdefault(name, (offset, now))
-                item_bytes += student.unsent_bytes
+                item_bytes += trainer.unsent_bytes
                 if item_bytes > _ITEM_BYTES_IN_A_STEP and len(updates) > 1:
                     raise OverBudget
                 # Items and their snapshot share a transaction, so they must not pile up.
-                if student.unsent_bytes > out.budget.size:
-                    self._save(student, now, out)
+                if trainer.unsent_bytes > out.budget.size:
+                    self._save(trainer, now, out)
             elif not self._has_ended(name, update.lineage):
                 self._parking.add(offset, update)
 
     def publish(self, now: int, out: Outbox) -> None:
         """Write the snapshots whose turn it is."""
         size = 0
-        for count, student in enumerate(list(self._due(now))):
+        for count, trainer in enumerate(list(self._due(now))):
             if size > out.budget.size or (count >= _SNAPSHOTS_IN_A_TURN and size > _TURN_BYTES):
                 break
             self._next_turn = now + SNAPSHOT_MS
-            size += self._save(student, now, out)
+            size += self._save(trainer, now, out)
         if self._is_time_to_tidy(now):
             self._tidy(now, out)
         self._sweeper.sweep(out)
@@ -111,10 +111,10 @@ class Learner:
         self._sweeper.start({it: rows for it, rows in own.items() if self._has_ended(*it)})
         room, size = out.budget.rows, 0
         for name, lineage in own:
-            student = self._student(name, lineage, now, out)
-            if student and (forgotten := student.forget_items(now, room)):
+            trainer = self._trainer(name, lineage, now, out)
+            if trainer and (forgotten := trainer.forget_items(now, room)):
                 room -= forgotten
-                size += self._save(student, now, out)
+                size += self._save(trainer, now, out)
             if room <= 0 or size > out.budget.size:
                 return
         self._next_tidying = now + _TIDY_MS
@@ -122,7 +122,7 @@ class Learner:
     def _owns(self, name: str) -> bool:
         return slot_of(name.encode(), self._shared.slots) == self._slot
 
-    def _due(self, now: int) -> Iterator[Student]:
+    def _due(self, now: int) -> Iterator[Trainer]:
         if now < self._next_turn:
             return
         busy, count = len(self._unsaved) * self._shared.slots, 0
@@ -130,14 +130,14 @@ class Learner:
         for name, (_, since) in self._unsaved.items():
             if count >= _SNAPSHOTS_IN_A_TURN and now - since < overdue:
                 return
-            if (student := self._kept[name].student) and student.due <= now:
+            if (trainer := self._kept[name].trainer) and trainer.due <= now:
                 count += 1
-                yield student
+                yield trainer
 
-    def _student(self, name: str, lineage: str, now: int, out: Outbox) -> Student | None:
+    def _trainer(self, name: str, lineage: str, now: int, out: Outbox) -> Trainer | None:
         """None if that lineage is not in force, or its snapshot cannot be opened.
 
-        A student that is returned has learned all that was parked for it.
+        A trainer that is returned has learned all that was parked for it.
         """
         entry = self._catalog.entries.get(name)
         if entry is None or entry.terms.lineage != lineage:
@@ -146,25 +146,25 @@ class Learner:
         if kept is None or kept.lineage != lineage:
             parts = kept.parts if kept else self._shared.snapshots.part_counts.get(name, 0)
             kept = self._kept[name] = _Kept(lineage, parts)
-        if kept.student is None:
+        if kept.trainer is None:
             snapshot = self._shared.snapshots.of(name, lineage)
             if snapshot is None or snapshot is not kept.failed_to_open:
                 self._open(kept, entry, snapshot)
-        elif kept.student.entry is not entry:
-            kept.student.entry = entry
-            kept.student.model.configure(entry.experiment)
-        if kept.student:
-            kept.student.confirm(self._shared.snapshots.latest.get(name))
-        if kept.student and (parked := self._parking.take(name, lineage)):
+        elif kept.trainer.entry is not entry:
+            kept.trainer.entry = entry
+            kept.trainer.model.configure(entry.experiment)
+        if kept.trainer:
+            kept.trainer.confirm(self._shared.snapshots.latest.get(name))
+        if kept.trainer and (parked := self._parking.take(name, lineage)):
             for offset, update in parked:
-                kept.student.take(offset, update, now)
+                kept.trainer.take(offset, update, now)
             # At once, because those updates leave `state` in this step.
-            self._save(kept.student, now, out)
-        return kept.student
+            self._save(kept.trainer, now, out)
+        return kept.trainer
 
     def _open(self, kept: _Kept, entry: Entry, snapshot: Snapshot | None) -> None:
         try:
-            kept.student = Student(entry, snapshot)
+            kept.trainer = Trainer(entry, snapshot)
         except ArmstreamError as error:
             if snapshot is None:
                 raise
@@ -182,7 +182,7 @@ class Learner:
             if self._has_ended(name, lineage):
                 self._parking.take(name, lineage)
             else:
-                self._student(name, lineage, now, out)
+                self._trainer(name, lineage, now, out)
 
     def _has_ended(self, name: str, lineage: str | None) -> bool:
         """Nothing ends while this worker cannot read the experiment's latest record."""
@@ -195,9 +195,9 @@ class Learner:
             return snapshot.lineage
         return dict(self._parking.models()).get(name) or self._catalog.lineage(name)
 
-    def _save(self, student: Student, now: int, out: Outbox) -> int:
+    def _save(self, trainer: Trainer, now: int, out: Outbox) -> int:
         """Write the items that changed, and then the snapshot. Returns the bytes written."""
-        entry, (snapshot, items) = student.entry, student.snapshot(now)
+        entry, (snapshot, items) = trainer.entry, trainer.snapshot(now)
         self._unsaved.pop(entry.name, None)
         out.policies += [item_record(entry.name, snapshot.lineage, *it) for it in items.items()]
         return sum(map(len, items.values())) + self._write(entry.name, snapshot, out)

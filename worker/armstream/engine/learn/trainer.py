@@ -21,8 +21,11 @@ SNAPSHOT_MS = 200
 _SNAPSHOT_BYTES_PER_MS = 1_000
 
 
-class Student:
-    """It goes on from a snapshot. Raises ArmstreamError if that cannot be opened."""
+class Trainer:
+    """Teaches one experiment's model and ledger from updates, and makes their snapshots.
+
+    It goes on from a snapshot. Raises ArmstreamError if that cannot be opened.
+    """
 
     def __init__(self, entry: Entry, snapshot: Snapshot | None) -> None:
         self.entry = entry
