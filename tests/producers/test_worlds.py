@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from armstream_producers.worlds import WORLDS, Labelled, pick_world, read_tests
+from armstream_producers.worlds.changes import KINDS, LOST
 from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.experiment_file import parse_experiment
 
@@ -50,6 +51,36 @@ def test_a_round_depends_on_the_seed_and_its_number_alone(name):
     assert whole.delay.tolist() != world.play(6, range(100), chosen).delay.tolist()
     for field, values in vars(world.contexts(5, range(100))).items():
         assert getattr(world.contexts(5, some), field) == (values and [values[i] for i in some])
+
+
+@pytest.mark.parametrize("name", ["clicks", "cards", "baskets", "shelf-plain", "prices", "coupon"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_change_moves_what_it_says_and_the_truth_follows(name, kind):
+    steady, numbers = WORLDS[name](), np.arange(8_000)
+    chosen = any_choices(steady, 8_000)
+    before, after = (
+        world.play(0, numbers, chosen) for world in (steady, steady.moving(kind, 8_000))
+    )
+    moved, unpaid = np.flatnonzero(before.mean != after.mean), before.reward > after.reward
+    assert np.all(after.mean <= after.best_mean + 1e-12)
+    if kind in LOST:
+        assert not len(moved)
+        assert set(numbers[unpaid] // 400) == {10}
+        assert after.reward[4_000:4_400].any() == (kind == "half-lost")
+    elif kind in ("fall", "outage"):
+        assert np.all(after.mean <= before.mean)
+        assert 4_000 <= moved[0] < 4_100
+        assert (moved[-1] < 4_100) == (kind == "outage")
+    else:
+        assert np.all(after.mean[1:500] > before.mean[1:500])
+        assert np.all(after.mean[501:1_000] < before.mean[501:1_000]) == (kind == "day-night")
+
+
+def test_a_world_refuses_a_change_that_it_cannot_have():
+    with pytest.raises(ArmstreamError, match="takes only dead-feed or half-lost"):
+        pick_world(world="price").moving("trend")
+    with pytest.raises(ArmstreamError, match="no lasting arm"):
+        pick_world(world="products").moving("fall")
 
 
 def test_the_best_price_is_the_best_of_a_fine_grid():

@@ -16,6 +16,7 @@ from pathlib import Path
 from armstream_producers.worlds.base import START_MS, Contexts, Feedback, World
 from armstream_producers.worlds.clicks import read_tests
 from armstream_producers.worlds.contextual import Linear, Price, PriceGrid, Smooth
+from armstream_producers.worlds.everyday import Baskets, Cards, Regulars, banners, payments
 from armstream_producers.worlds.labelled import Labelled
 from armstream_producers.worlds.plain import INSTANCE_A, INSTANCE_B, Means, parse_means
 from armstream_producers.worlds.products import PlainShelf, Products
@@ -68,6 +69,11 @@ WORLDS: dict[str, Callable[[], World]] = {
     "shelf": lambda: Products("shelf", positions=3),
     "shelf-plain": PlainShelf,
     "coupon": Coupon,
+    "clicks": banners,
+    "payments": payments,
+    "cards": Cards,
+    "baskets": Baskets,
+    "regulars": Regulars,
 }
 
 

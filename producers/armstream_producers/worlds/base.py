@@ -4,12 +4,16 @@ A world keeps no state. Whatever happens in a round follows from the seed and th
 so rounds can be asked for in any order and any batches, and every policy meets the same luck.
 """
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from armstream_producers.worlds.changes import DAYS_IN_A_RUN, LOST, Change, Kind
+from armstream_schemas.errors import ArmstreamError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -18,6 +22,7 @@ Chosen = Sequence[str] | Sequence[Sequence[str]] | Floats
 
 START_MS = 1_767_571_200_000  # The simulated clock starts on Monday 2026-01-05.
 _LUCK, _WAIT, _FIRST_FREE, _LANES = 0, 1, 2, 256
+_ROUNDS_TO_FIND_THE_BEST = 1_000
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class World:
     positions = 1  # With more, `play` takes a ranking for each round.
     live = True  # False if it needs the simulator's clock or memory.
     means: list[float] | None = None  # Each arm's mean, if it is the same in every round.
+    change: Change | None = None  # What `moving` has laid over it.
 
     def __init__(
         self, name: str, arms: Sequence[str], features: dict[str, Any] | None = None
@@ -81,6 +87,39 @@ class World:
         """Each arm's chance of paying in each round: (rounds, arms)."""
         raise NotImplementedError
 
+    def chances_in_force(self, seed: int, numbers: Integers) -> Floats:
+        """`chances`, after any change."""
+        chances = self.chances(seed, numbers)
+        return self.change.move(chances, numbers) if self.change else chances
+
+    def reported(self, numbers: Integers) -> Floats:
+        """The share of each round's rewards that reach the experiment. Truth counts them all."""
+        return self.change.reported(numbers) if self.change else np.ones(len(numbers))
+
+    def moving(self, kind: Kind, rounds: int | None = None, seed: int = 0) -> "World":
+        """This world with a change, for a run of `rounds`. Raises ArmstreamError if it has none.
+
+        The best and the worst arm are those of `seed`, on average over the first rounds.
+        """
+        moved, best, kept = copy.copy(self), 0, 1.0
+        moved.name, moved.means = f"{self.name}, {kind}", None
+        moved.rounds = rounds or self.rounds
+        if kind not in LOST and type(self).chances is World.chances:
+            raise ArmstreamError(f"the world {self.name!r} takes only {' or '.join(LOST)}")
+        if kind in ("fall", "outage"):
+            if not self.arms:
+                raise ArmstreamError(f"the world {self.name!r} has no lasting arm that could fall")
+            numbers = np.arange(_ROUNDS_TO_FIND_THE_BEST)
+            means = self.steady_means(seed, numbers).mean(axis=0)
+            best, kept = int(means.argmax()), float(means.min() / (means.max() or 1))
+        day = min(moved.rounds, self.rounds) / DAYS_IN_A_RUN
+        moved.change = Change(kind, moved.rounds, day, best, kept)
+        return moved
+
+    def steady_means(self, seed: int, numbers: Integers) -> Floats:
+        """Each arm's mean reward in each round, before any change, up to a common factor."""
+        return self.chances(seed, numbers)
+
     def play(
         self, seed: int, numbers: Numbers, chosen: Chosen, switched: Sequence[bool] | None = None
     ) -> Feedback:
@@ -94,7 +133,7 @@ class World:
             chance = chance * (1 - self.switch_cost * np.asarray(switched))
         drawn, delay = luck(seed, numbers, 1)
         return Feedback(
-            reward=np.where(drawn[:, 0] < chance, prize, 0.0),
+            reward=np.where(drawn[:, 0] < chance * self.reported(numbers), prize, 0.0),
             delay=delay,
             mean=chance * prize,
             best_mean=best_chance * best_prize,
@@ -105,7 +144,7 @@ class World:
         self, seed: int, numbers: Integers, chosen: Chosen
     ) -> tuple[Floats, Floats | float, Floats, Floats | float]:
         """The chance of a reward and its size, for the choice and then for the best choice."""
-        chances = self.chances(seed, numbers)
+        chances = self.chances_in_force(seed, numbers)
         return chances[np.arange(len(numbers)), self.columns(chosen)], 1.0, chances.max(1), 1.0
 
     def even_regrets(self, seed: int, numbers: Integers) -> Floats | None:

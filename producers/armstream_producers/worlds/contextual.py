@@ -97,7 +97,10 @@ class Price(_Uniform):
 
     def finite(self) -> World:
         """Ten prices, with regret still counted from the best of all prices."""
-        return self if self.arms else Price("price, on a grid", _price_names())
+        if self.arms:
+            return self
+        grid = Price("price, on a grid", _price_names())
+        return grid.moving(self.change.kind, self.rounds) if self.change else grid
 
 
 class PriceGrid(Price):

@@ -33,10 +33,11 @@ class _Shelf(World):
         self, seed: int, numbers: Numbers, chosen: Chosen, switched: Sequence[bool] | None = None
     ) -> Feedback:
         numbers = np.asarray(numbers, dtype=np.int64)
-        chances, names = self.chances(seed, numbers), np.reshape(chosen, (len(numbers), -1))
+        chances = self.chances_in_force(seed, numbers)
+        names = np.reshape(chosen, (len(numbers), -1))
         played = self._seen * np.take_along_axis(chances, self.places(numbers, names), axis=1)
         best, (drawn, delay) = self._best(chances), luck(seed, numbers, self.positions)
-        clicks = (drawn < played).astype(np.float64)
+        clicks = (drawn < played * self.reported(numbers)[:, None]).astype(np.float64)
         return Feedback(
             reward=clicks.sum(axis=1),
             delay=delay,
@@ -51,7 +52,7 @@ class _Shelf(World):
         return np.array([self.columns(row) for row in names.tolist()])
 
     def even_regrets(self, seed: int, numbers: Integers) -> Floats:
-        chances = self.chances(seed, numbers)
+        chances = self.chances_in_force(seed, numbers)
         return np.asarray(self._best(chances).sum(axis=1) - self._seen.sum() * chances.mean(axis=1))
 
     @property

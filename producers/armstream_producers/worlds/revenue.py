@@ -27,16 +27,19 @@ class _Revenue(World):
         """What a sale pays with each arm in each round: (rounds, arms)."""
         raise NotImplementedError
 
+    def steady_means(self, seed: int, numbers: Integers) -> Floats:
+        return self.chances(seed, numbers) * self.prizes(seed, numbers)
+
     def odds(
         self, seed: int, numbers: Integers, chosen: Chosen
     ) -> tuple[Floats, Floats, Floats, Floats]:
-        chances, prizes = self.chances(seed, numbers), self.prizes(seed, numbers)
+        chances, prizes = self.chances_in_force(seed, numbers), self.prizes(seed, numbers)
         rows = np.arange(len(numbers))
         played, best = (rows, np.array(self.columns(chosen))), (rows, (chances * prizes).argmax(1))
         return chances[played], prizes[played], chances[best], prizes[best]
 
     def even_regrets(self, seed: int, numbers: Integers) -> Floats:
-        means = self.chances(seed, numbers) * self.prizes(seed, numbers)
+        means = self.chances_in_force(seed, numbers) * self.prizes(seed, numbers)
         return np.asarray(means.max(axis=1) - means.mean(axis=1))
 
 

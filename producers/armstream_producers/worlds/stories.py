@@ -66,9 +66,9 @@ class Stories(World):
         return self.rates(seed)[self.stories(numbers) % len(self._sizes)]
 
     def even_regrets(self, seed: int, numbers: Integers) -> Floats:
-        rates = self.rates(seed)
-        regrets = rates.max(axis=1) - rates.sum(axis=1) / self._sizes
-        return np.asarray(regrets[self.stories(numbers) % len(self._sizes)])
+        rates = self.chances_in_force(seed, numbers)
+        sizes = self._sizes[self.stories(numbers) % len(self._sizes)]
+        return np.asarray(rates.max(axis=1) - rates.sum(axis=1) / sizes)
 
 
 class Headlines(Stories):

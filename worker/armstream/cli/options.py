@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 from pydantic import SecretStr, ValidationError
@@ -12,6 +12,13 @@ from pydantic.fields import FieldInfo
 from armstream_schemas import ArmstreamError, Connection
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+WorldChange = Annotated[
+    Literal["fall", "outage", "day-night", "trend", "dead-feed", "half-lost"] | None,
+    typer.Option(
+        metavar="KIND",
+        help="Move the world: fall, outage, day-night, trend, dead-feed or half-lost.",
+    ),
+]
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from armstream.cli.options import Json
+from armstream.cli.options import Json, WorldChange
 from armstream.cli.terminal import output
 from armstream_schemas import ArmstreamError
 
@@ -25,7 +25,9 @@ Items: headlines, prices, prices-alike,
 prices-unrelated.
 Arm features: products.
 Rankings: shelf, shelf-plain.
-Rewards by unit: coupon."""
+Rewards by unit: coupon.
+For --change: clicks, payments, cards,
+baskets, regulars."""
 
 
 def simulate(
@@ -47,6 +49,7 @@ def simulate(
         bool,
         Option("--per-item", help="Play the past tests of --data as items of one experiment."),
     ] = False,
+    change: WorldChange = None,
     policy: Annotated[
         list[str] | None,
         Option(
@@ -155,6 +158,8 @@ def simulate(
 
         plotting.check_target(plot)
     worlds = _worlds(means, world, data, label, per_item)
+    if change:
+        worlds = [steady.moving(change, rounds) for steady in worlds]
     settings = Settings(
         rounds=rounds,
         runs=runs or (1 if per_item or len(worlds) > 1 else _RUNS),

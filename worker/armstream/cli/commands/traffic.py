@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from armstream.cli.options import Json, with_settings
+from armstream.cli.options import Json, WorldChange, with_settings
 from armstream.cli.terminal import output
 from armstream.cli.terminal.signals import stop_request
 from armstream_schemas import ArmstreamError, Connection
@@ -40,6 +40,7 @@ def traffic(
         bool,
         Option("--per-item", help="--data is a table of past tests: play each as an item."),
     ] = False,
+    change: WorldChange = None,
     policy: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Repeatable: each policy gets an experiment of its own."),
@@ -107,6 +108,9 @@ def traffic(
     picked = pick_world(
         means=means, world=world, data=data, label=label, live=True, per_item=per_item
     )
+    name = "means" if means else picked.name
+    if change:
+        picked = picked.moving(change, rounds, seed)
     for line in picked.notes:
         output.note(line)
     rounds = rounds or picked.rounds
@@ -118,7 +122,7 @@ def traffic(
     tracks = prepare_tracks(
         connection,
         picked,
-        _names(experiment, "means" if means else picked.name, list(dict.fromkeys(policy or []))),
+        _names(experiment, name, list(dict.fromkeys(policy or []))),
         {key: value for key, value in given.items() if value is not None},
         reset=reset or experiment is None,
     )

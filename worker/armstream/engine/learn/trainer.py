@@ -55,7 +55,7 @@ class Trainer:
             return True
         self.batches[update.shard] = update.batch
         self.ledger.record(update, self.entry.experiment)
-        _learn(self.model, update)
+        learn_from(update, self.model)
         return True
 
     def forget_items(self, now: int, most: int) -> int:
@@ -79,7 +79,7 @@ class Trainer:
         return Snapshot(*heading, model, ledger, self.ledger.decisions), items
 
 
-def _learn(model: Model, update: Update) -> None:
+def learn_from(update: Update, model: Model) -> None:
     if opened := update.opened:
         model.opened(opened.teaching, opened.time)
     if hints := update.hints:

@@ -80,7 +80,7 @@ def run(
             locks.apply(entry, decisions, model, now, rng)
 
         switched = _switched(world, given, decisions, last_arms)
-        feedback = world.play(seed, numbers, _chosen(decisions), switched)
+        feedback = world.play(seed, numbers, chosen_in(decisions), switched)
         delays.open(start, decisions, feedback)
         pulls.update(decisions.arms)
 
@@ -131,7 +131,7 @@ def _locks(entry: Entry) -> Locks:
     return Locks(Changelog({}, serial=0), catalog)
 
 
-def _chosen(decisions: Decisions) -> Chosen:
+def chosen_in(decisions: Decisions) -> Chosen:
     if (actions := actions_of(decisions)) is not None:
         return actions
     return [[it.arm for it in ranking] for ranking in decisions.rankings] or decisions.arms

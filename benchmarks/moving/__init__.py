@@ -1,0 +1,1 @@
+"""Worlds that move: noticing change, against standing still and against forgetting."""
