@@ -6,9 +6,9 @@ from typing import NamedTuple
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
 from armstream.decide.store import UnreadableModel
-from armstream.engine.ingest.elsewhere import Elsewhere
 from armstream.engine.ingest.ignored import sift
 from armstream.engine.ingest.intake import Intake
+from armstream.engine.ingest.logged import Elsewhere
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.records import Refused

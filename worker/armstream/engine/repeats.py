@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts
 from armstream.decide.repeats import answer_repeat, arms_of, is_mixed
-from armstream.engine.ingest.elsewhere import offer_of
+from armstream.engine.ingest.logged import offer_of
 from armstream.engine.join.rewards import Join
 from armstream.engine.join.windows import Windows
 from armstream.engine.outbox import Outbox

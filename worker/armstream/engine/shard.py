@@ -11,7 +11,7 @@ from armstream.engine import admission
 from armstream.engine.changelog import Changelog
 from armstream.engine.chunking import to_chunks
 from armstream.engine.events import choices, keyed_events
-from armstream.engine.ingest.elsewhere import Elsewhere
+from armstream.engine.ingest.logged import Elsewhere
 from armstream.engine.join.rewards import Join
 from armstream.engine.join.waiting import Waiting
 from armstream.engine.join.watermark import Watermark

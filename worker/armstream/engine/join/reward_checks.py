@@ -1,7 +1,7 @@
 """Why a reward cannot join its decision. The HTTP server refuses some of these at once."""
 
 from armstream.engine.chunking import MINUTE_MS
-from armstream.engine.ingest.elsewhere import CLOCK_SKEW_MS
+from armstream.engine.ingest.logged import CLOCK_SKEW_MS
 from armstream.engine.join.windows import Window, Windows
 from armstream.formats.chunks import Chunk, Terms
 from armstream.formats.records import Refused
