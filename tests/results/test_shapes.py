@@ -105,7 +105,7 @@ def test_results_stand_from_a_conclusion_until_it_is_undone(features):
     rig.apply(**settings)
     go_on(1)
     assert sum(it.pulls for it in status(rig).arms) == 660
-    assert rig.ledger().stood is None
+    assert rig.ledger().concluded is None
 
 
 def test_the_leading_arm_is_the_one_that_gets_the_traffic_now():

@@ -16,6 +16,8 @@ from armstream_schemas.times import duration_ms
 
 _WHY_STOPPED = "it is stopped here, as it may need a later release or a policy that is missing"
 
+_FORMER_TERMS = 8
+
 
 class Entry(Struct, frozen=True):
     """An experiment, with what every batch needs of it worked out once."""
@@ -30,6 +32,8 @@ class Entry(Struct, frozen=True):
     lock_ms: int | None
     # The most `positions` that it has had, for the same reason as `former_arms`.
     most_positions: int
+    # The latest terms before these, under which decisions may still be pending.
+    former_terms: tuple[Terms, ...]
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, before: "Entry | None" = None) -> Self:
@@ -54,7 +58,9 @@ class Entry(Struct, frozen=True):
             duration_ms(text) if text else None for text in (experiment.max_age, experiment.lock)
         )
         most = max(experiment.positions, before.most_positions if before else 1)
-        return cls(name, experiment, terms, arms, former, max_age, lock, most)
+        used = dict.fromkeys((before.terms, *before.former_terms) if before else ())
+        former_terms = tuple(islice((old for old in used if old != terms), _FORMER_TERMS))
+        return cls(name, experiment, terms, arms, former, max_age, lock, most, former_terms)
 
     def available(self, now: int) -> frozenset[str]:
         """The arms that are inside their `from` and `until`."""

@@ -8,7 +8,7 @@ from armstream.decide.columns import Contexts
 from armstream.decide.store import UnreadableModel
 from armstream.engine.ingest.ignored import sift
 from armstream.engine.ingest.intake import Intake
-from armstream.engine.ingest.logged import Elsewhere
+from armstream.engine.ingest.logged import LoggedDecisions
 from armstream.engine.outbox import Outbox
 from armstream.engine.shared import Shared
 from armstream.formats.records import Refused
@@ -70,7 +70,7 @@ def refusals(contexts: Contexts, shared: Shared, now: int) -> dict[int, Refused]
             return dict.fromkeys(range(len(contexts.ids)), refusal.with_traceback(None))
     if any(contexts.decided):
         found = {row: refusal for row, refusal in found.items() if contexts.decided[row] is None}
-        found |= Elsewhere(shared.catalog, shared.models).refusals(contexts, now)
+        found |= LoggedDecisions(shared.catalog, shared.models).refusals(contexts, now)
     return found
 
 

@@ -11,7 +11,7 @@ from armstream.engine import admission
 from armstream.engine.changelog import Changelog
 from armstream.engine.chunking import to_chunks
 from armstream.engine.events import choices, keyed_events
-from armstream.engine.ingest.logged import Elsewhere
+from armstream.engine.ingest.logged import LoggedDecisions
 from armstream.engine.join.rewards import Join
 from armstream.engine.join.waiting import Waiting
 from armstream.engine.join.watermark import Watermark
@@ -32,6 +32,8 @@ from armstream_schemas import Decision
 
 
 class Shard:
+    """The pending decisions, waiting rewards and locks of one slot, and the work on them."""
+
     def __init__(self, shared: Shared, changelog: Changelog) -> None:
         self.windows = Windows(changelog, shared.catalog)
         self.waiting = Waiting(changelog, shared)
@@ -62,9 +64,11 @@ class Shard:
             self._admit(contexts, refused, out, check_ids=not contexts.by_unit)
         )
         if any(contexts.decided):
-            made = contexts.pick([row for row, it in enumerate(contexts.decided) if it])
-            yield from Elsewhere(shared.catalog, shared.models).decisions(made, now)
-            contexts = contexts.pick([row for row, it in enumerate(contexts.decided) if not it])
+            made = contexts.pick([row for row, logged in enumerate(contexts.decided) if logged])
+            yield from LoggedDecisions(shared.catalog, shared.models).decisions(made, now)
+            contexts = contexts.pick(
+                [row for row, logged in enumerate(contexts.decided) if not logged]
+            )
         if contexts.ids:
             entry = shared.catalog.entries[contexts.experiment]
             loaded = shared.models.get(entry)
@@ -163,10 +167,14 @@ def _write(decisions: Decisions, out: Outbox) -> None:
         item=contexts.items,
         ranking=decisions.rankings,
     )
-    out.count_fates(contexts.experiment, "decided", [it for it in contexts.records if it.source])
+    out.count_fates(
+        contexts.experiment, "decided", [record for record in contexts.records if record.source]
+    )
     out.count("decisions", contexts.experiment, by=len(contexts.ids))
     # Nobody waits for a decision that was made elsewhere, so it has no latency.
     if not any(contexts.decided):
-        out.context_times += [it.timestamp for it in contexts.records if it.timestamp >= 0]
+        out.context_times += [
+            record.timestamp for record in contexts.records if record.timestamp >= 0
+        ]
     else:
         out.count("unreadable_features", contexts.experiment, by=decisions.unreadable)

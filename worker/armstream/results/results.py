@@ -24,8 +24,8 @@ class Results:
         if conclusion := experiment.concluded:
             self.time = instant_ms(conclusion.time)
             # If no update has come since, the snapshot itself is how things stood.
-            if (stood := self.live.stood) and stood.time == conclusion.time:
-                self.ledger, self._state = unpack(stood.ledger, Ledger), stood.model or self._state
+            if (saved := self.live.concluded) and saved.time == conclusion.time:
+                self.ledger, self._state = unpack(saved.ledger, Ledger), saved.model or self._state
 
     @cached_property
     def model(self) -> Model:

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from armstream.decide.reading import NULL, RawArm, as_object, decode
 from armstream.engine.ingest.decoding import read_reward
-from armstream.engine.join.reward_checks import NO_ARM, NOT_BY_UNIT, outside_range
+from armstream.engine.join.reward_checks import refusal_under
 from armstream.formats.chunks import ABSENT
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import StoredReward
@@ -113,13 +113,10 @@ class Events:
     def _check_terms(self, name: str, reward: StoredReward) -> None:
         if (entry := self._client.entry(name)) is None:
             return
-        terms = entry.terms
-        if reward.mark == "unit" and not terms.by_unit:
-            raise Refused(NOT_BY_UNIT.reason, NOT_BY_UNIT.detail)
-        if terms.positions > 1 and reward.reward is not None and reward.arm is None:
-            raise Refused(NO_ARM.reason, NO_ARM.detail)
-        if refusal := outside_range(reward, terms):
-            raise refusal
+        refusal = refusal_under(entry.terms, reward)
+        # A pending decision keeps the terms that it was made under, so those may still take it.
+        if refusal and all(refusal_under(terms, reward) for terms in entry.former_terms):
+            raise Refused(refusal.reason, refusal.detail)
 
 
 def fields_of(name: str, value: Raw) -> dict[str, Raw] | None:

@@ -1,4 +1,4 @@
-"""Decisions that an application made by itself: check them, and put them in columns."""
+"""Decisions that an application made by itself and logged: check them, and put them in columns."""
 
 import math
 from collections import defaultdict
@@ -23,7 +23,9 @@ _OLDEST_MS = 7 * 86_400_000
 _LARGEST_NUMBER = 2**53
 
 
-class Elsewhere:
+class LoggedDecisions:
+    """Reads the `decision` of contexts, under the settings of the epoch that each names."""
+
     def __init__(self, catalog: Catalog, models: ModelStore) -> None:
         self._catalog = catalog
         self._models = models
@@ -40,12 +42,12 @@ class Elsewhere:
         return refusals
 
     def decisions(self, contexts: Contexts, now: int) -> Iterator[Decisions]:
-        """For contexts that all hold a sound decision: a batch for each epoch and second."""
+        """For contexts that all have a sound decision: a batch for each epoch and second."""
         rows: defaultdict[tuple[int | None, int], list[int]] = defaultdict(list)
         for row, decided in enumerate(filter(None, contexts.decided)):
             rows[decided.epoch, decided.time // CHUNK_MS].append(row)
-        for (epoch, _), its in rows.items():
-            part = contexts if len(rows) == 1 else contexts.pick(its)
+        for (epoch, _), own in rows.items():
+            part = contexts if len(rows) == 1 else contexts.pick(own)
             yield self._in_columns(self._entry(contexts.experiment, epoch), epoch, part, now)
 
     def _entry(self, name: str, epoch: int | None) -> Entry:
@@ -78,17 +80,21 @@ class Elsewhere:
         placements = _placements(decided)
         if len(placements) > entry.most_positions:
             raise Refused("malformed", "decision.ranking is longer than the experiment's positions")
-        if entry.experiment.any_arms and (refusal := bad_offer([it.arm for it in placements])):
+        if entry.experiment.any_arms and (
+            refusal := bad_offer([place.arm for place in placements])
+        ):
             raise refusal
-        for it in placements:
-            if not 0 < it.probability <= 1:
-                detail = f"decision.probability {it.probability:g} is not above 0 and at most 1"
+        for place in placements:
+            if not 0 < place.probability <= 1:
+                detail = f"decision.probability {place.probability:g} is not above 0 and at most 1"
                 raise Refused("out_of_range", detail)
-            if not self._knows(entry, it.arm):
-                detail = f"decision.arm {it.arm!r:.200} was never one of the arms"
+            if not self._knows(entry, place.arm):
+                detail = f"decision.arm {place.arm!r:.200} was never one of the arms"
                 raise Refused("no_eligible_arm", detail)
-            if offered is not None and it.arm not in offered:
-                detail = f"decision.arm {it.arm!r} is not in decision.arms, or the context's arms"
+            if offered is not None and place.arm not in offered:
+                detail = (
+                    f"decision.arm {place.arm!r} is not in decision.arms, or the context's arms"
+                )
                 raise Refused("no_eligible_arm", detail)
 
     def _knows(self, entry: Entry, arm: str) -> bool:
@@ -104,7 +110,7 @@ class Elsewhere:
         decided = list(filter(None, contexts.decided))
         count, terms, actions = len(decided), entry.terms, entry.experiment.actions
         # A time in the future would make all that the model knows look old.
-        times = [min(it.time, now) for it in decided]
+        times = [min(logged.time, now) for logged in decided]
         epoch = terms.epoch if epoch is None else epoch
         model = None
         if epoch == terms.epoch and entry is self._catalog.entries.get(entry.name):
@@ -114,9 +120,10 @@ class Elsewhere:
             # No learner has this lineage, so these decisions teach nothing.
             terms = replace(terms, epoch=epoch, lineage=f"{epoch}-ended")
             encoded, unreadable = np.empty((count, 0), np.float32), 0
-        offered = [offer_of(*it, entry) for it in zip(decided, contexts.arms, strict=True)]
+        offered = [offer_of(*both, entry) for both in zip(decided, contexts.arms, strict=True)]
         rankings = [
-            [Placement("", it.density or 0.0)] if actions else _placements(it) for it in decided
+            [Placement("", logged.density or 0.0)] if actions else _placements(logged)
+            for logged in decided
         ]
         # `positions` may have changed since the application last heard.
         terms = replace(terms, positions=max(terms.positions, *map(len, rankings)))
@@ -124,13 +131,13 @@ class Elsewhere:
             replace(contexts, arms=offered),
             terms,
             times,
-            [it[0].arm for it in rankings],
-            [it[0].probability for it in rankings],
-            [it.reason or "policy" for it in decided],
-            [it.model or 0 for it in decided],
+            [ranking[0].arm for ranking in rankings],
+            [ranking[0].probability for ranking in rankings],
+            [logged.reason or "policy" for logged in decided],
+            [logged.model or 0 for logged in decided],
             [
-                {key: it.action[key] for key in actions} or None if it.action else None
-                for it in decided
+                {key: logged.action[key] for key in actions} or None if logged.action else None
+                for logged in decided
             ],
             [None] * count,
             encoded,
@@ -159,7 +166,7 @@ def _placements(decided: Decided) -> list[Placement]:
         if decided.arm is None or decided.probability is None:
             raise Refused("malformed", "decision needs an arm and its probability")
         return [Placement(str(decided.arm), decided.probability)]
-    if len({it.arm for it in decided.ranking}) < len(decided.ranking):
+    if len({place.arm for place in decided.ranking}) < len(decided.ranking):
         raise Refused("malformed", "decision.ranking has an arm twice")
     if decided.arm is not None and str(decided.arm) != decided.ranking[0].arm:
         raise Refused("malformed", "decision.arm is not the first of decision.ranking")

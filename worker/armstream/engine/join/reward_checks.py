@@ -32,6 +32,15 @@ def refusal_of(
     return None
 
 
+def refusal_under(terms: Terms, reward: StoredReward) -> Refused | None:
+    """What these terms alone have against a reward, whichever decision it is for."""
+    if reward.mark == "unit" and not terms.by_unit:
+        return NOT_BY_UNIT
+    if terms.positions > 1 and reward.reward is not None and reward.arm is None:
+        return NO_ARM
+    return outside_range(reward, terms)
+
+
 def outside_range(reward: StoredReward, terms: Terms) -> Refused | None:
     if terms.range is not None or 0 <= (reward.reward or 0) <= 1:
         return None

@@ -28,7 +28,7 @@ _FADES_PER_HALF_LIFE = 16
 OTHER_ARMS = ""
 
 
-class Stood(Struct):
+class ConcludedResults(Struct):
     """The packed ledger and the model as they were when the experiment was concluded."""
 
     time: str
@@ -58,15 +58,17 @@ class Ledger(Struct, omit_defaults=True):
     fates: Fates = {}
     ignored: dict[Ignored, int] = {}
     timeline: Timeline = field(default_factory=Timeline)
-    stood: Stood | None = None
+    concluded: ConcludedResults | None = field(default=None, name="stood")
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
         if (conclusion := experiment.concluded) is None:
-            self.stood = None
-        elif not (self.stood and self.stood.time == conclusion.time):
+            self.concluded = None
+        elif not (self.concluded and self.concluded.time == conclusion.time):
             state = model.dump() if self.sample.seen else b""
-            self.stood = Stood(conclusion.time, pack(replace(self, stood=None)), state)
+            self.concluded = ConcludedResults(
+                conclusion.time, pack(replace(self, concluded=None)), state
+            )
 
     def record(self, update: Update, experiment: Experiment) -> None:
         if update.opened:
