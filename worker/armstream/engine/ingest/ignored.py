@@ -1,6 +1,5 @@
 """Count what contexts say that their experiment has no use for, and drop undeclared features."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -16,6 +15,7 @@ from armstream.decide.reading import NULL, read_context
 from armstream.formats.updates import Ignored, Section
 from armstream.model.features import Encoder
 from armstream_schemas import Experiment
+from armstream_schemas.events import Decided
 from armstream_schemas.experiment import Features
 
 _Objects = list[dict[str, Raw]]
@@ -37,7 +37,11 @@ def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ig
         if _is_as_declared(json, declared):
             continue
         objects = _read_objects(json)
-        fresh = objects[bisect_left(rows, relayed) :]
+        fresh = [
+            features
+            for row, features in zip(rows, objects, strict=True)
+            if row >= relayed and _is_of(experiment.epoch, contexts.decided[row])
+        ]
         counts.update(_unlisted(section, fresh, declared))
         if not declared.keys() >= set().union(*objects):
             for name, count in Counter(chain.from_iterable(fresh)).items():
@@ -54,6 +58,11 @@ def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ig
             if contexts.arm_features:
                 contexts.arm_features[row] = kept.arm_features
     return counts
+
+
+def _is_of(epoch: int, logged: Decided | None) -> bool:
+    """A decision of an earlier epoch may have had a use for other features."""
+    return logged is None or logged.epoch in (None, epoch)
 
 
 def _features_of(contexts: Contexts) -> Iterator[tuple[Section, list[int], bytes]]:
