@@ -39,7 +39,7 @@ _get_handler, _set_handler, _raise_signal = signal.getsignal, signal.signal, sig
 
 def opened(client: OpenClient) -> None:
     with _lock:
-        _hook_into_the_process()
+        _wrap_the_ways_to_end()
         _hook_into_gevent()
         _open.append(client)
 
@@ -50,22 +50,19 @@ def closed(client: OpenClient) -> None:
 
 
 @cache
-def _hook_into_the_process() -> None:
-    atexit.register(_close_all)
+def _wrap_the_ways_to_end() -> None:
     for name in ("_exit", "execv", "execve"):
         _deliver_before(os, name, lambda *_, **__: True)
     _deliver_before(signal, "raise_signal", _has_default_action)
     _deliver_before(os, "kill", lambda pid, sent: pid == os.getpid() and _has_default_action(sent))
     _stand_in_for_the_default_action()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
-        )
 
 
 # Ending
 
 
+# Registered on import, so that it runs after the application's own exit handlers.
+@atexit.register
 def _close_all() -> None:
     for client in _open.copy():
         client.close()
@@ -185,6 +182,12 @@ def _after_fork_in_child() -> None:
         sys.modules["gevent"].reinit()
     for client in _open:
         client.restart_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+    )
 
 
 # gevent
