@@ -9,6 +9,7 @@ from importlib.metadata import distribution
 import pytest
 from packaging.requirements import Requirement
 
+from armstream_schemas.resolve import policy_names
 from testkit.jars import ROOT
 from testkit.topics import read
 from testkit.waiting import PATIENCE
@@ -50,7 +51,7 @@ def required(lines, extras=()):
 
 
 def test_it_matches_the_full_package_and_brings_nothing_heavy():
-    for key in ("version", "requires-python", "entry-points"):
+    for key in ("version", "requires-python"):
         assert LIGHT[key] == FULL[key]
     assert "scripts" not in LIGHT
     assert LIGHT["optional-dependencies"] == {"msk": FULL["optional-dependencies"]["msk"]}
@@ -77,5 +78,5 @@ def test_it_decides_and_rewards_against_a_worker(connection, tmp_path):
             timeout=PATIENCE,
         )
         assert (done.returncode, done.stderr) == (0, "")
-        assert int(done.stdout) == len(FULL["entry-points"]["armstream.policies"])
+        assert int(done.stdout) == len(policy_names())
         assert [it["reward"] for it in read(connection, connection.topics.outcomes, 2)] == [1, 1]
