@@ -90,3 +90,37 @@ def lift_looks(seed, *, rate, units, share, rounds, gain=0.0, skew=0.0, every=10
 
 def excludes(lift, value):
     return bool(lift and lift.lower is not None and not lift.lower <= value <= lift.upper)
+
+
+def returning_elsewhere(rng, is_held_out):
+    """Equal arms. Keen visitors come back on another process, which may serve another arm."""
+    is_keen = rng.random(len(is_held_out)) < 0.3
+    rewards = rng.random(len(is_keen)) < np.where(is_keen, 0.3, 0.05)
+    return 1.0 * rewards, is_keen & ~is_held_out & (rng.random(len(is_keen)) < 0.5)
+
+
+def smaller_sales(rng, is_held_out):
+    """The policy sells 30% more often, at 70% of the size. The range cuts off the large sales."""
+    sales = rng.random(len(is_held_out)) < np.where(is_held_out, 0.05, 0.065)
+    sizes = rng.lognormal(0.3, 0.8, len(sales)) * np.where(is_held_out, 1, 0.7)
+    return sales * sizes, np.zeros(len(sales), bool)
+
+
+def final_lift(world, seed, rounds=150_000, share=0.5):
+    """`world` gives each visitor's reward, and whether the outcome is mixed."""
+    rng = np.random.default_rng([seed, 6])
+    settings = {"arms": ["a", "b"], "holdout": share, "reward": {"range": [0, 1]}}
+    experiment, ledger = parse_experiment("lift", settings), Ledger()
+    hashes = rng.integers(2**32, size=rounds)
+    is_held_out = hashes < share * 2**32
+    rewards, is_mixed = world(rng, is_held_out)
+    closed = outcomes(
+        ["a"] * rounds,
+        rewards.tolist(),
+        reasons=np.where(is_held_out, "holdout", "policy").tolist(),
+        holdout=share,
+        units=hashes.tolist(),
+        mixed=np.flatnonzero(is_mixed).tolist(),
+    )
+    ledger.record(Update("lift", "", 0, 0, closed=closed), experiment)
+    return ledger.holdout.lift(experiment)

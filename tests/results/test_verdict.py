@@ -9,7 +9,7 @@ from armstream.formats.stored import pack
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.ledger import Ledger
 from armstream.results.books.lift import Lift
-from armstream.results.overview import lift_words
+from armstream.results.lift_words import lift_words
 from armstream.results.status import status_of
 from armstream.results.verdict import verdict_of
 from armstream_schemas import parse_experiment

@@ -9,7 +9,7 @@ from armstream.formats.snapshots import Snapshot
 from armstream.results.books.ledger import OTHER_ARMS, Ledger
 from armstream.results.books.lift import Lift
 from armstream.results.books.timeline import ARMS_IN_A_POINT, short_code
-from armstream.results.figures import duration, figure, percent
+from armstream.results.figures import duration
 from armstream.results.health import Join, SourceStatus, join_of, sources_of
 from armstream.results.results import Results
 from armstream.results.status import in_force
@@ -69,33 +69,6 @@ def overview_of(
     )
 
 
-def lift_words(lift: Lift | None) -> str:
-    """Its interval: as a share of the baseline's reward if that is known well enough."""
-    if lift is None or lift.lower is None or lift.upper is None:
-        return "too early" if lift else "-"
-    ends = relative_lift(lift)
-    write = percent if ends else figure
-    words = " to ".join(f"{'+' * (it > 0)}{write(it)}" for it in ends or (lift.lower, lift.upper))
-    return words if ends else f"{words} per decision"
-
-
-def relative_lift(lift: Lift) -> tuple[float, float] | None:
-    """The interval's ends as shares of the baseline's mean reward.
-
-    Most of the doubt is about that mean, as the holdout is the smaller group. So each end is
-    divided by the baseline that would go with it, or by the measured one if that gives more room.
-    """
-    if lift.lower is None or lift.upper is None or min(lift.holdout_mean, lift.policy_mean) <= 0:
-        return None
-    if lift.policy_mean - lift.upper < lift.holdout_mean / 2:
-        return None
-    lowers, uppers = (
-        (end / lift.holdout_mean, end / (lift.policy_mean - end))
-        for end in (lift.lower, lift.upper)
-    )
-    return min(lowers), max(uppers)
-
-
 def _leader(ledger: Ledger) -> tuple[str | None, float | None]:
     """By recent pulls: an early favourite may keep the most of all time long after it has lost."""
     pulls = {name: float(arm.pulls) for name, arm in ledger.arms.items() if arm.pulls}
@@ -123,7 +96,7 @@ def _problems(
 ) -> list[Problem]:
     found = []
     decisions = join.pending + join.rewarded + join.defaulted + join.not_shown
-    if lift and lift.upper is not None and lift.upper < 0 and not experiment.is_stopped:
+    if lift and lift.verdict < 0 and not experiment.is_stopped:
         advice = "Check that the reward measures what you want, or pause the experiment."
         found.append(Problem("It earns less than the baseline", advice))
     if join.defaulted >= _TELLING_OUTCOMES and not (join.rewarded or join.credited):

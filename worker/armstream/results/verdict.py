@@ -2,9 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from armstream.results.books.comparison import Difference
 from armstream.results.books.lift import Lift
 from armstream.results.figures import chance_in_words, figure, percent
-from armstream.results.overview import lift_words, relative_lift
+from armstream.results.lift_words import caveat_of, interval_words, relative_lift
 from armstream.results.status import ArmStatus, Status
 from armstream_schemas import Experiment
 
@@ -30,10 +31,13 @@ def verdict_of(status: Status, experiment: Experiment) -> Verdict:
         window = experiment.reward.window
         return Verdict("open", _TOO_EARLY, [f"Outcomes come as reward windows of {window} close."])
     lift, arms = status.lift, _about_arms(status, experiment)
-    if lift and lift.lower is not None and lift.upper is not None and lift.lower * lift.upper > 0:
+    caveats = [caveat] if lift and (caveat := caveat_of(lift, experiment.holdout)) else []
+    if lift and lift.doubt:
+        return Verdict("open", "The lift over the baseline is in doubt.", [*caveats, arms])
+    if lift and lift.verdict:
         earns = "earned" if experiment.concluded else "earns"
-        sentence = f"This experiment {earns} {_gain(lift)} than the baseline."
-        return Verdict("good" if lift.value > 0 else "bad", sentence, [arms])
+        sentence = f"This experiment {earns} {_gain(lift.unclipped or lift)} than the baseline."
+        return Verdict("good" if lift.value > 0 else "bad", sentence, [*caveats, arms])
     about_lift = _about_unclear_lift(lift, experiment)
     if clear_winner(status) and not experiment.any_arms:
         return Verdict("good", arms, [about_lift])
@@ -55,7 +59,7 @@ def _rivals(status: Status) -> list[ArmStatus]:
     return [arm for arm in status.arms if arm.chance_best is not None]
 
 
-def _gain(lift: Lift) -> str:
+def _gain(lift: Difference) -> str:
     way = "more" if lift.value > 0 else "less"
     if shares := relative_lift(lift):
         least, most = sorted(map(abs, shares))
@@ -69,7 +73,7 @@ def _about_unclear_lift(lift: Lift | None, experiment: Experiment) -> str:
         return _SET_A_HOLDOUT
     if lift is None or lift.lower is None:
         return "The holdout has too few units for a comparison with the baseline."
-    return f"Against the baseline, anything from {lift_words(lift)} fits the data."
+    return f"Against the baseline, anything from {interval_words(lift)} fits the data."
 
 
 def _about_arms(status: Status, experiment: Experiment) -> str:

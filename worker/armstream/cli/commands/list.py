@@ -10,7 +10,8 @@ from armstream_schemas import Connection
 @with_settings
 def list_experiments(connection: Connection, json: Json = False) -> None:
     """Show a line for each experiment: its state, traffic, leading arm, lift and problems."""
-    from armstream.results.overview import lift_words, overview_of
+    from armstream.results.lift_words import lift_words
+    from armstream.results.overview import overview_of
     from armstream.runtime.reader import read_replica
 
     replica = read_replica(connection)

@@ -3,7 +3,7 @@
 from armstream.cli.terminal import output
 from armstream.results.figures import duration, figure, odds, winner_name, with_interval
 from armstream.results.health import SourceStatus
-from armstream.results.overview import lift_words, relative_lift
+from armstream.results.lift_words import caveat_of, interval_words, relative_lift
 from armstream.results.status import Status
 
 
@@ -23,7 +23,7 @@ def show(it: Status, now: int) -> None:
     output.say()
     _show_arms(it)
     output.say()
-    for label, text in _lines(it):
+    for label, text in _lines(it, now):
         output.say(f"{label:<14}{text}")
 
 
@@ -51,10 +51,10 @@ def _show_arms(it: Status) -> None:
     output.print_table(heads, rows)
 
 
-def _lines(it: Status) -> list[tuple[str, str]]:
+def _lines(it: Status, now: int) -> list[tuple[str, str]]:
     join, lines = it.join, [("regret", _regret(it))]
     if it.holdout:
-        lines += zip(("lift", ""), _lift(it), strict=False)
+        lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
     closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
     lost = f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"
     lines += [
@@ -108,18 +108,24 @@ def _regret(it: Status) -> str:
     return "; ".join(parts)
 
 
-def _lift(it: Status) -> list[str]:
+def _lift(it: Status, now: int) -> list[str]:
     if (lift := it.lift) is None:
         return ["not yet: it needs outcomes both inside and outside the holdout"]
-    if lift.lower is None or lift.upper is None:
+    if lift.doubt:
+        verdict = "NO VERDICT"
+    elif lift.lower is None or lift.upper is None:
         verdict = "too few units for an interval"
     elif lift.lower <= 0 <= lift.upper:
         verdict = "no clear difference yet"
     else:
         verdict = "better than the holdout" if lift.lower > 0 else "WORSE than the holdout"
-    share = f", or {lift_words(lift)}" if relative_lift(lift) else ""
-    return [
+    share = f", or {interval_words(lift)}" if relative_lift(lift) else ""
+    lines = [
         f"{with_interval(lift.value, lift.lower, lift.upper)} per decision{share}: {verdict}",
         f"mean reward {figure(lift.policy_mean)}, against {figure(lift.holdout_mean)} in "
         f"{lift.holdout_outcomes:,} held-out outcomes",
     ]
+    if lift.recent_since:
+        period = duration(max(now - lift.recent_since, 0))
+        lines.append(f"in the last {period}: {interval_words(lift.recent)}")
+    return [*lines, caveat] if (caveat := caveat_of(lift, it.holdout)) else lines

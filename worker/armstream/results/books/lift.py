@@ -1,119 +1,152 @@
-"""The lift over the holdout, with an interval that holds however often someone looks.
+"""The lift over the holdout, and the checks that it must pass to be believed."""
 
-Decisions for one unit are not independent, so units are hashed into buckets, and the variance is
-taken across buckets. The interval is the asymptotic confidence sequence of Waudby-Smith, Arbour,
-Sinha, Kennedy and Ramdas, "Time-uniform central limit theory and asymptotic confidence sequences".
-"""
-
-import math
-from typing import NamedTuple, Self
+from typing import Literal, Self
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from armstream.formats.updates import OVERRULED, Closed
+from armstream.policies.arrays import Floats, Indices
+from armstream.results.books.comparison import Comparison, Difference, cells_of
 from armstream_schemas import Experiment
 
-BUCKETS = 128
-LEAST_BUCKETS = 10
-_ERROR_RATE = 0.05
-# The interval is tightest at about eight times this many outcomes in the smaller group.
-_TUNED_FOR = 500
+# A failed check takes the verdict's place, so it must seldom fail by chance, or over a trifle:
+# a holdout within a hundredth of its size, or one more outcome in a thousand with no reward.
+_CHECK_ERROR_RATE = 0.005
+_TRIFLING_SIZE = 0.01
+_TRIFLING_MISSING = 0.001
+# The recent lift is of the last one or two periods. A period is a quarter of the time so far.
+_SHORTEST_PERIOD_MS = 60_000
+_LONGEST_PERIOD_MS = 7 * 86_400_000
+_RECENT_BUCKETS = 32
+# Squares of sums of rewards up to this size stay finite.
+_LARGEST_REWARD = 1e100
+
+Doubt = Literal["sizes", "missing", "clipping"]
 
 
-class Lift(Struct):
-    """In the user's units. The interval is absent until both groups have enough units."""
+class Lift(Difference):
+    """The difference in clipped rewards, in the user's units, since the holdout began."""
 
-    value: float
-    lower: float | None
-    upper: float | None
-    policy_mean: float
-    holdout_mean: float
-    policy_outcomes: int
-    holdout_outcomes: int
+    # Why its interval is no verdict.
+    doubt: Doubt | None = None
+    # The holdout's share of all outcomes, if that is not what the experiment asks.
+    wrong_share: float | None = None
+    # The difference in the share of outcomes that are unshown or null, once there are any.
+    missing: Difference | None = None
+    # The difference in rewards as they were sent, once any has been clipped.
+    unclipped: Difference | None = None
+    # The difference in clipped rewards since `recent_since`, in Unix ms.
+    recent: Difference | None = None
+    recent_since: int | None = None
+
+    @property
+    def verdict(self) -> int:
+        """1 for a sure gain, -1 for a sure loss, and otherwise 0."""
+        return 0 if self.doubt else self.sign
 
 
-class Holdout(Struct, omit_defaults=True):
-    """Outcomes and clipped rewards by bucket: the policy's buckets, then the holdout's."""
+class Mark(Struct, array_like=True):
+    """The clipped rewards as they stood when a period began."""
+
+    time: int
+    rewards: Comparison
+
+
+class Holdout(Comparison, omit_defaults=True, kw_only=True):
+    """The comparison of clipped rewards, with those that check it."""
 
     share: float
     baseline: str | dict[str, float]
-    counts: list[int]
-    sums: list[float]
     group: str | None = None
+    # Each of these two is made when it first has something to add.
+    unclipped: Comparison | None = None
+    missing: Comparison | None = None
+    began: int = 0
+    marks: list[Mark] = []
 
     @classmethod
     def start(cls, experiment: Experiment) -> Self:
-        counts, sums = [0] * 2 * BUCKETS, [0.0] * 2 * BUCKETS
-        return cls(
-            experiment.holdout, _baseline(experiment), counts, sums, experiment.holdout_group
-        )
+        share, group = experiment.holdout, experiment.holdout_group
+        return cls(share=share, baseline=_baseline(experiment), group=group)
 
     def describes(self, experiment: Experiment) -> bool:
         """Another share, group or baseline is another comparison, which starts from nothing."""
         held_out = experiment.holdout, experiment.holdout_group
         return (self.share, self.group) == held_out and self.baseline == _baseline(experiment)
 
-    def add(self, closed: Closed, experiment: Experiment) -> None:
+    def record(self, closed: Closed, experiment: Experiment, has_clipped: bool) -> None:
+        """Count each outcome for its unit's group. `has_clipped` is of the earlier outcomes.
+
+        A `mixed` outcome counts too. The holdout has none, so leaving them out would take the
+        units that come back from the policy's side alone.
+        """
+        cells, rewards = _columns(closed)
+        self._mark(closed.times[-1])
+        is_missing = np.isnan(rewards)
+        if self.missing is None and is_missing.any():
+            self.missing = Comparison(self.counts.copy())
+        if self.missing:
+            self.missing.add(cells, is_missing.astype(float))
         low, high = experiment.outcome_bounds
-        counts, sums = self.counts, self.sums
-        rows = zip(closed.units, closed.reasons, closed.statuses, closed.rewards, strict=True)
-        mixed = set(closed.mixed)
-        for row, (unit, reason, status, reward) in enumerate(rows):
-            if reward is None or reason in OVERRULED or status == "not_shown" or row in mixed:
-                continue
-            at = unit % BUCKETS + BUCKETS if reason == "holdout" else unit % BUCKETS
-            counts[at] += 1
-            sums[at] += low if reward < low else high if reward > high else reward
+        clipped = np.minimum(np.maximum(rewards, low), high)
+        if self.unclipped is None and has_clipped:
+            # The sums so far may lack what was clipped off, as those of release 0.2.0 do.
+            self.unclipped = Comparison()
+        elif self.unclipped is None and (np.abs(rewards - clipped) > 0).any():
+            self.unclipped = self.copy()
+        if self.unclipped:
+            self.unclipped.add(cells, rewards.clip(-_LARGEST_REWARD, _LARGEST_REWARD))
+        self.add(cells, clipped)
 
     def lift(self, experiment: Experiment) -> Lift | None:
-        counts, sums = self.counts, self.sums
-        if not (self.describes(experiment) and any(counts[:BUCKETS]) and any(counts[BUCKETS:])):
+        """None until both groups have a reward."""
+        low, high = experiment.outcome_bounds
+        span = high - low
+        if not (self.describes(experiment) and (clipped := self.difference(span))):
             return None
-        policy = _group(counts[:BUCKETS], sums[:BUCKETS])
-        held = _group(counts[BUCKETS:], sums[BUCKETS:])
-        value = policy.mean - held.mean
-        lower = upper = None
-        if min(policy.buckets, held.buckets) >= LEAST_BUCKETS:
-            low, high = experiment.outcome_bounds
-            small, large = sorted([policy, held])
-            radius = _radius(small, large, high - low)
-            lower, upper = max(value - radius, low - high), min(value + radius, high - low)
-        return Lift(value, lower, upper, policy.mean, held.mean, policy.outcomes, held.outcomes)
+        lift = Lift(*astuple(clipped))
+        if lift.lower is not None and lift.upper is not None:
+            lift.lower, lift.upper = max(lift.lower, -span), min(lift.upper, span)
+        share = (self.missing or self).share_if_not(self.share, _CHECK_ERROR_RATE)
+        if share is not None and abs(share / self.share - 1) > _TRIFLING_SIZE:
+            lift.wrong_share = share
+        lift.missing = self.missing.difference(1, _CHECK_ERROR_RATE) if self.missing else None
+        lift.unclipped = self.unclipped.difference(span) if self.unclipped else None
+        if len(self.marks) > 1 and (recent := self.since(self.marks[0].rewards).difference(span)):
+            lift.recent, lift.recent_since = recent, self.marks[0].time
+        lift.doubt = self._doubt(lift)
+        return lift
+
+    def _doubt(self, lift: Lift) -> Doubt | None:
+        if lift.wrong_share is not None:
+            return "sizes"
+        if lift.missing and lift.missing.sign and abs(lift.missing.value) > _TRIFLING_MISSING:
+            return "missing"
+        if self.unclipped and lift.sign != (lift.unclipped.sign if lift.unclipped else 0):
+            return "clipping"
+        return None
+
+    def _mark(self, time: int) -> None:
+        self.began = self.began or time
+        period = min(max((time - self.began) // 4, _SHORTEST_PERIOD_MS), _LONGEST_PERIOD_MS)
+        if time >= (self.marks[-1].time if self.marks else self.began) + period:
+            self.marks = [*self.marks[-1:], Mark(time, self.copy(_RECENT_BUCKETS))]
 
 
-class _Group(NamedTuple):
-    outcomes: int
-    mean: float
-    # Of the mean, and of one outcome in a typical bucket.
-    variance: float
-    spread: float
-    buckets: int
+def _columns(closed: Closed) -> tuple[Indices, Floats]:
+    """The cell and the reward of each outcome that is in a group. NaN is unshown or null."""
+    reasons = np.array(closed.reasons, object)
+    cells = cells_of(np.array(closed.units, np.intp), reasons == "holdout")
+    rewards = np.array(closed.rewards, float)
+    if "not_shown" in closed.statuses:
+        rewards[np.array(closed.statuses, object) == "not_shown"] = np.nan
+    if OVERRULED.isdisjoint(closed.reasons):
+        return cells, rewards
+    counted = ~np.isin(reasons, list(OVERRULED))
+    return cells[counted], rewards[counted]
 
 
 def _baseline(experiment: Experiment) -> str | dict[str, float]:
     return experiment.baseline_action or experiment.baseline_arm
-
-
-def _group(bucket_counts: list[int], bucket_sums: list[float]) -> _Group:
-    """The variance of the mean is a jackknife, which does not hide one very busy unit."""
-    counts, sums = np.array(bucket_counts), np.array(bucket_sums)
-    outcomes = int(counts.sum())
-    mean = float(sums.sum()) / outcomes
-    errors, buckets = sums - mean * counts, int(np.count_nonzero(counts))
-    shifts = errors / np.maximum(outcomes - counts, 1)
-    spread = float((errors**2 / np.maximum(counts, 1)).sum()) / buckets
-    return _Group(outcomes, mean, float(shifts @ shifts), spread, buckets)
-
-
-def _radius(small: _Group, large: _Group, span: float) -> float:
-    # A small group that has seen few clicks understates its own variance. So it has at least what
-    # the large group implies for its size, and that of one reward that it has not seen yet.
-    implied = large.spread / small.outcomes
-    variance = large.variance + max(small.variance, implied) + (span / small.outcomes) ** 2
-    time = small.outcomes / _TUNED_FOR
-    z_squared = (1 + 1 / time) * math.log((time + 1) / _ERROR_RATE**2)
-    # From a normal to a Student quantile, as the variance comes from few buckets.
-    freedom = min(small.buckets, large.buckets) - 1
-    t_squared = freedom * math.expm1(z_squared * (freedom - 1.5) / (freedom - 1) ** 2)
-    return math.sqrt(variance * t_squared)

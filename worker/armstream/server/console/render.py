@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse
 
 from armstream.results import figures
-from armstream.results.overview import lift_words
+from armstream.results.lift_words import caveat_of, interval_words, lift_words
 from armstream.server.console.view import Scale
 from armstream_schemas.times import instant_ms
 
@@ -52,6 +52,8 @@ _templates.filters |= {
     "arm": figures.winner_name,
     "whole": "{:,.0f}".format,
     "lift": lift_words,
+    "interval": interval_words,
+    "caveat": caveat_of,
     "date": _date,
 }
 

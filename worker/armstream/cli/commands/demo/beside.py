@@ -15,7 +15,7 @@ from armstream.cli.commands.demo.worker_process import WorkerProcess, environmen
 from armstream.cli.terminal import output
 from armstream.cli.terminal.signals import stop_request
 from armstream.results.figures import figure
-from armstream.results.overview import lift_words
+from armstream.results.lift_words import lift_words
 from armstream.results.status import Status
 from armstream.server.results import Statuses
 from armstream_schemas import ArmstreamError, Connection
@@ -90,7 +90,7 @@ def _results(server: WorkerProcess, file: ExperimentFile) -> Statuses | None:
 
 
 def _beat_their_holdouts(statuses: list[Status]) -> bool:
-    return bool(statuses) and all(it.lift and (it.lift.lower or 0) > 0 for it in statuses)
+    return bool(statuses) and all(it.lift and it.lift.verdict > 0 for it in statuses)
 
 
 def _progress(it: Status) -> str:
