@@ -5,7 +5,14 @@ from armstream.formats.updates import Update
 from armstream.results.books.ledger import Ledger
 from armstream.results.lift_words import caveat_of
 from armstream_schemas import parse_experiment
-from benchmarks.estimates.lift import excludes, false_alarms, lift_looks, final_lift, returning_elsewhere, smaller_sales
+from benchmarks.estimates.lift import (
+    excludes,
+    false_alarms,
+    final_lift,
+    lift_looks,
+    returning_elsewhere,
+    smaller_sales,
+)
 from benchmarks.estimates.play import outcomes
 
 HELD = parse_experiment("e", {"arms": ["a", "b"], "holdout": 0.1, "reward": {"range": [0, 50]}})

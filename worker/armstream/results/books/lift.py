@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from armstream.formats.updates import OVERRULED, Closed
@@ -64,7 +64,7 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
     unclipped: Comparison | None = None
     missing: Comparison | None = None
     began: int = 0
-    marks: list[Mark] = []
+    marks: list[Mark] = field(default_factory=list)
 
     @classmethod
     def start(cls, experiment: Experiment) -> Self:
