@@ -159,6 +159,7 @@ class Ledger(Struct, omit_defaults=True):
         self._fade(closed.times[-1], experiment)
         for status in set(closed.statuses):
             self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
+        has_clipped = self.clipped > 0
         self._count(by_position(closed)[0] if closed.rankings else closed, experiment)
         delays = self.delays
         for delay in closed.delays:
@@ -176,7 +177,7 @@ class Ledger(Struct, omit_defaults=True):
         elif closed.holdout == experiment.holdout:
             if not (self.holdout and self.holdout.describes(experiment)):
                 self.holdout = Holdout.start(experiment)
-            self.holdout.add(closed, experiment)
+            self.holdout.record(closed, experiment, has_clipped)
 
     def _count(self, closed: Closed, experiment: Experiment) -> None:
         low, high = experiment.reward.bounds
