@@ -7,10 +7,10 @@ from itertools import permutations
 
 import numpy as np
 
-from armstream.offline.evaluate.offers.players import ModelPlayer
 from armstream.offline.evaluate.offers.replay import MOST_IN_A_BLOCK
-from armstream.offline.evaluate.offers.rounds import Rounds
+from armstream.offline.evaluate.players import ModelPlayer
 from armstream.offline.evaluate.replay import blocks
+from armstream.offline.evaluate.rounds import Rounds
 from armstream.offline.evaluate.run import Question, answer
 from armstream.offline.logs.log import Log
 from armstream.offline.logs.outcome import LoggedOutcome, Placed

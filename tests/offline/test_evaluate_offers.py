@@ -9,8 +9,8 @@ import pytest
 
 from armstream.model import Model, Offers, Shown
 from armstream.offline.evaluate.offers import replay
-from armstream.offline.evaluate.offers.players import ModelPlayer
-from armstream.offline.evaluate.offers.rounds import Rounds
+from armstream.offline.evaluate.players import ModelPlayer
+from armstream.offline.evaluate.rounds import Rounds
 from armstream.offline.evaluate.run import Question, answer
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.log import Log, read_file

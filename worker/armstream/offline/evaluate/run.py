@@ -8,7 +8,7 @@ from armstream.csv.values import same_name
 from armstream.offline.evaluate import replay, setup
 from armstream.offline.evaluate.offers import replay as offer_replay
 from armstream.offline.evaluate.offers import setup as offer_setup
-from armstream.offline.evaluate.offers.rounds import fill_menus, join_positions
+from armstream.offline.evaluate.rounds import fill_menus, join_positions
 from armstream.offline.evaluate.values import Evaluation
 from armstream.offline.logs.log import Log
 from armstream_schemas import Experiment

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Raw
 
-from armstream.offline.evaluate.offers.players import ModelPlayer, Uniform
-from armstream.offline.evaluate.offers.rounds import Rounds
+from armstream.offline.evaluate.players import ModelPlayer, Uniform
 from armstream.offline.evaluate.replay import blocks
+from armstream.offline.evaluate.rounds import Rounds
 from armstream.offline.evaluate.values import (
     NOT_EXPLORED,
     ONLY_WHERE_ELIGIBLE,

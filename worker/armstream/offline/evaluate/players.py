@@ -7,7 +7,7 @@ import numpy as np
 
 from armstream.model import Model, Offers, Shown
 from armstream.model.sampler import draw_rows
-from armstream.offline.evaluate.offers.rounds import Rounds
+from armstream.offline.evaluate.rounds import Rounds
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.offline.logs.shown import encode_shown
 from armstream.policies.arrays import Floats, Mask
