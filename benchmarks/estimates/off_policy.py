@@ -6,9 +6,10 @@ import gzip
 import msgspec
 import numpy as np
 
-from armstream.model import Offers
-from armstream.offline.evaluate import replay as evaluate
-from armstream.offline.evaluate.setup import experiment_of
+from armstream.offline.evaluate.players import ModelPlayer
+from armstream.offline.evaluate.replay import evaluate
+from armstream.offline.evaluate.rounds import in_blocks, prepare
+from armstream.offline.evaluate.setup import Question, Setup
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.log import Log, read_file
 from armstream_producers.worlds import WORLDS
@@ -49,8 +50,8 @@ def coverage(runs, data):
 def valued(world, seed, rounds, candidate=None, **logging):
     """Log a world under a policy, evaluate the log, and pair each result with its true value."""
     log = Log("log", Game(world, seed, keep_log=True, **logging).play_to(rounds).rows)
-    evaluate.prepare(log)
-    base = experiment_of(log, None)
+    prepare(log)
+    base = Setup(log, Question()).base
     chances = world.chances(seed, np.arange(rounds))[:, world.columns(base.arm_names)]
     awake = np.array([[arm in (row.arms or [arm]) for arm in base.arm_names] for row in log.rows])
     truths = [chances[awake[:, at], at].mean() for at in range(len(base.arms))]
@@ -60,15 +61,14 @@ def valued(world, seed, rounds, candidate=None, **logging):
         candidates[candidate] = parse_experiment(
             "c", msgspec.structs.replace(base, policy=candidate)
         )
-        earned = 0.0
-        for block, model, x in evaluate.walk(log.rows, candidates[candidate]):
-            offered = [row.arms for row in log.rows[block]]
-            table = model.probabilities(Offers(x, offered), 0)
-            for arms, shares, paid in zip(offered, table, chances[block], strict=True):
-                columns = [base.arm_names.index(arm) for arm in arms or base.arm_names]
-                earned += shares[: len(columns)] @ paid[columns]
+        earned, player = 0.0, ModelPlayer(candidates[candidate])
+        for block in in_blocks(log.rows, base):
+            columns = block.columns_of(base.arm_names)
+            shares = np.take_along_axis(player.chances(block, block.offered), columns, 1)
+            earned += (shares * chances[block.block]).sum(where=columns >= 0)
+            player.learn(block.shown())
         truths.append(earned / rounds)
-    return list(zip(evaluate.evaluate(log, base, candidates).results, truths, strict=True))
+    return list(zip(evaluate(log, base, candidates).results, truths, strict=True))
 
 
 def open_bandit(runs, data):
@@ -87,8 +87,8 @@ def open_bandit(runs, data):
 def compare_with_plain_loop(path):
     """Evaluate an Open Bandit file, and work out IPS, SNIPS and effective rows again by hand."""
     log = read_file(path, Columns(arm="item_id", reward="click"))
-    evaluate.prepare(log)
-    results = {it.policy: it for it in evaluate.evaluate(log, experiment_of(log, None), {}).results}
+    prepare(log)
+    results = {it.policy: it for it in evaluate(log, Setup(log, Question()).base, {}).results}
     with gzip.open(path, "rt") as file:
         lines = list(csv.DictReader(file))
     items, differences = {line["item_id"] for line in lines}, []

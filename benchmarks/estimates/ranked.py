@@ -7,11 +7,10 @@ from itertools import permutations
 
 import numpy as np
 
-from armstream.offline.evaluate.offers.replay import MOST_IN_A_BLOCK
 from armstream.offline.evaluate.players import ModelPlayer
-from armstream.offline.evaluate.replay import blocks
-from armstream.offline.evaluate.rounds import Rounds
-from armstream.offline.evaluate.run import Question, answer
+from armstream.offline.evaluate.rounds import Rounds, in_blocks
+from armstream.offline.evaluate.run import answer
+from armstream.offline.evaluate.setup import Question
 from armstream.offline.logs.log import Log
 from armstream.offline.logs.outcome import LoggedOutcome, Placed
 from armstream_schemas import parse_experiment
@@ -76,12 +75,12 @@ def learned_truth(rows, cascade):
     asked = Rounds(rankings(len(ARMS) + 1), 2, {})
     # A row for what is left below each arm, and one for the first position.
     left = ~np.eye(len(ARMS) + 1, len(ARMS), dtype=bool)
-    for block in blocks(len(rows), MOST_IN_A_BLOCK):
+    for rounds in in_blocks(rows, SHELF):
         *below, first = learner.chances(asked, left)
         for pair in PAIRS:
             one, two = map(ARMS.index, pair)
-            earned += len(rows[block]) * first[one] * below[one][two] * means(pair, cascade)
-        learner.learn([it for logged in rows[block] for it in logged.by_position()])
+            earned += len(rounds.rows) * first[one] * below[one][two] * means(pair, cascade)
+        learner.learn(rounds.shown())
     earned /= len(rows)
     return {1: earned[0], 2: earned[1], None: earned.sum()}
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from armstream.offline.evaluate.replay import evaluate, prepare
-from armstream.offline.evaluate.setup import candidates_of, experiment_of
+from armstream.offline.evaluate.run import answer
+from armstream.offline.evaluate.setup import Question, Setup
 from armstream.offline.evaluate.values import LEAST_EFFECTIVE_ROWS
 from armstream.offline.logs.log import Log
 from armstream.offline.logs.outcome import LoggedOutcome
@@ -17,10 +17,7 @@ from benchmarks.estimates.play import Game
 
 
 def results(rows, policies=(), from_file=None):
-    log = Log("log", list(rows))
-    prepare(log)
-    base = experiment_of(log, None)
-    found = evaluate(log, base, candidates_of(base, policies, from_file or {}))
+    found = answer(Log("log", list(rows)), Question(policies, from_file or {}))
     return {it.policy: it for it in found.results}, found
 
 
@@ -92,7 +89,7 @@ def test_values_are_in_the_logs_units():
 def test_features_are_inferred_as_the_worker_would_read_them(written):
     given = [{"age": written(n), "new": n < 9, "id": f"u{n}", "site": "uk"} for n in range(100)]
     log = Log("log", [row("a", 1, features=json.dumps(it).encode()) for it in given])
-    assert experiment_of(log, None).features == {
+    assert Setup(log, Question()).base.features == {
         "age": Feature(min=0, max=99),
         "new": ["false", "true"],
     }
@@ -101,7 +98,7 @@ def test_features_are_inferred_as_the_worker_would_read_them(written):
 def inferred(values):
     rows = [row("a", 1, features=json.dumps({"x": it}).encode()) for it in values]
     log = Log("log", rows)
-    return experiment_of(log, None).features.get("x"), log.notes
+    return Setup(log, Question()).base.features.get("x"), log.notes
 
 
 @pytest.mark.parametrize(
@@ -221,3 +218,9 @@ def test_intervals_cover_the_truth_in_logs_of_a_learning_policy(world):
 @pytest.mark.parametrize("name", ["obd-men-bts.csv.gz", "obd-men-random.csv.gz"])
 def test_the_open_bandit_files_agree_with_a_plain_loop(name):
     assert compare_with_plain_loop(Path(os.environ["ARMSTREAM_TEST_DATA"], name))[1] < 1e-12
+
+
+def test_a_row_whose_arm_was_not_on_offer_is_left_out():
+    stray = row("a", 1, arms=("b",), reason="by hand")
+    _, found = results([row("a", 0), row("b", 0), stray])
+    assert (found.rows, found.left_out) == (2, {"whose arm was not on offer": 1})

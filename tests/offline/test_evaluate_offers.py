@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from armstream.model import Model, Offers, Shown
-from armstream.offline.evaluate.offers import replay
+from armstream.offline.evaluate import replay
 from armstream.offline.evaluate.players import ModelPlayer
 from armstream.offline.evaluate.rounds import Rounds
-from armstream.offline.evaluate.run import Question, answer
+from armstream.offline.evaluate.run import answer
+from armstream.offline.evaluate.setup import Question
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.log import Log, read_file
 from armstream.offline.logs.outcome import LoggedOutcome, Placed

@@ -51,7 +51,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Estimate from logged outcomes what each arm, and other policies, would have earned."""
-    from armstream.offline.evaluate.run import Question, answer
+    from armstream.offline.evaluate.run import answer
+    from armstream.offline.evaluate.setup import Question
     from armstream.offline.logs.columns import Columns
 
     from_file = load_experiments(candidates) if candidates else {}

@@ -1,181 +1,201 @@
-"""What other policies would have earned on a log.
+"""What other policies would have earned on a log, in each position.
 
 Whatever learns here is scored before it is taught: the log is taken in order of time, a block at
 a time, and a model meets each block knowing only the earlier ones. So no row vouches for itself,
 and the estimates stay unbiased although the logging policy was learning too.
+
+A logged probability is of one of two kinds, and each has its own weight for a position's reward.
+
+- *Given the positions above*, as in our outcomes. The weight is the product of the ratios of
+  probabilities down to that position, which is known as reward-interaction IPS.
+- *Marginal*, as in the Open Bandit files. The weight is the ratio of the two policies' chances of
+  having that arm in that position, which is known as independent IPS.
+
+With one position both are plain IPS.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from armstream.formats.updates import OVERRULED
-from armstream.model import Model, Offers, Shown
+from armstream.offline.evaluate.players import ModelPlayer, Uniform
+from armstream.offline.evaluate.rounds import Rounds, in_blocks
 from armstream.offline.evaluate.values import (
     NOT_EXPLORED,
     ONLY_WHERE_ELIGIBLE,
     Evaluation,
     Value,
+    total_of,
     value_of,
 )
 from armstream.offline.logs.log import Log
-from armstream.offline.logs.outcome import LoggedOutcome
-from armstream.policies.arrays import Floats
-from armstream.results.books.ledger import scale
+from armstream.policies.arrays import Floats, Indices
 from armstream_schemas import Experiment
 
-_FIRST_BLOCK = 50
-_BLOCK_GROWTH = 0.05
-_BLOCK_CELLS = 1_000_000
+MOST_FIXED_ARMS = 50
+
+_GIVEN_ABOVE = [
+    "Probabilities are read as given the positions above. A position's value assumes that its "
+    "reward does not depend on the arms below it.",
+    "Not estimated: a fixed arm below the first position.",
+]
+_MARGINAL = [
+    "Probabilities are read as marginal for each position. A position's value assumes that its "
+    "reward does not depend on the arms in the other positions.",
+    "Not estimated: how the arms of one ranking help or harm each other.",
+]
 
 
-def prepare(log: Log) -> None:
-    """Keep the rows that a policy drew, in order of time. Raises ArmstreamError."""
-    if any(row.action for row in log.rows):
-        raise log.error("has continuous actions, and evaluate compares finite arms only")
-    log.drop_unusable("holdout", "locked", *OVERRULED)
-    if log.rows and not any(map(_has_probabilities, log.rows)):
-        raise log.error("has no logged probabilities; name their column with --probability-column")
-    log.drop("no probability", lambda row: not _has_probabilities(row))
-    if not log.rows:
-        raise log.error("has no row that a policy drew and that has a reward")
-    if all(row.time is not None for row in log.rows):
-        log.rows.sort(key=lambda row: row.time or 0)
+class _Score(NamedTuple):
+    """A policy in one position: its weight in each row, and its modelled reward there.
 
-
-def _has_probabilities(row: LoggedOutcome) -> bool:
-    return all(it.probability for it in row.ranking) if row.ranking else bool(row.probability)
-
-
-def evaluate(log: Log, base: Experiment, candidates: Mapping[str, Experiment]) -> Evaluation:
-    """Value each arm, the uniform policy and each candidate, on a prepared log.
-
-    `base` is resolved and has every arm of the log. Its model is the doubly robust estimator's.
+    The modelled reward is NaN in a row where the policy has no arm to play.
     """
-    rows, names = log.rows, base.arm_names
-    column = {name: at for at, name in enumerate(names)}
-    played = np.array([column[row.arm] for row in rows])
-    rewards = np.array([row.reward for row in rows], dtype=np.float64)
-    inverse = 1 / np.array([row.probability for row in rows], dtype=np.float64)
+
+    weights: Floats
+    predicted: Floats
+
+
+class _Logged:
+    """What the log did and what the reward model expected, with a column for each position."""
+
+    def __init__(self, rows: int, positions: int, arms: list[str], base: Experiment) -> None:
+        self._arms, (self._low, self._high) = arms, base.reward.bounds
+        self.rewards, self.residuals, self.inverse, self._effects = np.empty((4, rows, positions))
+        # The number of the played arm among the fixed ones, or -1.
+        self._played: Indices = np.empty((rows, positions), np.intp)
+        # Each fixed arm's mean in the first position. It is in single precision, as it has a cell
+        # for every arm and row, and is NaN where the row does not offer the arm.
+        self._first = np.empty((len(arms), rows), np.float32)
+        # The model predicts for the first position. These sums scale that to each of the others.
+        self._earned, self._expected = np.ones((2, positions))
+
+    def add(self, rounds: Rounds, first: Floats) -> list[Floats]:
+        """Take in a block and the model's means for it. Returns the means in each position."""
+        block, effects = rounds.block, self._earned / self._expected
+        self.rewards[block], self.inverse[block] = rounds.rewards, rounds.inverse
+        self._effects[block], of_played = effects, np.take_along_axis(first, rounds.played, 1)
+        self.residuals[block] = rounds.rewards - self._in_units(of_played * effects)
+        columns = rounds.columns_of(self._arms)
+        means = np.where(columns < 0, np.nan, np.take_along_axis(first, columns, 1))
+        self._first[:, block] = means.T
+        is_played = columns[:, None] == rounds.played[:, :, None]
+        self._played[block] = np.where(is_played.any(axis=2), is_played.argmax(axis=2), -1)
+
+        seen = ~np.isnan(rounds.rewards)
+        scaled = np.clip((rounds.rewards - self._low) / (self._high - self._low), 0, 1)
+        self._earned[1:] += scaled.sum(axis=0, where=seen)[1:]
+        self._expected[1:] += of_played.sum(axis=0, where=seen)[1:]
+        return [self._in_units(first * effect) for effect in effects]
+
+    def always(self, arm: int, position: int) -> _Score:
+        """The score of the policy that always puts a fixed arm, given by its number, there."""
+        weights = (self._played[:, position] == arm) * self.inverse[:, position]
+        return _Score(weights, self._in_units(self._first[arm] * self._effects[:, position]))
+
+    def _in_units(self, scaled: Floats) -> Floats:
+        return self._low + (self._high - self._low) * np.minimum(scaled, 1)
+
+
+def evaluate(
+    log: Log, base: Experiment, candidates: Mapping[str, Experiment], *, marginal: bool = False
+) -> Evaluation:
+    """Value fixed arms, the uniform policy and each candidate. Each row lists its `arms`.
+
+    `base` can play every arm of the log. Its model is the doubly robust estimator's.
+    """
+    positions = base.positions
+    arms = _most_offered(log) if base.needs_offers else base.arm_names
+    logged, model = _Logged(len(log.rows), positions, arms, base), ModelPlayer(base)
+    learners = {
+        name: model if candidate is base else ModelPlayer(candidate)
+        for name, candidate in candidates.items()
+    }
+    players: dict[tuple[str, str], Uniform | ModelPlayer] = {("uniform", "uniform"): Uniform()}
+    players |= {(name, "candidate"): learner for name, learner in learners.items()}
+    scores = {key: np.empty((positions, len(_Score._fields), len(log.rows))) for key in players}
+    for rounds in in_blocks(log.rows, base):
+        means = logged.add(rounds, model.means(rounds))
+        for key, player in players.items():
+            scores[key][:, :, rounds.block] = list(_scores(player, rounds, means, marginal))
+        shown = rounds.shown()
+        for learner in {model, *learners.values()}:
+            learner.learn(shown)
+
+    rewards, seen = logged.rewards, ~np.isnan(logged.rewards)
     low, high = base.reward.bounds
-    bounds = min(low, rewards.min()), max(high, rewards.max())
+    bounds = float(min(low, np.nanmin(rewards))), float(max(high, np.nanmax(rewards)))
+    # A log with a row for each position does not say how long its rankings were.
+    reached = (logged.inverse > 0).mean(axis=0)
+    reached = np.ceil(reached) if marginal else reached
+    rewarded = np.flatnonzero(seen.any(axis=0)).tolist()
 
-    # Single precision, as this has a cell for every row and arm.
-    means = np.empty((len(rows), len(names)), np.float32)
-    for block, model, x in walk(rows, base):
-        means[block] = low + (high - low) * np.clip(model.predict(Offers(x), 0), 0, 1)
-    residuals = rewards - means[np.arange(len(rows)), played]
-    eligible = _eligible(rows, names)
-
-    def value(policy: str, kind: str, choices: _Choices) -> Value:
-        used = choices.possible
+    def value(policy: str, kind: str, position: int, score: _Score) -> Value:
+        used = seen[:, position] & ~np.isnan(score.predicted)
         result = value_of(
             policy,
             kind,
-            weights=(choices.of_played * inverse)[used],
-            rewards=rewards[used],
-            residuals=residuals[used],
-            predicted=choices.predicted[used],
-            bounds=(float(bounds[0]), float(bounds[1])),
+            weights=score.weights[used],
+            rewards=rewards[:, position][used],
+            residuals=logged.residuals[:, position][used],
+            predicted=score.predicted[used],
+            bounds=bounds,
         )
-        if not used.all():
+        if result.rows < np.count_nonzero(seen[:, position]):
             result.warnings.append(ONLY_WHERE_ELIGIBLE)
+        result.position = position + 1 if positions > 1 else None
         return result
 
     results = [
-        value(name, "arm", _Choices(1.0 * (played == at), means[:, at], eligible[:, at]))
-        for at, name in enumerate(names)
+        value(arm, "arm", position, logged.always(number, position))
+        for number, arm in enumerate(arms)
+        # Lower down, a probability given the positions above says nothing of the rankings that
+        # had this arm among them.
+        for position in rewarded
+        if marginal or position == 0
     ]
-    offered = eligible.sum(axis=1)
-    evenly = _Choices(1 / offered, means.sum(axis=1, where=eligible) / offered, offered > 0)
-    results.append(value("uniform", "uniform", evenly))
-    for name, candidate in candidates.items():
-        choices = _choices_of(candidate, rows, names, played, means)
-        results.append(value(name, "candidate", choices))
-    notes = list(log.notes)
-    if len(names) > 1 and (inverse == 1).all() and (offered > 1).any():
-        notes.append(NOT_EXPLORED)
-    logged = float(rewards.mean())
-    return Evaluation(len(rows), dict(log.left_out), logged, list(base.features), results, notes)
+    for key, by_position in scores.items():
+        values = [value(*key, position, _Score(*by_position[position])) for position in rewarded]
+        results += values
+        if positions > 1:
+            results.append(total_of(values, reached[rewarded].tolist()))
+    if (logged.inverse <= 1).all() and any(len(row.arms or ()) > 1 for row in log.rows):
+        log.notes.append(NOT_EXPLORED)
+    return Evaluation(
+        len(log.rows),
+        dict(log.left_out),
+        float(reached @ (np.nansum(rewards, axis=0) / np.maximum(seen.sum(axis=0), 1))),
+        list(base.features),
+        results,
+        list(log.notes),
+        list(base.arm_features),
+        [] if positions == 1 else _MARGINAL if marginal else _GIVEN_ABOVE,
+    )
 
 
-class _Choices(NamedTuple):
-    """A policy in each row: its chance of the logged arm, its modelled reward, if it can play."""
-
-    of_played: Floats
-    predicted: Floats | np.ndarray
-    possible: np.ndarray
-
-
-def _choices_of(
-    candidate: Experiment,
-    rows: Sequence[LoggedOutcome],
-    names: list[str],
-    played: np.ndarray,
-    means: np.ndarray,
-) -> _Choices:
-    """The candidate chooses among its own arms that the log has played and the row offers."""
-    choices = _Choices(np.zeros(len(rows)), np.zeros(len(rows)), np.zeros(len(rows), bool))
-    column = {name: at for at, name in enumerate(names)}
-    playable = [name for name in names if name in candidate.arm_names]
-    menus = {
-        arms: playable if arms is None else list(filter(set(arms).__contains__, playable))
-        for arms in {row.arms for row in rows}
-    }
-    for block, model, x in walk(rows, candidate):
-        offered = [menus[row.arms] for row in rows[block]]
-        possible = np.array(list(map(bool, offered)))
-        if not possible.any():
-            continue
-        now = int(rows[block.start].time or 0)
-        given = model.probabilities(
-            Offers(x[possible], menu := list(compress(offered, possible))), now
+def _most_offered(log: Log) -> list[str]:
+    offered = Counter[str]()
+    for menu, rows in Counter(row.arms or () for row in log.rows).items():
+        offered.update(dict.fromkeys(menu, rows))
+    if len(offered) > MOST_FIXED_ARMS:
+        log.notes.append(
+            f"of {len(offered):,} arms, the {MOST_FIXED_ARMS} that were offered most are valued"
         )
-        chances = np.zeros((len(given), len(names)))
-        for row, arms in enumerate(menu):
-            chances[row, [column[arm] for arm in arms]] = given[row, : len(arms)]
-        at = block.start + np.flatnonzero(possible)
-        choices.possible[at] = True
-        choices.of_played[at] = chances[np.arange(len(at)), played[at]]
-        choices.predicted[at] = (chances * means[at]).sum(axis=1)
-    return choices
+    return sorted(arm for arm, _ in offered.most_common(MOST_FIXED_ARMS))
 
 
-def walk(
-    rows: Sequence[LoggedOutcome], experiment: Experiment
-) -> Iterator[tuple[slice, Model, np.ndarray]]:
-    """Yield each block with its features and a model that has been taught the blocks before it."""
-    model, known = Model(experiment), set(experiment.arm_names)
-    for block in blocks(len(rows), max(_FIRST_BLOCK, _BLOCK_CELLS // max(len(known), 100))):
-        part = rows[block]
-        x, _ = model.encode([row.features for row in part], [int(row.time or 0) for row in part])
-        yield block, model, x
-        usable = [row.arm in known for row in part]
-        if part := list(compress(part, usable)):
-            shown = Shown.of(
-                experiment,
-                [row.arm for row in part],
-                x[usable],
-                scale(np.array([row.reward for row in part], dtype=np.float64), experiment),
-                [int(row.time or 0) for row in part],
-            )
-            model.learn(shown)
-
-
-def blocks(rows: int, most: int) -> Iterator[slice]:
-    """They grow with what has been taught, up to `most` rows."""
-    start = 0
-    while start < rows:
-        block = slice(start, start + min(most, max(_FIRST_BLOCK, int(start * _BLOCK_GROWTH))))
-        yield block
-        start = block.stop
-
-
-def _eligible(rows: Sequence[LoggedOutcome], names: list[str]) -> np.ndarray:
-    """(rows, arms): whether the row could have been given the arm."""
-    menus = {arms: at for at, arms in enumerate(dict.fromkeys(row.arms for row in rows))}
-    table = np.array([[arms is None or name in arms for name in names] for arms in menus])
-    eligible: np.ndarray = table[[menus[row.arms] for row in rows]]
-    return eligible
+def _scores(
+    player: Uniform | ModelPlayer, rounds: Rounds, means: list[Floats], marginal: bool
+) -> Iterator[_Score]:
+    left, rows = player.playable(rounds).copy(), np.arange(len(rounds.rows))
+    arms, weights = left.sum(axis=1), np.ones(len(rows))
+    for position, (own, chances) in enumerate(zip(means, player.marginals(rounds), strict=False)):
+        played, inverse = rounds.played[:, position], rounds.inverse[:, position]
+        if marginal or position == 0:
+            weights = chances[rows, played] * inverse
+        else:
+            left[rows, rounds.played[:, position - 1]] = False
+            weights = weights * player.chances(rounds, left)[rows, played] * inverse
+        yield _Score(weights, np.where(arms > position, (chances * own).sum(axis=1), np.nan))

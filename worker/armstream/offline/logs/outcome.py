@@ -71,6 +71,10 @@ class LoggedOutcome(Struct, gc=False, kw_only=True):
                     raise ValueError(f"the arm {arm!r} is not among the row's eligible arms")
 
     @property
+    def shown(self) -> bool:
+        return self.status != "not_shown"
+
+    @property
     def played(self) -> list[str]:
         return [it.arm for it in self.ranking] if self.ranking else [self.arm]
 

@@ -1,1 +1,0 @@
-"""Evaluate with items, rankings, or arms that bring names or features."""
