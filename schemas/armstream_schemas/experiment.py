@@ -61,6 +61,7 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     holdout_group: Name | None = None
     keep_features: Literal["all", "declared"] = "declared"
     concluded: Conclusion | None = None
+    goal: Literal["reward", "winner"] = "reward"
 
     def __post_init__(self) -> None:
         need(bool(self.arms) != bool(self.actions), "give either arms or actions")

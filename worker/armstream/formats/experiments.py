@@ -14,6 +14,8 @@ from armstream_schemas.resolve import model_basis
 GIVEN_HEADER = "armstream-given"
 # The headers that `read_stored` looks at.
 HEADERS = (GIVEN_HEADER, TUNING_HEADER)
+# Clients of release 0.2.0 refuse a key that they do not know, so these defaults are not stored.
+_LEFT_OUT = [("goal", "reward")]
 
 
 class UnreadableExperiment(ArmstreamError):
@@ -45,7 +47,12 @@ def read_stored(name: str, value: bytes, headers: Headers | None = None) -> Expe
 
 def write_stored(experiment: Experiment, given_keys: frozenset[str]) -> tuple[bytes, Headers]:
     """The value and the headers of a resolved experiment's record."""
-    return msgspec.json.encode(experiment), [(GIVEN_HEADER, " ".join(sorted(given_keys)).encode())]
+    record = {
+        key: value
+        for key, value in msgspec.structs.asdict(experiment).items()
+        if (key, value) not in _LEFT_OUT
+    }
+    return msgspec.json.encode(record), [(GIVEN_HEADER, " ".join(sorted(given_keys)).encode())]
 
 
 def lineage_of(experiment: Experiment) -> str:

@@ -12,6 +12,7 @@ from armstream.model.counts import CountsByArm, CountsByItem
 from armstream.model.features import ArmEncoder, Encoder
 from armstream.model.offers import Eligibility, Offers, Picks
 from armstream.model.positions import as_if_first
+from armstream.model.runner_up import with_runner_up
 from armstream.policies import arrays
 from armstream.policies.actions import ActionSpace
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
@@ -71,7 +72,10 @@ class Model:
             def chances(left: Mask, divide: Divide = divide) -> Floats:
                 # 2. The policy divides the position among the arms that are left.
                 shares = divide(left)
-                # 3. Every eligible arm gets its part of the exploration floor.
+                # 3. For an early verdict, the leader's rivals keep a share.
+                if self.experiment.goal == "winner":
+                    shares = with_runner_up(shares, left)
+                # 4. Every eligible arm gets its part of the exploration floor.
                 return sampler.with_floor(shares, left, self.experiment.min_exploration)
 
             yield places, menu, chances

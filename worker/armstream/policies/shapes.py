@@ -64,8 +64,30 @@ def settings_of(experiment: Experiment) -> list[Setting]:
     return [setting for setting in SETTINGS if used[setting]]
 
 
+def why_no_one_winner(experiment: Experiment) -> str | None:
+    """None if one arm, or one action, may be the best for everyone."""
+    if experiment.per_item:
+        return "each item has its own best arm"
+    if experiment.positions > 1:
+        return "each page has its own best ranking"
+    if experiment.any_arms:
+        return "each context brings its own arms"
+    if experiment.arm_features and len(experiment.declared_arm_features) < len(experiment.arms):
+        return "each context brings its arms' features"
+    if experiment.actions and experiment.features:
+        return "each context has its own best action"
+    return None
+
+
 def refusal(experiment: Experiment, serves: Collection[Setting]) -> str | None:
     """Why a policy that serves these settings cannot run the experiment, or None if it can."""
+    if experiment.goal == "winner" and (cause := why_no_one_winner(experiment)):
+        return f"goal: winner needs one arm that can be the best for everyone, but {cause}"
+    if experiment.goal == "winner" and experiment.actions:
+        return (
+            f"goal: winner cannot go with actions: {_ONE_ACTION}, and so no runner-up; "
+            "for an earlier verdict, raise min_exploration"
+        )
     used = settings_of(experiment)
     for (one, other), reason in _CONFLICTS.items():
         if one in used and other in used:

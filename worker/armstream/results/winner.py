@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from armstream.model import Model
+from armstream.policies.shapes import why_no_one_winner
 from armstream.results import estimate
 from armstream.results.figures import chance_in_words
 from armstream.results.predictions import in_date
 from armstream.results.results import Results
 from armstream.results.segments import reads_features, segments_of
 from armstream.results.verdict import LEAST_OUTCOMES, SURE
-from armstream_schemas import Experiment
 
 # With features, a winner is the model's favourite in this share of contexts.
 _MOST_CONTEXTS = 0.95
@@ -25,20 +25,6 @@ class Leader(NamedTuple):
 
     winner: str | dict[str, float] | None
     evidence: str
-
-
-def why_no_one_winner(experiment: Experiment) -> str | None:
-    if experiment.per_item:
-        return "each item has its own best arm"
-    if experiment.positions > 1:
-        return "each page has its own best ranking"
-    if experiment.any_arms:
-        return "each context brings its own arms"
-    if experiment.arm_features and len(experiment.declared_arm_features) < len(experiment.arms):
-        return "each context brings its arms' features"
-    if experiment.actions and experiment.features:
-        return "each context has its own best action"
-    return None
 
 
 def leader_of(results: Results, now: int) -> Leader:
