@@ -12,7 +12,7 @@ from armstream_schemas.events import (
     Reward,
     Truth,
 )
-from armstream_schemas.experiment import Action, Arm, Experiment, Feature, RewardSettings
+from armstream_schemas.experiment import Action, Arm, Experiment, Feature, Metric, RewardSettings
 from armstream_schemas.experiment_file import load_experiments, parse_experiment
 from armstream_schemas.source import Source
 from armstream_schemas.source_file import load_sources
@@ -28,6 +28,7 @@ __all__ = [
     "Decision",
     "Experiment",
     "Feature",
+    "Metric",
     "OfferedArm",
     "Outcome",
     "Placement",

@@ -34,12 +34,13 @@ class Placement(Struct, gc=False):
 
 
 class PlacementOutcome(Struct, omit_defaults=True, gc=False):
-    """One position of a ranking, with its combined reward."""
+    """One position of a ranking, with its combined reward and metrics."""
 
     arm: str
     probability: float
     reward: float | None
     shown: bool = True
+    metrics: dict[str, float | None] | None = None
 
 
 class Decided(Struct, omit_defaults=True, gc=False):
@@ -105,7 +106,7 @@ class Truth(Struct, omit_defaults=True, gc=False):
 
 
 class Reward(Struct, omit_defaults=True, gc=False):
-    """What followed a decision. It needs `experiment`, and `reward`, `shown` or both.
+    """What followed a decision. It needs `experiment`, and any of `reward`, `metrics` and `shown`.
 
     It names the decision's `id` or, under `reward.by_unit`, a `unit`. In a ranking, `arm` says
     which position it is for.
@@ -122,6 +123,7 @@ class Reward(Struct, omit_defaults=True, gc=False):
     fallback: bool | None = None
     unit: str | int | None = None
     arm: str | int | None = None
+    metrics: dict[str, float | bool | str | None] | None = None
 
 
 class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
@@ -152,6 +154,8 @@ class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
     arm_features: dict[str, Any] | None = None
     # With a ranking, `reward` is the sum of its positions'.
     ranking: list[PlacementOutcome] | None = None
+    # Each metric that the decision was made under. `reward` includes those that have a weight.
+    metrics: dict[str, float | None] | None = None
 
 
 class DeadLetter(Struct, omit_defaults=True, gc=False, kw_only=True):

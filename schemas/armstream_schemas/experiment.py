@@ -15,6 +15,8 @@ from armstream_schemas.experiment_parts import (
     Duration,
     Feature,
     Features,
+    Metric,
+    MetricName,
     Name,
     Number,
     PerItem,
@@ -32,6 +34,7 @@ __all__ = [
     "Experiment",
     "Feature",
     "Features",
+    "Metric",
     "Name",
     "Number",
     "PerItem",
@@ -62,6 +65,7 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     keep_features: Literal["all", "declared"] = "declared"
     concluded: Conclusion | None = None
     goal: Literal["reward", "winner"] = "reward"
+    metrics: Annotated[dict[MetricName, Metric], Meta(max_length=limits.METRICS)] = {}
 
     def __post_init__(self) -> None:
         need(bool(self.arms) != bool(self.actions), "give either arms or actions")
@@ -76,6 +80,19 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             need_positive(key, getattr(self, key))
         self._check_arm_features()
         self._check_baseline()
+        self._check_metrics()
+
+    def _check_metrics(self) -> None:
+        need("reward" not in self.metrics, "metrics: 'reward' is the objective; use another name")
+        for name, weight in self.weights.items():
+            need(
+                weight > 0 or self.reward.range is not None,
+                f"metrics.{name}.weight: it can take the reward below 0; declare reward.range",
+            )
+            need(
+                self.reward.learn != "early" or weight * (self.metrics[name].default or 0) <= 0,
+                f"metrics.{name}.default: under learn: early it must not raise the reward",
+            )
 
     def _check_arm_features(self) -> None:
         for name, feature in self.arm_features.items():
@@ -120,6 +137,11 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
         """The declared arms. There are none with `arms: any`, or with actions."""
         declared = [] if self.any_arms else self.arms
         return [str(arm.name if isinstance(arm, Arm) else arm) for arm in declared]
+
+    @cached_property
+    def weights(self) -> dict[str, float]:
+        """The metrics that are part of the objective, each with its weight."""
+        return {name: metric.weight for name, metric in self.metrics.items() if metric.weight}
 
     @property
     def any_arms(self) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from armstream_schemas import limits
 from armstream_schemas.errors import ArmstreamError, did_you_mean
-from armstream_schemas.experiment import Action, Experiment, Feature, Name, RewardSettings
+from armstream_schemas.experiment import Action, Experiment, Feature, Metric, Name, RewardSettings
 from armstream_schemas.key_hints import unknown_key_hint, wrong_level_hint
 from armstream_schemas.resolve import policy_class, resolve
 from armstream_schemas.setting_paths import given_keys
@@ -109,9 +109,9 @@ def check_and_resolve(name: str, experiment: Experiment) -> Experiment:
 
 
 def _check_named_parts(where: str, given: Any) -> None:
-    """Check features and actions one by one, because msgspec's paths leave out a mapping's keys."""
+    """Check features, actions and metrics one by one, as msgspec's paths leave out their names."""
     kinds: dict[str, Any] = dict.fromkeys(["features", "arm_features"], list[str | int] | Feature)
-    kinds["actions"] = Action
+    kinds |= {"actions": Action, "metrics": Metric}
     for key, kind in kinds.items():
         parts = given.get(key) if isinstance(given, dict) else None
         for name, part in parts.items() if isinstance(parts, dict) else ():
@@ -140,8 +140,14 @@ def _explain(where: str, error: Exception, part: str = "") -> str:
         return f"{where}: must be first or last"
     if path == ".arms" and "enum" in problem:
         return f"{where}: must be a list, or any"
-    if path in (".reward.combine", ".reward.learn"):
-        choices = get_args(get_type_hints(RewardSettings)[where.rpartition(".")[2]])
+    if "length" in problem and (path == ".metrics" or problem.endswith("`$.metrics`")):
+        return (
+            f"{where}: at most {limits.METRICS} metrics, "
+            f"each with a name of 1 to {limits.METRIC_NAME_CHARS} characters"
+        )
+    if choice := re.fullmatch(r"\.(reward|metrics\..+)\.(combine|learn|better)", path):
+        owner = RewardSettings if choice[1] == "reward" else Metric
+        choices = get_args(get_type_hints(owner)[choice[2]])
         return f"{where}: must be one of {', '.join(choices)}"
     # Scalars are read as text, so "got `str`" says nothing.
     problem = problem.removesuffix(", got `str`")

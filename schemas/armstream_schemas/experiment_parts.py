@@ -10,6 +10,7 @@ from armstream_schemas import limits
 from armstream_schemas.times import duration_ms, instant_ms
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS)]
+MetricName = Annotated[str, Meta(min_length=1, max_length=limits.METRIC_NAME_CHARS)]
 Number = Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Duration = Annotated[str, Meta(description="A number and a unit: ms, s, m, h, d or w")]
@@ -17,6 +18,7 @@ Date = Annotated[
     str, Meta(description="A date or time, as in 2026-12-01T09:00; UTC unless it has an offset")
 ]
 Categories = Annotated[list[str | int], Meta(min_length=1, max_length=limits.CATEGORIES)]
+Combine = Literal["first", "last", "sum", "max"]
 
 _LONGEST_DEFAULT_GRACE_MS = 30_000
 
@@ -82,7 +84,7 @@ class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
     grace: Duration | None = None
     default: Number | None = 0.0
     range: tuple[Number, Number] | None = None
-    combine: Literal["first", "last", "sum", "max"] = "first"
+    combine: Combine = "first"
     learn: Literal["at_close", "on_reward", "early"] = "at_close"
     needs_shown: bool = False
     by_unit: Literal["first", "last"] | None = None
@@ -119,6 +121,19 @@ class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
     def bounds(self) -> tuple[float, float]:
         """The rewards that scale to 0 and to 1."""
         return self.range or (0.0, 1.0)
+
+
+class Metric(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """A number that reward events carry beside the reward, such as a cost or a refund.
+
+    An outcome's reward includes it `weight` times. With `default: null`, a decision that was sent
+    no value is left out of its mean.
+    """
+
+    weight: Number = 0.0
+    combine: Combine = "sum"
+    default: Number | None = 0.0
+    better: Literal["higher", "lower"] = "higher"
 
 
 class PerItem(Struct, forbid_unknown_fields=True, frozen=True):

@@ -3,7 +3,15 @@
 import difflib
 from collections.abc import Collection
 
-from armstream_schemas.experiment import Action, Arm, Experiment, Feature, PerItem, RewardSettings
+from armstream_schemas.experiment import (
+    Action,
+    Arm,
+    Experiment,
+    Feature,
+    Metric,
+    PerItem,
+    RewardSettings,
+)
 from armstream_schemas.resolve import option_names
 from armstream_schemas.source import ContextMapping, RewardMapping, Source
 
@@ -15,6 +23,7 @@ _LEVELS: dict[str, tuple[Collection[str], str]] = {
     "arms": (Arm.__struct_encode_fields__, "to an arm, as in arms: [{KEY: ...}]"),
     "features": (Feature.__struct_encode_fields__, "to a feature, as in features: {x: {KEY: ...}}"),
     "actions": (Action.__struct_encode_fields__, "to an action, as in actions: {x: {KEY: ...}}"),
+    "metrics": (Metric.__struct_encode_fields__, "to a metric, as in metrics: {x: {KEY: ...}}"),
 }
 _SOURCE_LEVELS: dict[str, tuple[Collection[str], str]] = {
     "": (Source.__struct_fields__, "directly under the source's name"),

@@ -21,6 +21,8 @@ ACTIONS = 4
 FEATURES = 128
 CATEGORIES = 256
 POSITIONS = 50
+METRICS = 32
+METRIC_NAME_CHARS = 64
 # For each experiment with `per_item`. Past it, those that have been quiet longest are forgotten.
 ITEMS = 10_000_000
 

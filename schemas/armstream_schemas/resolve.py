@@ -86,6 +86,7 @@ def model_basis(experiment: Experiment) -> dict[str, Any]:
     """The parts of a resolved experiment that its model means nothing without."""
     # A later part counts only where it is used, so that older models keep their lineage.
     later = {"per_item": bool(experiment.per_item), "arm_features": experiment.arm_features}
+    later["metrics' weights"] = experiment.weights
     return {key: part for key, part in later.items() if part} | {
         "policy": untuned(experiment).policy,
         "features": experiment.features,

@@ -151,6 +151,7 @@ def _meaning(experiment: Experiment) -> dict[str, Any]:
         "features": _features_meaning(experiment.features),
         "arm_features": _features_meaning(experiment.arm_features),
         "per_item": bool(experiment.per_item),
+        "metrics' weights": experiment.weights,
     }
 
 

@@ -1,12 +1,12 @@
 """The experiments in force, built from the records of the `experiments` topic."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Self
 
 from msgspec import Struct
 
-from armstream.formats.chunks import Terms
+from armstream.formats.chunks import MetricTerms, Terms
 from armstream.formats.experiments import UnreadableExperiment, lineage_of, read_stored
 from armstream.formats.records import Headers, Refused
 from armstream_schemas import ArmstreamError, Experiment, limits
@@ -51,6 +51,10 @@ class Entry(Struct, frozen=True):
             holdout=experiment.holdout,
             positions=experiment.positions,
             by_unit=reward.by_unit,
+            metrics=tuple(
+                MetricTerms(name, metric.weight, metric.combine, metric.default)
+                for name, metric in experiment.metrics.items()
+            ),
         )
         had = (*before.experiment.arm_names, *before.former_arms) if before else ()
         former = tuple(islice((arm for arm in had if arm not in arms), limits.ARMS))
@@ -163,6 +167,11 @@ class Catalog:
     def lineage(self, name: str) -> str | None:
         entry = self.entries.get(name)
         return entry.terms.lineage if entry else None
+
+    def metrics(self, name: str) -> Collection[str]:
+        """The names of the metrics that an experiment declares now."""
+        entry = self.entries.get(name)
+        return entry.experiment.metrics if entry else ()
 
     def unknown(self, name: str, suggest: bool = True) -> Refused:
         """Why a name that is not among the entries is refused. Suggesting another is slow."""

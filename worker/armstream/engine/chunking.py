@@ -6,7 +6,14 @@ from itertools import repeat
 import msgspec
 
 from armstream.decide.columns import Contexts, Decisions
-from armstream.formats.chunks import CHUNK_BYTES, CHUNK_ROWS, Chunk, StoredDecision, compressed
+from armstream.formats.chunks import (
+    CHUNK_BYTES,
+    CHUNK_ROWS,
+    Chunk,
+    StoredDecision,
+    Terms,
+    compressed,
+)
 from armstream.formats.records import Record
 
 MINUTE_MS = 60_000
@@ -29,6 +36,7 @@ def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions
         stored = _encode(list(_stored(decisions, asked, first, last)))
         # A ranking's outcome takes more room than its decision.
         size = len(stored) * (2 if decisions.rankings else 1) + decisions.encoded.nbytes
+        size += count * metric_bytes(decisions.terms)
         if count > 1 and size > CHUNK_BYTES:
             yield from _in_parts(decisions, max(count // (size // CHUNK_BYTES + 1), 1), now)
             return
@@ -45,6 +53,11 @@ def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions
             open_until=now + min(now - first, _LONGEST_EXTENSION_MS) if first < now else 0,
         )
         yield chunk, decisions
+
+
+def metric_bytes(terms: Terms) -> int:
+    """The most that one outcome's metrics add to the learner's update."""
+    return 8 * len(terms.metrics) * (terms.positions + 1)
 
 
 def from_chunk(chunk: Chunk, records: list[Record]) -> Decisions:

@@ -23,6 +23,15 @@ _LONGEST_JSON = 1_000_000
 ABSENT: Any = None
 
 
+class MetricTerms(Struct, frozen=True, array_like=True, gc=False):
+    """How one metric's values become part of an outcome."""
+
+    name: str
+    weight: float
+    combine: str
+    default: float | None
+
+
 class Terms(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The settings that a decision was made under, and keeps until its window closes."""
 
@@ -38,6 +47,7 @@ class Terms(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     holdout: float
     positions: int = 1
     by_unit: str | None = None
+    metrics: tuple[MetricTerms, ...] = ()
 
 
 class StoredDecision(Struct, omit_defaults=True, gc=False):

@@ -1,5 +1,7 @@
 """The records of `state`, beside the chunks. New fields go last, and have a default."""
 
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -40,6 +42,12 @@ class StoredReward(Struct, array_like=True, omit_defaults=True, gc=False):
     arm: str | None = None
     # A reward by unit whose time is a whole second may have happened this many ms later.
     margin: int = 0
+    metrics: dict[str, float] | None = None
+
+
+def sent_metrics(rewards: Iterable[StoredReward]) -> Iterator[dict[str, float]]:
+    """The metrics of those rewards that have any."""
+    return filter(None, map(attrgetter("metrics"), rewards))
 
 
 class Joins(Struct, array_like=True, gc=False):

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from armstream.formats.history import History
 from armstream.formats.stored import unpack
@@ -87,6 +89,15 @@ class Closed(Struct, omit_defaults=True):
     # Each is empty unless the experiment has them.
     items: list[str] = []
     rankings: list[list[PlacementOutcome]] = []
+    # For each metric that these were decided under, a float64 for each outcome, or NaN where it has
+    # no value; and the same for each position of each ranking.
+    metrics: dict[str, bytes] = {}
+    placed_metrics: dict[str, bytes] = {}
+
+    def metric(self, name: str) -> NDArray[np.float64]:
+        """A metric's value for each outcome, or NaN."""
+        column = self.metrics.get(name)
+        return np.frombuffer(column) if column else np.full(len(self.arms), np.nan)
 
 
 class Update(Struct, omit_defaults=True, tag=True):

@@ -23,7 +23,7 @@ from armstream.decide.reading import (
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import SECOND_MS, Mark, StoredReward
 from armstream_schemas import Reward, limits
-from armstream_schemas.experiment import Name
+from armstream_schemas.experiment_parts import MetricName, Name, Number
 
 T = TypeVar("T")
 
@@ -47,7 +47,8 @@ class _UsualContext(RawContext, gc=False):
 
 class _UsualReward(Struct, gc=False):
     experiment: str
-    reward: Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
+    reward: Number | None = None
+    metrics: Annotated[dict[MetricName, Number], Meta(max_length=limits.METRICS)] | None = None
     id: Short | None = None
     unit: Short | None = None
     arm: Name | None = None
@@ -84,7 +85,11 @@ def read_contexts(records: list[Record]) -> Read[RawContext]:
 
 def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
     usual = _decode_all(records, _usual_reward)
-    if usual is None or not all(event.id or event.unit for event in usual):
+    if usual is None or not all(
+        (event.id or (event.unit and event.shown is not False))
+        and (event.reward is not None or event.metrics)
+        for event in usual
+    ):
         return _one_by_one(records, lambda record: read_reward(record, now))
     rewards = [
         StoredReward(
@@ -97,6 +102,7 @@ def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
             None if event.id else "unit",
             event.arm,
             _margin(event.time, record) if event.time and not event.id else 0,
+            event.metrics or None,
         )
         for event, record in zip(usual, records, strict=True)
     ]
@@ -108,11 +114,14 @@ def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:
     event = decode(record.value, _reward)
     if not event.experiment:
         raise Refused("malformed", "not a valid event: a reward needs an `experiment`")
-    (id, mark), reward = _subject(event), event.reward
+    event.metrics = {
+        name: value for name, value in (event.metrics or {}).items() if value is not None
+    }
+    (id, mark), reward, metrics = _subject(event), event.reward, _read_metrics(event.metrics)
     if reward is not None:
         reward = _number("reward", reward)
-    elif event.shown is None:
-        raise Refused("malformed", "a reward event needs reward or shown")
+    elif event.shown is None and not metrics:
+        raise Refused("malformed", "a reward event needs reward or shown, or metrics")
     if (truth := event.truth) is not None:
         _number("truth", max(abs(truth.mean), abs(truth.best_mean), abs(truth.best_reward or 0)))
     if event.time is not None:
@@ -124,8 +133,18 @@ def read_reward(record: Record, now: int) -> tuple[str, StoredReward]:
         raise Refused("too_large", f"arm is longer than {limits.NAME_CHARS} characters")
     margin = _margin(event.time, record) if event.time and mark == "unit" else 0
     return event.experiment, StoredReward(
-        id, time, reward, reward_id, event.shown, truth, mark, arm, margin
+        id, time, reward, reward_id, event.shown, truth, mark, arm, margin, metrics or None
     )
+
+
+def _read_metrics(given: dict[str, Any]) -> dict[str, float]:
+    if len(given) > limits.METRICS:
+        raise Refused("too_large", f"more than {limits.METRICS} metrics")
+    for name in given:
+        if len(name) > limits.METRIC_NAME_CHARS:
+            detail = f"the metric {name!r:.80} is longer than {limits.METRIC_NAME_CHARS} characters"
+            raise Refused("too_large", detail)
+    return {name: _number(f"metrics.{name}", value) for name, value in given.items()}
 
 
 def _margin(time: float, record: Record) -> int:
@@ -142,13 +161,14 @@ def _margin(time: float, record: Record) -> int:
 
 def _subject(event: Reward) -> tuple[str, Mark | None]:
     """The id or the unit that a reward names, and its mark."""
+    is_empty = event.reward is None and not event.metrics
     if event.id is not None:
-        is_fallback = event.fallback and event.shown is False and event.reward is None
+        is_fallback = event.fallback and event.shown is False and is_empty
         return as_id("id", event.id), "fallback" if is_fallback else None
     if event.unit is None:
         raise Refused("malformed", "not a valid event: a reward needs an `id`, or a `unit`")
-    if event.reward is None or event.shown is False:
-        raise Refused("malformed", "a reward by unit needs a reward; `shown` goes by id")
+    if is_empty or event.shown is False:
+        raise Refused("malformed", "a reward by unit needs a reward or metrics; `shown` goes by id")
     return as_id("unit", event.unit), "unit"
 
 

@@ -11,7 +11,7 @@ from armstream.engine.chunking import from_chunk
 from armstream.engine.ingest.decoding import Read, read_contexts, read_rewards
 from armstream.formats.records import Batch, Record
 from armstream.formats.relay import Relayed
-from armstream.formats.state import StoredReward
+from armstream.formats.state import StoredReward, sent_metrics
 from armstream.formats.stored import unpack
 from armstream.formats.updates import read_update
 
@@ -71,12 +71,16 @@ class Intake:
         self.refused = contexts.refused + rewards.refused
 
     def is_ahead_of(self, catalog: Catalog) -> bool:
-        """Whether this names an experiment, epoch or arm that may have been applied just now."""
+        """Whether this names an experiment, epoch, arm or metric that may be newly applied."""
         entries = catalog.entries
         return (
             any(rewards.experiment not in entries for rewards in self.rewards)
             or any(
                 not _takes_units(entries.get(rewards.experiment)) for rewards in self.unit_rewards
+            )
+            or any(
+                _names_new_metric(rewards, entries[rewards.experiment])
+                for rewards in self.rewards + self.unit_rewards
             )
             or any(
                 update.lineage != catalog.lineage(update.experiment) for _, update in self.updates
@@ -99,6 +103,10 @@ class Intake:
 
 def _takes_units(entry: Entry | None) -> bool:
     return bool(entry and entry.terms.by_unit)
+
+
+def _names_new_metric(rewards: Rewards, entry: Entry) -> bool:
+    return not set().union(*sent_metrics(rewards.events)).issubset(entry.experiment.metrics)
 
 
 def _is_ahead(contexts: Contexts, entry: Entry | None) -> bool:

@@ -1,12 +1,16 @@
 """Close a window: write each decision's outcome, and the learner's update."""
 
-from itertools import repeat
+from collections.abc import Sequence
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
 from armstream.decide.holdout import unit_hash
+from armstream.engine.chunking import metric_bytes
 from armstream.engine.events import choices, keyed_events
 from armstream.engine.join.settling import Result, hint, settle, settle_ranking
 from armstream.engine.join.windows import Window, Windows
@@ -72,7 +76,7 @@ def _write(
     columns = list(zip(*map(astuple, decisions), strict=True))
     arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = columns
     items, arm_features = (columns[at] if any(columns[at]) else [] for at in _OFTEN_EMPTY)
-    rewards, statuses, delays, truths, mixed = zip(*results, strict=True)
+    rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
     out.outcomes += keyed_events(
         Outcome,
         ids,
@@ -94,12 +98,20 @@ def _write(
         item=items,
         arm_features=arm_features,
         ranking=rankings,
+        metrics=metrics if terms.metrics else [],
     )
     for status in set(statuses):
         out.count("outcomes", name, status, by=statuses.count(status))
     out.reward_delays += [delay for delay in delays if delay is not None]
 
     size = len("".join(arms).encode()) + len(encoded) + _UPDATE_BYTES_PER_ROW * len(arms)
+    placed_metrics = []
+    if terms.metrics:
+        size += metric_bytes(terms) * len(arms)
+        # The outcomes are written by now. The learner gets these in columns, which are smaller.
+        for place in chain.from_iterable(rankings):
+            placed_metrics.append(place.metrics)
+            place.metrics = None
     if items or rankings:
         size += len(msgspec.msgpack.encode((items, rankings)))
     closed = out.closed(name, terms, size)
@@ -109,6 +121,9 @@ def _write(
             item or "" for item in items
         ]
     closed.rankings += rankings
+    if terms.metrics:
+        _add_columns(closed.metrics, metrics, terms)
+        _add_columns(closed.placed_metrics, placed_metrics, terms)
     if any(mixed):
         closed.mixed += [row for row, is_mixed in enumerate(mixed, len(closed.arms)) if is_mixed]
     closed.arms += arms
@@ -130,6 +145,13 @@ def _write(
         _add_regret(closed, results, terms)
 
 
+def _add_columns(columns: dict[str, bytes], rows: Sequence[Any], terms: Terms) -> None:
+    """Append each metric's values, from rows that hold them by name."""
+    for metric in terms.metrics if rows else ():
+        values = np.array(list(map(itemgetter(metric.name), rows)), np.float64)
+        columns[metric.name] = columns.get(metric.name, b"") + values.tobytes()
+
+
 def _add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
     """One outcome adds no more than the width of the reward's range, whatever its truth says."""
     low, high = terms.range or (0.0, 1.0)
@@ -138,7 +160,7 @@ def _add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
     def bounded(regret: float) -> float:
         return min(max(regret, -width), width)
 
-    for reward, _, _, truth, _ in results:
+    for reward, _, _, truth, _, _ in results:
         if truth:
             closed.truths += 1
             closed.pseudo_regret += bounded(truth.best_mean - truth.mean)

@@ -1,5 +1,7 @@
 """Why a reward cannot join its decision. The HTTP server refuses some of these at once."""
 
+from collections.abc import Collection
+
 from armstream.engine.chunking import MINUTE_MS
 from armstream.engine.ingest.logged import CLOCK_SKEW_MS
 from armstream.engine.join.windows import Window, Windows
@@ -7,26 +9,35 @@ from armstream.formats.chunks import Chunk, Terms
 from armstream.formats.records import Refused
 from armstream.formats.state import StoredReward
 from armstream_schemas import limits
+from armstream_schemas.errors import did_you_mean
 
 TOO_MANY = Refused("too_large", f"more than {limits.REWARDS_PER_DECISION:,} rewards for one id")
 NO_ARM = Refused("malformed", "the experiment has positions, so a reward names its arm")
 NOT_BY_UNIT = Refused("malformed", "a reward needs an id, as the experiment has no reward.by_unit")
+_OUTSIDE = "outside [0, 1]: declare the experiment's reward.range"
 
 
 def refusal_of(
-    windows: Windows, window: Window, reward: StoredReward, earlier: tuple[StoredReward, ...]
+    windows: Windows,
+    window: Window,
+    reward: StoredReward,
+    earlier: tuple[StoredReward, ...],
+    declared: Collection[str],
 ) -> Refused | None:
-    """None if it may join. `earlier` is what has joined the same decision."""
+    """None if it may join. `earlier` is what has joined the same decision.
+
+    `declared` are the experiment's metrics today.
+    """
     if len(earlier) >= limits.REWARDS_PER_DECISION and _is_full(earlier):
         return TOO_MANY
     terms = window.chunk.terms
-    refusal = _outside_window(windows, window, reward) or outside_range(reward, terms)
+    refusal = _outside_window(windows, window, reward) or bad_values(reward, terms, declared)
     if refusal or terms.positions == 1:
         return refusal
     ranking = windows.find(window, reward.id)[1].ranking or []
     if reward.arm is None:
         # With one arm there is no doubt, as for a decision from before `positions` was set.
-        return NO_ARM if reward.reward is not None and len(ranking) > 1 else None
+        return NO_ARM if has_values(reward) and len(ranking) > 1 else None
     if all(place.arm != reward.arm for place in ranking):
         return Refused("unmatched", f"the arm {reward.arm!r} is not in this id's ranking")
     return None
@@ -36,17 +47,34 @@ def refusal_under(terms: Terms, reward: StoredReward) -> Refused | None:
     """What these terms alone have against a reward, whichever decision it is for."""
     if reward.mark == "unit" and not terms.by_unit:
         return NOT_BY_UNIT
-    if terms.positions > 1 and reward.reward is not None and reward.arm is None:
+    if terms.positions > 1 and has_values(reward) and reward.arm is None:
         return NO_ARM
-    return outside_range(reward, terms)
+    return bad_values(reward, terms, ())
 
 
-def outside_range(reward: StoredReward, terms: Terms) -> Refused | None:
-    if terms.range is not None or 0 <= (reward.reward or 0) <= 1:
+def has_values(reward: StoredReward) -> bool:
+    """Whether the event says more than that its decision was shown, or was not."""
+    return reward.reward is not None or reward.metrics is not None
+
+
+def bad_values(reward: StoredReward, terms: Terms, declared: Collection[str]) -> Refused | None:
+    """What is wrong with the event's reward or metrics, if anything is.
+
+    A metric that was `declared` after the decision was made is no fault, or adding one would cost
+    all pending decisions their rewards. No value is quoted, as it may be a source's, and private.
+    """
+    if terms.range is None and not 0 <= (reward.reward or 0) <= 1:
+        return Refused("out_of_range", f"the reward is {_OUTSIDE}")
+    if reward.metrics is None:
         return None
-    # It quotes no value, as that may be a source's, and private.
-    detail = "the reward is outside [0, 1]: declare the experiment's reward.range"
-    return Refused("out_of_range", detail)
+    for name in reward.metrics:
+        if name not in declared and all(name != metric.name for metric in terms.metrics):
+            hint = did_you_mean(name, declared or [metric.name for metric in terms.metrics])
+            return Refused("malformed", f"the experiment has no metric {name!r}{hint}")
+    for metric in terms.metrics if terms.range is None else ():
+        if not 0 <= metric.weight * reward.metrics.get(metric.name, 0) <= 1:
+            return Refused("out_of_range", f"metrics.{metric.name} times its weight is {_OUTSIDE}")
+    return None
 
 
 def is_in_every_window(time: int, chunk: Chunk) -> bool:

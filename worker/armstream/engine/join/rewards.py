@@ -1,10 +1,17 @@
 """Join rewards to their decisions, and close the windows that the watermark has passed."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.outcomes import close
-from armstream.engine.join.reward_checks import TOO_MANY, is_in_every_window, refusal_of
+from armstream.engine.join.reward_checks import (
+    TOO_MANY,
+    bad_values,
+    has_values,
+    is_in_every_window,
+    refusal_of,
+)
 from armstream.engine.join.settling import hint, settle
 from armstream.engine.join.waiting import WAIT_MS, Waiting
 from armstream.engine.join.watermark import Watermark
@@ -31,6 +38,9 @@ _DELAYED = Refused(
     "it reached Kafka more than reward.grace after it happened, and no open decision had this id: "
     "its sender may have been cut off until the window had closed",
 )
+_AFTER_REWARD = Refused(
+    "late", "under learn: on_reward the reward closed the window: send metrics with it, or before"
+)
 
 
 class Join:
@@ -49,11 +59,12 @@ class Join:
         pending, others = self._windows.by_id.get(name, {}), Rewards(name, [], [])
         unusual: defaultdict[str, list[tuple[StoredReward, Record]]] = defaultdict(list)
         join, credited, lineage = self._windows.join, [], self._shared.catalog.lineage(name)
+        declared = self._shared.catalog.metrics(name)
         for reward, record in zip(events, records, strict=True):
             if (window := pending.get(reward.id)) is None:
                 others.events.append(reward)
                 others.records.append(record)
-            elif _is_usual(reward, window, by_unit) and reward.id not in unusual:
+            elif _is_usual(reward, window, by_unit, declared) and reward.id not in unusual:
                 join(window, reward)
                 if _is_counted(reward, record, window, lineage):
                     credited.append(record)
@@ -138,13 +149,19 @@ class Join:
         if reward.time < 0:
             # Nothing says when it happened. That its decision is still pending must do.
             reward.time = min(now, chunk.time - chunk.spread + chunk.terms.window_ms - 1)
-        if _is_closed(window, earlier) or (
-            reward.reward_id is not None
-            and any(event.reward_id == reward.reward_id for event in earlier)
-        ):
+        is_closed, declared = (
+            _is_closed(window, earlier),
+            self._shared.catalog.metrics(chunk.experiment),
+        )
+        is_copy = reward.reward_id is not None and any(
+            event.reward_id == reward.reward_id for event in earlier
+        )
+        if is_closed and not is_copy and reward.reward is None and reward.metrics:
+            _refuse(chunk.experiment, record, _AFTER_REWARD, out, by_unit)
+        elif is_closed or is_copy:
             out.count("duplicates", "rewards")
             out.count_fate(chunk.experiment, "duplicate", record.source, 1)
-        elif refusal := refusal_of(self._windows, window, reward, earlier):
+        elif refusal := refusal_of(self._windows, window, reward, earlier, declared):
             _refuse(chunk.experiment, record, refusal, out, by_unit)
         else:
             self._join(window, reward, out, by_unit)
@@ -191,7 +208,9 @@ def _refuse(
         out.refuse(record, refusal)
 
 
-def _is_usual(reward: StoredReward, window: Window, by_unit: bool) -> bool:
+def _is_usual(
+    reward: StoredReward, window: Window, by_unit: bool, declared: Collection[str]
+) -> bool:
     """Whether it is a first reward, in time and in range, that only waits for the close."""
     chunk = window.chunk
     terms = chunk.terms
@@ -202,13 +221,14 @@ def _is_usual(reward: StoredReward, window: Window, by_unit: bool) -> bool:
         and reward.id not in window.rewards
         and is_in_every_window(reward.time, chunk)
         and (terms.range is not None or 0 <= (reward.reward or 0) <= 1)
+        and (reward.metrics is None or not bad_values(reward, terms, declared))
     )
 
 
 def _is_counted(reward: StoredReward, record: Record, window: Window, lineage: str | None) -> bool:
     """A ledger counts the rewards of its own decisions, and all that it has read from a source."""
     is_ours = window.chunk.terms.lineage == lineage or record.source != ""
-    return is_ours and reward.reward is not None
+    return is_ours and has_values(reward)
 
 
 def _is_closed(window: Window, earlier: tuple[StoredReward, ...]) -> bool:

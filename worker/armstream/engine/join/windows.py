@@ -12,7 +12,7 @@ from armstream.engine.budget import Budget
 from armstream.engine.changelog import Changelog
 from armstream.engine.join.watermark import Watermark
 from armstream.formats.chunks import Chunk, StoredDecision, Terms
-from armstream.formats.state import Joins, StoredReward
+from armstream.formats.state import Joins, StoredReward, sent_metrics
 from armstream.formats.units import Awaited
 
 # So many rewards fit a Kafka record, though their ids and arms have the greatest length.
@@ -100,8 +100,10 @@ class Windows:
     def store_joins(self) -> None:
         """Put the joins of this step in the table."""
         for keys, rewards in self._joined.values():
-            for start in range(0, len(keys), _JOIN_ROWS):
-                part = slice(start, start + _JOIN_ROWS)
+            # Five metrics with the longest names take as much room as the rest of a reward.
+            rows = _JOIN_ROWS * 5 // (5 + max(map(len, sent_metrics(rewards)), default=0))
+            for start in range(0, len(keys), rows):
+                part = slice(start, start + rows)
                 closes = max(self.by_key[key].chunk.closes for key in set(keys[part]))
                 key = self._changelog.new_key()
                 self._joins.put(key, Joins(closes, keys[part], rewards[part]))

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Rewards
-from armstream.engine.join.reward_checks import NOT_BY_UNIT, outside_range
+from armstream.engine.join.reward_checks import NOT_BY_UNIT, bad_values
 from armstream.engine.join.watermark import Watermark
 from armstream.engine.outbox import Outbox
 from armstream.engine.router import runs
@@ -146,6 +146,7 @@ class UnitCredit:
         index, terms = self.candidates.by_experiment.get(name), next(iter(self._terms(name)), None)
         credits: defaultdict[int, Credits] = defaultdict(lambda: Credits(name, [], [], [], []))
         missed, repeated = [], []
+        declared = self._shared.catalog.metrics(name)
         for _, reward, record in final:
             if reward.reward_id is not None and self._ids.has(name, reward):
                 repeated.append(record)
@@ -157,11 +158,11 @@ class UnitCredit:
                 sent.rows.append(row)
                 sent.rewards.append(reward)
                 sent.records.append(record)
-                # If it is out of range, its decision's shard refuses it, and it may be sent again.
-                if not outside_range(reward, candidates.terms):
+                # If a value is bad, its decision's shard refuses it, and it may be sent again.
+                if not bad_values(reward, candidates.terms, declared):
                     self._remember(name, reward, candidates.terms, True, now)
             elif terms and (
-                refusal := outside_range(reward, terms) if terms.by_unit else NOT_BY_UNIT
+                refusal := bad_values(reward, terms, declared) if terms.by_unit else NOT_BY_UNIT
             ):
                 out.refuse(record, refusal)
             else:

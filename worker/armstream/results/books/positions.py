@@ -18,5 +18,6 @@ def by_position(closed: Closed) -> tuple[Closed, list[int], list[int]]:
         times=[closed.times[row] for row in rows],
         items=[closed.items[row] for row in rows] if closed.items else [],
         mixed=[at for at, row in enumerate(rows) if row in mixed],
+        metrics=closed.placed_metrics,
     )
     return shown, rows, [at for ranking in closed.rankings for at in range(len(ranking))]
