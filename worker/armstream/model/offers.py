@@ -66,19 +66,43 @@ class Eligibility:
 
     def menus(self, offers: Offers, now: int | None) -> tuple[list[Indices | slice], list[Menu]]:
         """The batch in one or more menus, and which of its rows each menu has."""
-        is_shared = not any(offers.arms)
-        in_date = self.in_date(now)
-        arms = [list(in_date)] * len(offers.x) if is_shared else self._eligible(offers, in_date)
+        in_date, rows = self.in_date(now), len(offers.x)
         items = [item or "" for item in offers.items] if self._experiment.per_item else ()
+        if is_shared := not any(offers.arms):
+            arms = [list(in_date)] * rows
+            blocks = _even_blocks(rows, self._row_cells(len(in_date)))
+        else:
+            arms = self._eligible(offers, in_date)
+            blocks = self.blocks(arms)
         eligible = Offers(offers.x, arms, items, offers.arm_features)
-        blocks = self.blocks(arms)
-        parts = [take(eligible, rows) for rows in blocks] if len(blocks) > 1 else [eligible]
-        return blocks, [self._menu(part, is_shared) for part in parts]
+        if len(blocks) == 1 and isinstance(blocks[0], slice):
+            return blocks, [self._menu(eligible, is_shared)]
+        return blocks, [self._menu(take(eligible, block), is_shared) for block in blocks]
 
     def blocks(self, arms: list[list[str]]) -> list[Indices | slice]:
-        """The rows of each menu, for contexts with these arms."""
-        arm_cells = self._strategy.arm_cells + self._arm_encoder.width
-        return _blocks(list(map(len, arms)), self._strategy.row_cells, arm_cells)
+        """The rows of each menu. Each needs a bounded memory, once padded to its longest offer.
+
+        Offers of like length go together, so a long one does not make all the short ones slow.
+        """
+        sizes = list(map(len, arms))
+        longest = max(sizes)
+        if longest <= _PADDING * min(sizes) or self._row_cells(longest) == self._row_cells(1):
+            return _even_blocks(len(sizes), self._row_cells(longest))
+        blocks: list[list[int]] = []
+        room = 0
+        for row in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+            if room <= 0 or _PADDING * sizes[row] < longest:
+                longest = sizes[row]
+                room = MENU_CELLS // self._row_cells(longest)
+                blocks.append([])
+            blocks[-1].append(row)
+            room -= 1
+        return [np.array(rows, np.intp) for rows in blocks]
+
+    def _row_cells(self, arms: int) -> int:
+        """The numbers that deciding holds for a context with so many arms."""
+        strategy = self._strategy
+        return strategy.row_cells + arms * (strategy.arm_cells + self._arm_encoder.width)
 
     def _eligible(self, offers: Offers, in_date: dict[str, int]) -> list[list[str]]:
         if self._experiment.any_arms:
@@ -96,7 +120,8 @@ class Eligibility:
     def _menu(self, eligible: Any, is_shared: bool) -> Menu:
         x, arms, items, arm_features = eligible
         if is_shared:
-            real = np.ones((len(arms), len(arms[0])), bool)
+            # This is several times quicker than `np.ones`, which matters for a single row.
+            (real := np.empty((len(arms), len(arms[0])), bool)).fill(True)
         else:
             sizes = np.fromiter(map(len, arms), np.intp, len(arms))
             real = np.arange(sizes.max()) < sizes[:, None]
@@ -108,25 +133,6 @@ def _numbered(arms: list[str]) -> dict[str, int]:
     return {arm: number for number, arm in enumerate(arms)}
 
 
-def _blocks(sizes: list[int], row_cells: int, arm_cells: int) -> list[Indices | slice]:
-    """Groups of rows that need a bounded memory, once padded to the group's longest offer.
-
-    Offers of like length go together, so a long one does not make all the short ones slow.
-
-    >>> _blocks([3, 2_000, 4, 3], row_cells=1, arm_cells=50)
-    [array([1]), array([2, 0, 3])]
-    """
-    longest = max(sizes)
-    if not arm_cells or longest <= _PADDING * min(sizes):
-        room = MENU_CELLS // (row_cells + longest * arm_cells) or 1
-        return [slice(start, start + room) for start in range(0, len(sizes), room)]
-    blocks: list[list[int]] = []
-    room = 0
-    for row in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-        if room <= 0 or _PADDING * sizes[row] < longest:
-            longest = sizes[row]
-            room = MENU_CELLS // (row_cells + longest * arm_cells)
-            blocks.append([])
-        blocks[-1].append(row)
-        room -= 1
-    return [np.array(rows, np.intp) for rows in blocks]
+def _even_blocks(rows: int, row_cells: int) -> list[Indices | slice]:
+    room = MENU_CELLS // row_cells or 1
+    return [slice(start, start + room) for start in range(0, rows, room)]

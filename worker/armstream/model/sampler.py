@@ -1,5 +1,6 @@
 """The one place where arms and actions are drawn, so a logged probability is the true one."""
 
+from operator import getitem
 from typing import Any, Protocol
 
 import numpy as np
@@ -51,21 +52,20 @@ def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
 
     `points` are random, in [0, 1), with a column for each position.
     """
-    left, rows, shortest = menu.real, np.arange(len(points)), min(map(len, menu.arms))
+    left, rows = menu.real, np.arange(len(points))
     columns: list[list[int]] = []
     probabilities: list[list[float]] = []
     for position in range(min(points.shape[1], left.shape[1])):
         if position:
             left = left.copy()
             left[rows, columns[-1]] = False
-        if position >= shortest:
             # A row that has run out of arms draws again, and that draw is not used.
             left[:, 0] |= ~left.any(axis=1)
         chances = chances_of(left)
         drawn = draw_rows(chances, points[:, position])
         columns.append(drawn.tolist())
-        probabilities.append(np.minimum(chances[rows, drawn], 1).tolist())
-    firsts = list(map(list.__getitem__, menu.arms, columns[0]))
+        probabilities.append(np.minimum(chances[rows, drawn], 1.0).tolist())
+    firsts = list(map(getitem, menu.arms, columns[0]))
     if points.shape[1] == 1:
         return Picks(firsts, probabilities[0])
     by_row = zip(menu.arms, zip(*columns, strict=True), *probabilities, strict=True)
