@@ -1,6 +1,7 @@
 """`keep_features: declared`: the other features go before anything is sent on or stored."""
 
 import re
+import string
 from collections.abc import Container
 from functools import lru_cache
 from itertools import islice
@@ -20,6 +21,7 @@ _MAY_BEGIN_FEATURES = re.compile(rb"features|[\x00-\x08\x0e-\x1f]")
 _FEATURE_NAME = re.compile(r"[\w$][\w .:/-]{0,63}")
 _CATEGORY_NAME = re.compile(r"[\w-]{1,24}")
 _MOST_DIGITS = 3
+_PUNCTUATION = f"{string.punctuation} "
 
 
 def with_declared_features(
@@ -83,6 +85,19 @@ def safe_feature_name(name: str) -> str:
 def safe_category_name(value: str) -> str:
     """The value if it is one short word, or else "". Longer text may be a name or an address."""
     return value if _CATEGORY_NAME.fullmatch(value) and _has_few_digits(value) else ""
+
+
+def masked(unit: str) -> str:
+    """How a unit is written, without saying whose it is.
+
+    >>> masked("Ann-17@example.com")
+    'Xxx-99@xxxxxxx.xxx'
+    """
+    kinds = (
+        "9" if char.isdigit() else "X" if char.isupper() else char if char in _PUNCTUATION else "x"
+        for char in unit[:40]
+    )
+    return "".join(kinds)
 
 
 def _has_few_digits(text: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 from base64 import b64encode
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Literal
 
@@ -16,14 +17,15 @@ from armstream.formats.chunks import CHUNK_BYTES, Terms
 from armstream.formats.records import Record, Refused, Write
 from armstream.formats.relay import Relayed
 from armstream.formats.stored import pack
-from armstream.formats.updates import Closed, Fate, Hints, Ignored, Update, add_ignored
-from armstream_schemas import DeadLetter, limits, slot_of
+from armstream.formats.updates import Cause, Closed, Fate, Fault, Hints, Ignored, Update, add_ignored
+from armstream_schemas import DeadLetter, Topics, limits, slot_of
 
 Counted = Literal[
     "decisions", "outcomes", "dead_letters", "duplicates", "relayed", "unreadable_features"
 ]
 
 _HINT_ROWS = 400
+_EXAMPLE_CHARS = 240
 # Finding the closest name compares it with every experiment's, which is slow when there are many.
 _SUGGESTIONS_IN_A_STEP = 3
 _source = attrgetter("source")
@@ -33,7 +35,7 @@ class Outbox:
     """Lists of (key, value) by topic, and figures for the metrics once they are committed."""
 
     def __init__(
-        self, slot: int, shared: Shared, batch: int, budget: Budget, can_shrink: bool
+        self, slot: int, topics: Topics, shared: Shared, batch: int, now: int, budget: Budget, can_shrink: bool
     ) -> None:
         self.decisions: list[Write] = []
         self.outcomes: list[Write] = []
@@ -47,6 +49,8 @@ class Outbox:
         self.slot, self.slots, self.batch = slot, shared.slots, batch
         self.budget = budget
         self._catalog = shared.catalog
+        self._contexts_topic = topics.contexts
+        self._now = now
         self._left = budget.size + CHUNK_BYTES if can_shrink else math.inf
         self._suggestions = _SUGGESTIONS_IN_A_STEP
         self._updates: list[Update] = []
@@ -69,6 +73,27 @@ class Outbox:
         for source in dict.fromkeys(sources):
             self.count_fate(name, fate, source, sources.count(source))
 
+    def count_missed(self, name: str, records: list[Record], detail: Callable[[Record], str]) -> None:
+        """Count rewards that merely found no decision. `detail` is asked about one of each source."""
+        counts = Counter(map(_source, records))
+        for source, record in dict(zip(map(_source, records), records, strict=True)).items():
+            self.count_fate(name, "without_decision", source, counts[source])
+            self._count_fault(name, "without_decision", record, detail, counts[source])
+
+    def _count_fault(
+        self, name: str, cause: Cause, record: Record, detail: Callable[[Record], str], count: int
+    ) -> None:
+        if not (update := self._update_for_counts(name)):
+            return
+        kind = "contexts" if record.topic == self._contexts_topic else "rewards"
+        key = ("source", record.source) if record.source else (kind, ""), cause
+        if key not in update.faults:
+            id = read_names(record)[0]
+            place = f"{record.topic}, partition {record.partition}, offset {record.offset}"
+            about = f"the id {id!r:.80}, in {place}" if id else place
+            update.faults[key] = Fault(0, f"{detail(record)[:_EXAMPLE_CHARS]} ({about})")
+        update.faults[key].count += count
+
     def count_ignored(self, name: str, counts: Counter[Ignored]) -> None:
         """Tell the experiment's ledger of features and categories that it has no use for."""
         if counts and (update := self._update_for_counts(name)):
@@ -87,8 +112,12 @@ class Outbox:
         self._suggestions -= 1
         return self._catalog.unknown(name, suggest=self._suggestions >= 0)
 
-    def refuse(self, record: Record, refusal: Refused, name: str | None = None) -> None:
-        """Write a dead letter. `name` is the experiment's, for a record that does not say."""
+    def refuse(self, record: Record, refusal: Refused, name: str | None = None, cause: Cause | None = None) -> None:
+        """Write a dead letter.
+
+        `name` is the experiment's, for a record that does not say. `cause` is what a warning calls
+        the fault, where that says more than the letter's reason.
+        """
         id, name = (None, name) if name else read_names(record)
         # A source's records may be private, so nothing of them is copied.
         key, value = (None, b"") if record.source else (record.key, record.value or b"")
@@ -110,12 +139,13 @@ class Outbox:
         self.count("dead_letters", refusal.reason)
         if name and (update := self._update_for_counts(name)):
             update.dead_letters[refusal.reason] = update.dead_letters.get(refusal.reason, 0) + 1
+            self._count_fault(name, cause or refusal.reason, record, lambda _: refusal.detail, 1)
             if record.source:
                 self.count_fate(name, "dead_letter", record.source, 1)
 
     def update(self, name: str, lineage: str) -> Update:
         """A new update for the experiment's learner, to be filled in."""
-        update = self._latest[name, lineage] = Update(name, lineage, self.slot, self.batch)
+        update = self._latest[name, lineage] = Update(name, lineage, self.slot, self.batch, time=self._now)
         self._updates.append(update)
         return update
 

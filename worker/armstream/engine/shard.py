@@ -140,15 +140,18 @@ def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
         arms = [placement.arm for ranking, _ in ranked for placement in ranking]
         reasons = [reason for ranking, reason in ranked for _ in ranking]
     experiment = entry.experiment if entry else None
-    pulls = teaching = Counter(ledger_names(arms, experiment) if experiment else arms)
+    names = ledger_names(arms, experiment) if experiment else arms
+    pulls = teaching = Counter(names)
+    overruled: dict[str, int] = {}
+    if not TEACHING.issuperset(reasons):
+        teaching = Counter(compress(names, map(TEACHING.__contains__, reasons)))
+        overruled = pulls - teaching
     if experiment and (experiment.any_arms or experiment.per_item):
         # Pending pulls are counted only for a single list of declared arms.
         teaching = Counter()
-    elif not TEACHING.issuperset(reasons):
-        teaching = Counter(compress(arms, map(TEACHING.__contains__, reasons)))
     has_estimate = experiment and (not experiment.needs_offers or is_one_choice(experiment))
     offers = count_offers(decisions.contexts.arms) if has_estimate else {}
-    return Opened(time, pulls, teaching, offers, lower=len(arms) - decisions.count)
+    return Opened(time, pulls, teaching, offers, lower=len(arms) - decisions.count, overruled=overruled)
 
 
 def _write(decisions: Decisions, out: Outbox) -> None:

@@ -43,6 +43,7 @@ class Slot:
         self.offsets: Offsets = {(topic, at): offset for topic, at, offset in position.offsets}
         self.topic_ids = position.topic_ids
         self._shared = shared
+        self._topics = topics
         self._updates = topics.updates, number
         self._batch = position.batch
         self._changelog = Changelog(stored, position.serial)
@@ -63,7 +64,7 @@ class Slot:
         """Process a batch that ends at the offsets `read`. Does no I/O. May raise OverBudget."""
         self._batch += 1
         shared, shard = self._shared, self.shard
-        out = Outbox(self.number, shared, self._batch, budget, can_shrink=intake.records > 1)
+        out = Outbox(self.number, self._topics, shared, self._batch, now, budget, intake.records > 1)
         router = Router(shared.catalog, shard.windows, out)
         shard.locks.release(now, budget.rows)
 

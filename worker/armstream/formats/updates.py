@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from armstream.formats.history import History
 from armstream.formats.stored import unpack
-from armstream_schemas.events import PlacementOutcome, Reason, Status
+from armstream_schemas.events import DeadLetterReason, PlacementOutcome, Reason, Status
 
 # Decisions made for these reasons count as pending pulls, and their outcomes teach the policy.
 TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
@@ -25,6 +25,11 @@ Fate = Literal[
 ]  # fmt: skip
 # Counts by source, and then by fate. The source "" is armstream's own topics.
 Fates = dict[str, dict[Fate, int]]
+
+# Where records come from: ("contexts", ""), ("rewards", ""), or ("source", its name).
+Input = tuple[str, str]
+# What was wrong with a record. A `tight` reward joined, but only just in time.
+Cause = Literal[DeadLetterReason, "delayed", "without_decision", "tight"]
 
 Section = Literal["features", "arm_features"]
 # What contexts sent in vain: the name of an undeclared feature and None, or the name of a declared
@@ -43,6 +48,13 @@ def add_ignored(totals: dict[Ignored, int], counts: Mapping[Ignored, int]) -> No
         totals[rest] = totals.get(rest, 0) + totals.pop((section, feature, category))
 
 
+class Fault(Struct, array_like=True):
+    """Records that had the same fault, and one of them in words. It quotes no feature or unit."""
+
+    count: int
+    example: str
+
+
 class Opened(Struct, omit_defaults=True):
     """The decisions of one batch, counted by arm. Continuous arms, and items' own, are all ""."""
 
@@ -53,6 +65,8 @@ class Opened(Struct, omit_defaults=True):
     offers: dict[str, int] = {}
     # The pulls that are a ranking's second position or lower, and so no decisions of their own.
     lower: int = 0
+    # The pulls that the policy did not choose, such as the holdout's.
+    overruled: dict[str, int] = {}
 
 
 class Hints(Struct, omit_defaults=True):
@@ -113,6 +127,8 @@ class Update(Struct, omit_defaults=True, tag=True):
     dead_letters: dict[str, int] = {}
     fates: Fates = {}
     ignored: dict[Ignored, int] = {}
+    time: int = 0
+    faults: dict[tuple[Input, Cause], Fault] = {}
 
 
 def read_update(value: bytes | None) -> Update | History:

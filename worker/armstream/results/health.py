@@ -13,8 +13,6 @@ from armstream_schemas import Experiment
 from armstream_schemas.events import Status as OutcomeStatus
 
 _PERCENTILES = (50, 90, 99)
-# Rewards that come this close to the window's end suggest that others miss it.
-_TIGHT_WINDOW = 0.8
 # How alike two names are, from 0 to 1, if one is taken for a misspelling of the other.
 _LIKENESS = 0.7
 
@@ -38,10 +36,6 @@ class Join(Struct):
     without_decision: int = 0
     # Of the rewards that found no decision, those that reached Kafka after more than the grace.
     delayed: int = 0
-
-    @property
-    def is_tight(self) -> bool:
-        return self.delay_ms.get("p99", 0) > _TIGHT_WINDOW * self.window_ms
 
 
 class SourceStatus(Struct):
@@ -83,9 +77,9 @@ class IgnoredInput(Struct):
 
 
 def ignored_of(ledger: Ledger, experiment: Experiment) -> list[IgnoredInput]:
-    """Likely misspellings come first, and then the commonest."""
+    """What recent contexts said in vain. Likely misspellings come first, then the commonest."""
     found = []
-    for (section, feature, category), count in ledger.ignored.items():
+    for (section, feature, category), count in ledger.recent.of("contexts").ignored_counts().items():
         declared = getattr(experiment, section)
         name = feature if category is None else category
         choices = declared if category is None else declared.get(feature, ())

@@ -203,9 +203,9 @@ def _refuse(
     That is no fault in a source's reward or a unit's, whose sender knows nothing of our decisions.
     """
     if (by_unit or record.source) and refusal.reason in ("late", "unmatched"):
-        out.count_fate(name, "without_decision", record.source, 1)
+        out.count_missed(name, [record], lambda _: refusal.detail)
     else:
-        out.refuse(record, refusal)
+        out.refuse(record, refusal, cause="delayed" if refusal is _DELAYED else None)
 
 
 def _is_usual(

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from operator import itemgetter
 
+from armstream.decide.privacy import masked
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.reward_checks import NOT_BY_UNIT, bad_values
@@ -171,7 +172,7 @@ class UnitCredit:
                     self._remember(name, reward, terms, False, now)
         out.count("duplicates", "rewards", by=len(repeated))
         out.count_fates(name, "duplicate", repeated)
-        out.count_fates(name, "without_decision", missed)
+        out.count_missed(name, missed, lambda record: _no_decision(record, final))
         for shard, sent in credits.items():
             for run in runs(sent.records):
                 part = Credits(
@@ -191,3 +192,8 @@ class UnitCredit:
         until = reward.time + terms.window_ms + terms.grace_ms
         if is_credited or (until > now and self._ids.count < self._shared.max_pending):
             self._ids.add(name, reward, until)
+
+
+def _no_decision(record: Record, rewards: list[_Due]) -> str:
+    unit = next(reward.id for _, reward, its_record in reversed(rewards) if its_record is record)
+    return f"no open decision had its unit, which is written like {masked(unit)!r}"
