@@ -3,6 +3,7 @@
 import numpy as np
 
 from armstream.results.status import status_of
+from armstream.runtime.checkup import Checkup
 from armstream.server.console.pages import Pages
 
 
@@ -26,8 +27,9 @@ class RigClient:
         return 0.0
 
 
-def pages(rig):
-    return Pages(RigClient(rig), lambda name: [], has_keys=False)
+def pages(rig, workers_down_ms=0):
+    checkup = Checkup(rig.now, rig.now - workers_down_ms, [], {})
+    return Pages(RigClient(rig), lambda earlier: checkup, has_keys=False)
 
 
 def status(rig, name="e"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 
 from armstream.connect.kafka_clients import REQUEST_TIMEOUT_MS, Offsets, explained, open_admin
@@ -121,13 +121,28 @@ class AdminClient:
 
     def committed(self, group: str, partitions: Iterable[TopicPartition]) -> Offsets | None:
         """A group's offsets, or None if this user may not describe the group."""
+        found = self._group_offsets(group, partitions)
+        return None if found is None else {at: stored.offset for at, stored in found.items()}
+
+    def note(self, group: str, topic: str) -> str | None:
+        """The text beside a group's offset in partition 0, or None if this user may not see it."""
         try:
-            offsets = self._admin.list_group_offsets({group: list(partitions)})[group]
+            found = self._group_offsets(group, [TopicPartition(topic, 0)])
+        except errors.TopicAuthorizationFailedError:
+            return None
+        return (
+            None if found is None else "".join(stored.metadata or "" for stored in found.values())
+        )
+
+    def _group_offsets(
+        self, group: str, partitions: Iterable[TopicPartition]
+    ) -> dict[TopicPartition, OffsetAndMetadata] | None:
+        try:
+            return dict(self._admin.list_group_offsets({group: list(partitions)})[group])
         except errors.CoordinatorNotAvailableError:
             return {}  # No group has ever been on this cluster.
         except errors.GroupAuthorizationFailedError:
             return None
-        return {at: committed.offset for at, committed in offsets.items()}
 
 
 @contextmanager

@@ -17,7 +17,16 @@ from armstream.formats.chunks import CHUNK_BYTES, Terms
 from armstream.formats.records import Record, Refused, Write
 from armstream.formats.relay import Relayed
 from armstream.formats.stored import pack
-from armstream.formats.updates import Cause, Closed, Fate, Fault, Hints, Ignored, Update, add_ignored
+from armstream.formats.updates import (
+    Cause,
+    Closed,
+    Fate,
+    Fault,
+    Hints,
+    Ignored,
+    Update,
+    add_ignored,
+)
 from armstream_schemas import DeadLetter, Topics, limits, slot_of
 
 Counted = Literal[
@@ -35,7 +44,14 @@ class Outbox:
     """Lists of (key, value) by topic, and figures for the metrics once they are committed."""
 
     def __init__(
-        self, slot: int, topics: Topics, shared: Shared, batch: int, now: int, budget: Budget, can_shrink: bool
+        self,
+        slot: int,
+        topics: Topics,
+        shared: Shared,
+        batch: int,
+        now: int,
+        budget: Budget,
+        can_shrink: bool,
     ) -> None:
         self.decisions: list[Write] = []
         self.outcomes: list[Write] = []
@@ -73,7 +89,9 @@ class Outbox:
         for source in dict.fromkeys(sources):
             self.count_fate(name, fate, source, sources.count(source))
 
-    def count_missed(self, name: str, records: list[Record], detail: Callable[[Record], str]) -> None:
+    def count_missed(
+        self, name: str, records: list[Record], detail: Callable[[Record], str]
+    ) -> None:
         """Count rewards that merely found no decision. `detail` is asked about one of each source."""
         counts = Counter(map(_source, records))
         for source, record in dict(zip(map(_source, records), records, strict=True)).items():
@@ -112,7 +130,9 @@ class Outbox:
         self._suggestions -= 1
         return self._catalog.unknown(name, suggest=self._suggestions >= 0)
 
-    def refuse(self, record: Record, refusal: Refused, name: str | None = None, cause: Cause | None = None) -> None:
+    def refuse(
+        self, record: Record, refusal: Refused, name: str | None = None, cause: Cause | None = None
+    ) -> None:
         """Write a dead letter.
 
         `name` is the experiment's, for a record that does not say. `cause` is what a warning calls
@@ -145,7 +165,9 @@ class Outbox:
 
     def update(self, name: str, lineage: str) -> Update:
         """A new update for the experiment's learner, to be filled in."""
-        update = self._latest[name, lineage] = Update(name, lineage, self.slot, self.batch, time=self._now)
+        update = self._latest[name, lineage] = Update(
+            name, lineage, self.slot, self.batch, time=self._now
+        )
         self._updates.append(update)
         return update
 

@@ -151,7 +151,9 @@ def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
         teaching = Counter()
     has_estimate = experiment and (not experiment.needs_offers or is_one_choice(experiment))
     offers = count_offers(decisions.contexts.arms) if has_estimate else {}
-    return Opened(time, pulls, teaching, offers, lower=len(arms) - decisions.count, overruled=overruled)
+    return Opened(
+        time, pulls, teaching, offers, lower=len(arms) - decisions.count, overruled=overruled
+    )
 
 
 def _write(decisions: Decisions, out: Outbox) -> None:

@@ -64,7 +64,9 @@ class Slot:
         """Process a batch that ends at the offsets `read`. Does no I/O. May raise OverBudget."""
         self._batch += 1
         shared, shard = self._shared, self.shard
-        out = Outbox(self.number, self._topics, shared, self._batch, now, budget, intake.records > 1)
+        out = Outbox(
+            self.number, self._topics, shared, self._batch, now, budget, intake.records > 1
+        )
         router = Router(shared.catalog, shard.windows, out)
         shard.locks.release(now, budget.rows)
 

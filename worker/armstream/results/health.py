@@ -79,7 +79,9 @@ class IgnoredInput(Struct):
 def ignored_of(ledger: Ledger, experiment: Experiment) -> list[IgnoredInput]:
     """What recent contexts said in vain. Likely misspellings come first, then the commonest."""
     found = []
-    for (section, feature, category), count in ledger.recent.of("contexts").ignored_counts().items():
+    for (section, feature, category), count in (
+        ledger.recent.of("contexts").ignored_counts().items()
+    ):
         declared = getattr(experiment, section)
         name = feature if category is None else category
         choices = declared if category is None else declared.get(feature, ())

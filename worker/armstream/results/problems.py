@@ -35,6 +35,11 @@ class Problem(Struct, omit_defaults=True):
     cause: str
     example: str | None = None
 
+    @property
+    def words(self) -> str:
+        example = f" For example: {self.example}" if self.example else ""
+        return f"{self.what}. {self.advice}{example}"
+
 
 class Words(NamedTuple):
     """What a fault is called after "Contexts" or "Rewards", and from what share it matters."""
@@ -89,7 +94,7 @@ def problems_of(results: Results, sources: Iterable[str], now: int) -> list[Prob
     return [*found, *_of_window(ledger, experiment, now), *_of_spelling(ledger, experiment, now)]
 
 
-def unreadable(error: object) -> Problem:
+def cannot_open(error: object) -> Problem:
     return Problem("Its model cannot be opened", str(error), "unreadable")
 
 

@@ -21,6 +21,7 @@ from armstream.results.health import (
     sources_of,
 )
 from armstream.results.predictions import in_date
+from armstream.results.problems import Problem, cannot_open, problems_of
 from armstream.results.report import Report, report_of
 from armstream.results.results import Results
 from armstream_schemas import ArmstreamError, Experiment
@@ -86,6 +87,7 @@ class Status(Struct):
     concluded: Conclusion | None = None
     sources: list[SourceStatus] = []
     ignored: list[IgnoredInput] = []
+    problems: list[Problem] = []
 
 
 def status_of(
@@ -115,7 +117,11 @@ def examine(
     except ArmstreamError as error:
         unreadable = str(error)
     status, results, figures = of(in_force(experiment, None))
-    return replace(status, unreadable=unreadable), results, figures
+    return (
+        replace(status, unreadable=unreadable, problems=[cannot_open(unreadable)]),
+        results,
+        figures,
+    )
 
 
 def in_force(experiment: Experiment, snapshot: Snapshot | None) -> Snapshot:
@@ -162,6 +168,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         concluded=experiment.concluded,
         sources=sources_of(live, sources),
         ignored=ignored_of(live, experiment),
+        problems=problems_of(results, sources, now),
     )
 
 

@@ -1,6 +1,6 @@
 """What no experiment's snapshot can tell: whether a worker runs, and the latest dead letters."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ _LETTERS_SHOWN = 5
 _OFFSETS_SEARCHED = 500
 
 Letter = dict[str, Any]
+# Gives the experiment of a name, or None.
+Find = Callable[[str], object]
 
 
 class Checkup(NamedTuple):
@@ -43,9 +45,9 @@ class Checkup(NamedTuple):
         own = [letter for letter in self.letters if name in (None, letter.get("experiment"))]
         return own[:_LETTERS_SHOWN]
 
-    def problems(self, experiments: Container[str]) -> list[Problem]:
+    def problems(self, find: Find) -> list[Problem]:
         """The problems that belong to none of the experiments, or to all."""
-        return [*self._of_workers(), *self._of_strays(experiments)]
+        return [*self._of_workers(), *self._of_strays(find)]
 
     def _of_workers(self) -> Iterator[Problem]:
         if not self.workers_are_down:
@@ -59,18 +61,21 @@ class Checkup(NamedTuple):
         )
         yield Problem("No worker is running", advice, "no_worker")
 
-    def _of_strays(self, experiments: Container[str]) -> Iterator[Problem]:
+    def _of_strays(self, find: Find) -> Iterator[Problem]:
         newest = {
             letter["reason"]: letter
             for letter in reversed(self.letters)
-            if self.time - letter["time"] < _STRAY_MS
-            and letter.get("experiment", "") not in experiments
+            if self.time - letter["time"] < _STRAY_MS and not find(letter.get("experiment", ""))
         }
         for reason, letter in newest.items():
             words, age = FAULTS[reason], duration(max(self.time - letter["time"], 0))
             place = f"{letter['topic']}, partition {letter['partition']}, offset {letter['offset']}"
             advice = f"The last came {age} ago. {words.advice}"
             yield Problem(f"Records {words.what}", advice, reason, f"{letter['detail']} ({place})")
+
+
+# `check_up` with its connection.
+Checker = Callable[[Checkup | None], Checkup]
 
 
 def check_up(connection: Connection, earlier: Checkup | None = None) -> Checkup:

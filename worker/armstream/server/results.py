@@ -1,7 +1,6 @@
 """GET /v1/experiments: what `armstream status --json` prints."""
 
 import asyncio
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,27 +9,30 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
+from armstream.results.problems import Problem
 from armstream.results.status import Status, status_of
+from armstream.runtime.checkup import Checker
 from armstream.runtime.clock import now_ms
 from armstream.server.errors import RequestError
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient
 
-# Those of one experiment, or with None, of all.
-LatestDeadLetters = Callable[[str | None], list[dict[str, Any]]]
-
 
 class Statuses(Struct):
-    """The experiments by name, and the latest dead letters without their payloads."""
+    """The experiments by name, and the latest dead letters without their payloads.
+
+    `problems` are those of no single experiment, such as that no worker is running.
+    """
 
     experiments: list[Status]
     dead_letters: list[dict[str, Any]]
+    problems: list[Problem] = []
 
 
 class Results:
-    def __init__(self, client: AsyncClient, dead_letters: LatestDeadLetters) -> None:
+    def __init__(self, client: AsyncClient, check_up: Checker) -> None:
         self._client = client
-        self._dead_letters = dead_letters
+        self._check_up = check_up
         # Reading takes CPU from deciding, so readers take turns.
         self._turn = asyncio.Lock()
 
@@ -61,4 +63,5 @@ class Results:
             status_of(it, experiments[it], snapshots.get(it), now, self._client.feeds(it))
             for it in names
         ]
-        return Statuses(statuses, self._dead_letters(name))
+        checkup = self._check_up(None)
+        return Statuses(statuses, checkup.latest_letters(name), checkup.problems(experiments.get))

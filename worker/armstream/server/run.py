@@ -5,10 +5,12 @@ import logging
 import signal
 import socket
 from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 from uvicorn.loops.auto import auto_loop_factory
 
+from armstream.runtime.checkup import check_up
 from armstream.runtime.observe import logs
 from armstream.runtime.observe.hosts import AllowedHosts
 from armstream.server.app import application
@@ -20,7 +22,7 @@ from armstream.server.keys import Keys
 from armstream.server.metrics import Metrics
 from armstream.server.ofrep import Flags
 from armstream.server.protocol import Protocol
-from armstream.server.results import LatestDeadLetters, Results
+from armstream.server.results import Results
 from armstream.server.settings import ServerSettings
 from armstream_producers import AsyncClient
 from armstream_schemas import ArmstreamError
@@ -31,30 +33,26 @@ _KEEP_ALIVE_SECONDS = 75
 _SPARE_SECONDS = 5
 
 
-def run_server(
-    settings: ServerSettings, dead_letters: LatestDeadLetters, announce: Callable[[str], None]
-) -> None:
+def run_server(settings: ServerSettings, announce: Callable[[str], None]) -> None:
     """Returns after SIGTERM or Ctrl-C. `announce` is given the URL once it listens."""
     logs.set_up("warning")
     logging.getLogger("armstream_producers").setLevel(logging.WARNING)
     with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
-        runner.run(_serve(settings, dead_letters, announce))
+        runner.run(_serve(settings, announce))
 
 
-async def _serve(
-    settings: ServerSettings, dead_letters: LatestDeadLetters, announce: Callable[[str], None]
-) -> None:
-    timeout = settings.timeout_ms / 1000
+async def _serve(settings: ServerSettings, announce: Callable[[str], None]) -> None:
+    timeout, check = settings.timeout_ms / 1000, partial(check_up, settings)
     # The client closes last, and so sends the decisions of the last requests.
     async with AsyncClient(settings, local=True) as client:
         api = [
             *Events(client, timeout).operations(),
             *Flags(client, timeout).operations(),
-            *Results(client, dead_letters).operations(),
+            *Results(client, check).operations(),
         ]
         keys = Keys(settings.api_keys, settings.read_keys)
         metrics = Metrics(client)
-        pages = Pages(client, dead_letters, keys.can_read)
+        pages = Pages(client, check, keys.can_read)
         console = Console(pages, keys, Turns(lambda: metrics.last_decision))
         hosts = AllowedHosts(settings.http_host, settings.allowed_hosts)
         config = uvicorn.Config(

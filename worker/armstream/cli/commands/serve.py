@@ -1,8 +1,5 @@
 """`armstream serve`"""
 
-from functools import partial
-
-from armstream.cli.commands.status import latest_dead_letters
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.server.settings import ServerSettings
@@ -23,4 +20,4 @@ def serve(settings: ServerSettings, json: Json = False) -> None:
         else:
             output.say(f"serving on {url}")
 
-    run_server(settings, partial(latest_dead_letters, settings), announce)
+    run_server(settings, announce)

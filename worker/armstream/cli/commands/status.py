@@ -1,23 +1,18 @@
 """`armstream status`"""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 from typer import Argument, Option
 
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.results.figures import duration, figure, with_interval
 from armstream.runtime.clock import now_ms
-from armstream_schemas import ArmstreamError, Connection, DeadLetter, Experiment
+from armstream_schemas import ArmstreamError, Connection, Experiment
 from armstream_schemas.errors import no_such
 
 if TYPE_CHECKING:
     from armstream.formats.snapshots import Snapshot
-
-_LETTERS_SHOWN = 5
-_OFFSETS_SEARCHED = 500
 
 
 @with_settings
@@ -37,6 +32,7 @@ def status(
     """
     from armstream.cli.commands.status_show import show
     from armstream.results.status import status_of
+    from armstream.runtime.checkup import check_up
     from armstream.runtime.reader import read_replica
 
     if item is not None and name is None:
@@ -51,10 +47,14 @@ def status(
         return
     names = sorted(experiments) if name is None else [name]
     statuses = [status_of(it, experiments[it], snapshots.get(it), now, feeds(it)) for it in names]
-    letters = latest_dead_letters(connection, name)
+    checkup = check_up(connection)
+    letters, problems = checkup.latest_letters(name), checkup.problems(experiments.get)
     if json:
-        output.print_json({"experiments": statuses, "dead_letters": letters})
+        output.print_json({"experiments": statuses, "dead_letters": letters, "problems": problems})
         return
+    for problem in problems:
+        output.say(problem.words)
+        output.say()
     if not statuses:
         output.say("no experiments yet; publish some with `armstream apply FILE`")
     for it in statuses:
@@ -95,24 +95,3 @@ def _show_item(
         for arm in found.arms
     ]
     output.print_table(["arm", "outcomes", "mean reward", "estimate", "probability"], rows)
-
-
-def latest_dead_letters(connection: Connection, name: str | None) -> list[dict[str, Any]]:
-    """Newest first, and without their payloads, which may hold personal data."""
-    from armstream.connect.admin_client import partitions_of
-    from armstream.connect.read_topic import reading
-
-    topic = connection.topics.dead_letters
-    partitions = partitions_of(connection, topic)[topic]
-    letters = []
-    with reading(connection) as reader:
-        firsts, ends = reader.starts(partitions), reader.ends(partitions)
-        starts = {it: max(firsts[it], ends[it] - _OFFSETS_SEARCHED) for it in partitions}
-        for record in reader.records(starts, ends):
-            # Other programs may share the topic.
-            with suppress(ValueError):
-                letter = msgspec.json.decode(record.value or b"", type=DeadLetter)
-                if name in (None, letter.experiment):
-                    letters.append({"time": record.timestamp, **msgspec.to_builtins(letter)})
-                    del letters[-1]["payload_base64"]
-    return sorted(letters, key=lambda letter: letter["time"])[::-1][:_LETTERS_SHOWN]

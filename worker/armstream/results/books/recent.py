@@ -110,7 +110,9 @@ class Traffic(Struct, omit_defaults=True):
         return {
             key: count
             for key, count in counts.items()
-            if not (key in self.ignored and self._has_ended(Share(count, records, self.ignored[key])))
+            if not (
+                key in self.ignored and self._has_ended(Share(count, records, self.ignored[key]))
+            )
         }
 
     def leader(self) -> tuple[str, float] | None:

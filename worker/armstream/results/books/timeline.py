@@ -66,10 +66,6 @@ class Timeline(Struct, omit_defaults=True):
     def points(self) -> list[Point]:
         return [_point_of(row) for row in self.rows]
 
-    def recent(self) -> Point | None:
-        """Where the last quarter began, once there are enough points to tell."""
-        return _point_of(self.rows[len(self.rows) * 3 // 4 - 1]) if len(self.rows) >= 4 else None
-
     def _thin(self) -> None:
         start, firsts = _time_of(self.rows[0]), dict[int, bytes]()
         for row in self.rows:

@@ -26,6 +26,16 @@ _GROUP_COORDINATOR = 0
 _CONTACT = "armstream contact={} still_until={}"
 
 
+def progress_group(prefix: str) -> str:
+    return f"{prefix}.worker"
+
+
+def contact_in(note: str | None) -> Contact | None:
+    """The contact in an offset's note, if a worker wrote it."""
+    times = re.fullmatch(_CONTACT.format(r"(\d+)", r"(\d+)"), note or "")
+    return Contact(*map(int, times.groups())) if times else None
+
+
 class ProgressGroup:
     """A group with no members. Its offsets are copies: the real ones are in `state`."""
 
@@ -33,7 +43,7 @@ class ProgressGroup:
         self, cluster: Cluster, prefix: str, slots: int, source: str = "", epoch: int = 0
     ) -> None:
         self._client = cluster.client
-        self._name = f"{prefix}.source.{source}" if source else f"{prefix}.worker"
+        self._name = f"{prefix}.source.{source}" if source else progress_group(prefix)
         self._tag = f"armstream epoch={epoch} slots=" if source else "armstream slots="
         self._slots = slots
         self._coordinator: int | None = None
@@ -59,8 +69,7 @@ class ProgressGroup:
         [(_, [(_, _, note, _)])] = await self._send(
             OffsetFetchRequest(self._name, numbers_by_topic([at]))
         )
-        times = re.fullmatch(_CONTACT.format(r"(\d+)", r"(\d+)"), note or "")
-        return Contact(*map(int, times.groups())) if times else None
+        return contact_in(note)
 
     async def write_contact(self, at: Partition, contact: Contact) -> None:
         noted = by_topic({at: (0, _CONTACT.format(*contact))})

@@ -2,11 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
 
-from armstream.runtime.checkup import Checkup
-
-CheckUp = Callable[[Checkup | None], Checkup]
+from armstream.runtime.checkup import Checker, Checkup
 
 _EVERY_SECONDS = 5
 _STALE_SECONDS = 30
@@ -16,7 +13,7 @@ _PATIENCE_SECONDS = 1
 class Checkups:
     """Checks only while somebody reads the pages. `failure` says why the last check failed."""
 
-    def __init__(self, check_up: CheckUp) -> None:
+    def __init__(self, check_up: Checker) -> None:
         self.failure: str | None = None
         self._check_up = check_up
         self._latest: Checkup | None = None

@@ -1,22 +1,28 @@
-"""The page of all experiments. Only the rows that are shown, or filtered on, are worked out."""
+"""The page of all experiments. A request works out its own rows, and a fixed number of others."""
 
 import math
+import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 
 from armstream.formats.snapshots import Snapshot
-from armstream.results.overview import IDLE_MS, Overview, overview_of
+from armstream.results.overview import IDLE_MS, Overview, name_order, overview_of
 from armstream_schemas import Experiment
 
 PAGE_ROWS = 50
-# A filter needs every row. Each request works out so many, and takes the others as last seen.
-RENEWED_ROWS = 2_000
+# The counts and the order need every row. A request looks at so many in turn, and takes the others
+# as they were last seen.
+RENEWED_ROWS = 500
 FILTERS: dict[str, tuple[str, Callable[[Overview], bool]]] = {
-    "problems": ("Needs attention", lambda it: bool(it.problems)),
-    "running": ("Running", lambda it: it.state == "running"),
-    "paused": ("Paused", lambda it: it.state == "paused"),
-    "concluded": ("Concluded", lambda it: it.state == "concluded"),
+    "problems": ("Needs attention", lambda row: bool(row.problems)),
+    "running": ("Running", lambda row: row.state == "running"),
+    "paused": ("Paused", lambda row: row.state == "paused"),
+    "concluded": ("Concluded", lambda row: row.state == "concluded"),
 }
+# Unicode does not take the strokes of these letters for accents.
+_STROKED = str.maketrans("øłđħı", "oldhi")
 
 
 class Page(NamedTuple):
@@ -25,7 +31,9 @@ class Page(NamedTuple):
     pages: int
     matches: int
     total: int
-    # How many the filter has not looked at yet.
+    # How many each filter has of those that the search found. The key "" is for all of them.
+    counts: dict[str, int]
+    # How many have not been looked at yet, and so are missing from the counts.
     unchecked: int
 
 
@@ -33,7 +41,6 @@ class _Kept(NamedTuple):
     experiment: Experiment
     basis: object
     overview: Overview
-    number: int
 
 
 class Listing:
@@ -42,7 +49,10 @@ class Listing:
     def __init__(self, sources: Callable[[str], Iterable[str]]) -> None:
         self._sources = sources
         self._kept: dict[str, _Kept] = {}
-        self._made = 0
+        self._members: dict[str, set[str]] = {key: set() for key in FILTERS}
+        # Each name, in order, with what a search compares.
+        self._names: dict[str, str] = {}
+        self._turns = deque[str]()
 
     def page(
         self,
@@ -50,44 +60,76 @@ class Listing:
         snapshots: Mapping[str, Snapshot],
         query: Mapping[str, str],
         now: int,
+        workers_are_down: bool = False,
     ) -> Page:
-        """`query` may have a search `q`, a filter `show` and a `page`."""
+        """`query` may have a search `q`, a filter `show` and a `page`. Trouble comes first."""
 
         def row(name: str) -> Overview:
             return self._overview(name, experiments[name], snapshots.get(name), now)
 
+        if self._names.keys() != experiments.keys():
+            self._follow(experiments)
+        for name in islice(self._turns, RENEWED_ROWS):
+            row(name)
+        self._turns.rotate(-RENEWED_ROWS)
+        found = self._search(query.get("q", "").strip())
+        members = {key: found.keys() & names for key, names in self._members.items()}
+        if workers_are_down:
+            members["running"] = set()
+        counts = {"": len(found)} | {key: len(names) for key, names in members.items()}
+        show = query.get("show", "") if query.get("show") in members else ""
+        pages, asked = max(math.ceil(counts[show] / PAGE_ROWS), 1), query.get("page", "")[:9]
+        number = min(max(int(asked), 1), pages) if asked.isdecimal() else 1
+        in_trouble = members["problems"].__contains__
+        names: Iterable[str] = chain(filter(in_trouble, found), filterfalse(in_trouble, found))
+        if show:
+            names = filter(members[show].__contains__, names)
+        rows = list(map(row, islice(names, (number - 1) * PAGE_ROWS, number * PAGE_ROWS)))
+        if workers_are_down:
+            rows = [overview.without_workers() for overview in rows]
+        unchecked = len(experiments) - len(self._kept)
+        return Page(rows, number, pages, counts[show], len(experiments), counts, unchecked)
+
+    def _follow(self, experiments: Mapping[str, Experiment]) -> None:
+        """Take in new and deleted experiments. The new ones have their turn first."""
+        known = self._names
+        self._names = {
+            name: known.get(name) or _searchable(name)
+            for name in sorted(experiments, key=name_order)
+        }
+        new = (name for name in self._names if name not in known)
+        self._turns = deque(chain(new, filter(experiments.__contains__, self._turns)))
         for name in self._kept.keys() - experiments.keys():
             del self._kept[name]
-        wanted = query.get("q", "").strip().casefold()
-        names = sorted(name for name in experiments if wanted in name.casefold())
-        unchecked = 0
-        if shown := FILTERS.get(query.get("show", "")):
-            self._renew(names, row)
-            checked = [name for name in names if name in self._kept]
-            unchecked = len(names) - len(checked)
-            names = [name for name in checked if shown[1](self._kept[name].overview)]
-        pages, asked = max(math.ceil(len(names) / PAGE_ROWS), 1), query.get("page", "")[:9]
-        number = min(max(int(asked), 1), pages) if asked.isdecimal() else 1
-        rows = [row(name) for name in names[(number - 1) * PAGE_ROWS : number * PAGE_ROWS]]
-        return Page(rows, number, pages, len(names), len(experiments), unchecked)
+            for names in self._members.values():
+                names.discard(name)
 
-    def _renew(self, names: list[str], row: Callable[[str], Overview]) -> None:
-        """Those never seen come first, and then those that were worked out longest ago."""
-        last = self._made + RENEWED_ROWS
-        for name in sorted(names, key=lambda it: self._kept[it].number if it in self._kept else 0):
-            if self._made < last:
-                row(name)
+    def _search(self, text: str) -> Mapping[str, str]:
+        if wanted := _searchable(text):
+            return {name: plain for name, plain in self._names.items() if wanted in plain}
+        # Nothing is left of a search for punctuation or an emoji, so that must match as it is.
+        return {name: "" for name in self._names if text in name} if text else self._names
 
     def _overview(
         self, name: str, experiment: Experiment, snapshot: Snapshot | None, now: int
     ) -> Overview:
-        sources = tuple(self._sources(name))
-        # It turns idle some time after its last decision, which may be before its last snapshot.
-        minute = snapshot and now - snapshot.time <= IDLE_MS and now // 60_000
-        version = snapshot and (snapshot.lineage, snapshot.version, minute)
-        kept = self._kept.get(name)
+        # Time alone soon makes an experiment idle, and later ends its warnings.
+        step = 60_000 if snapshot and now - snapshot.time <= IDLE_MS else 3_600_000
+        version = snapshot and (snapshot.lineage, snapshot.version, now // step)
+        sources, kept = tuple(self._sources(name)), self._kept.get(name)
         if not (kept and kept.experiment is experiment and kept.basis == (version, sources)):
             overview = overview_of(name, experiment, snapshot, now, sources)
-            self._made += 1
-            kept = self._kept[name] = _Kept(experiment, (version, sources), overview, self._made)
+            kept = self._kept[name] = _Kept(experiment, (version, sources), overview)
+            for key, (_, passes) in FILTERS.items():
+                (self._members[key].add if passes(overview) else self._members[key].discard)(name)
         return kept.overview
+
+
+def _searchable(text: str) -> str:
+    """Only the letters and digits, without case or accents.
+
+    >>> _searchable("Café-Menü_2"), _searchable("cafe menu 2")
+    ('cafemenu2', 'cafemenu2')
+    """
+    apart = unicodedata.normalize("NFKD", text).casefold().translate(_STROKED)
+    return "".join(filter(str.isalnum, apart))

@@ -1,6 +1,7 @@
 """The three pages. Each is made in a thread, one at a time, from the client's copy of Kafka."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from starlette.responses import Response
@@ -10,13 +11,13 @@ from armstream.formats.records import Refused
 from armstream.formats.snapshots import Snapshot
 from armstream.results.items import live_items, look_up
 from armstream.results.trial import try_context
+from armstream.runtime.checkup import Checker
 from armstream.runtime.clock import now_ms
+from armstream.server.console.checkups import Checkups
 from armstream.server.console.form import FEATURE_FIELD, context_of
-from armstream.server.console.letters import Letters
 from armstream.server.console.listing import FILTERS, Listing
 from armstream.server.console.render import render
-from armstream.server.console.view import MOST_ARMS, Views
-from armstream.server.results import LatestDeadLetters
+from armstream.server.console.view import MOST_ARMS, View, Views
 from armstream_producers import AsyncClient
 from armstream_schemas import ArmstreamError
 
@@ -28,24 +29,23 @@ _SUGGESTED_ARMS = 5
 
 
 class Pages:
-    def __init__(
-        self, client: AsyncClient, dead_letters: LatestDeadLetters, has_keys: bool
-    ) -> None:
+    def __init__(self, client: AsyncClient, check_up: Checker, has_keys: bool) -> None:
         self._client = client
         self._has_keys = has_keys
         self._listing = Listing(client.feeds)
         self._views = Views()
-        self._letters = Letters(dead_letters)
+        self._checkups = Checkups(check_up)
 
     def experiments(self, query: Query) -> Response:
-        page = self._listing.page(*self._client.state(), query, now_ms())
+        page = self._listing.page(*self._client.state(), query, now_ms(), self._workers_are_down())
         return self._render("experiments", query, page=page, filters=FILTERS)
 
     def experiment(self, query: Query) -> Response:
         if (entry := self._client.entry(query.get("name", ""))) is None:
             return self._render("unknown", query, 404)
         name, experiment, snapshot = entry.name, entry.experiment, self._snapshot(entry)
-        view = self._views.of(name, experiment, snapshot, now_ms(), self._client.feeds(name))
+        view = self._view(entry, snapshot)
+        checkup = self._checkups.latest()
         item = problem = None
         if experiment.per_item and query.get("item"):
             try:
@@ -56,7 +56,8 @@ class Pages:
             "experiment",
             query,
             **vars(view),
-            letters=self._letters.of(name, sum(view.status.join.dead_letters.values())),
+            letters=checkup.latest_letters(name) if checkup else None,
+            checkup_failure=self._checkups.failure,
             item=item,
             item_problem=problem,
             live_items=live_items(snapshot) if experiment.per_item else None,
@@ -65,8 +66,8 @@ class Pages:
     def trial(self, query: Query) -> Response:
         if (entry := self._client.entry(query.get("name", ""))) is None:
             return self._render("unknown", query, 404)
-        name, experiment, snapshot = entry.name, entry.experiment, self._snapshot(entry)
-        view = self._views.of(name, experiment, snapshot, now_ms(), self._client.feeds(name))
+        experiment, snapshot = entry.experiment, self._snapshot(entry)
+        view = self._view(entry, snapshot)
         prospects, problem = [], None
         # Some experiments can say nothing until the form has been filled in.
         if len(query) > 1 or not (experiment.any_arms or experiment.per_item):
@@ -88,6 +89,17 @@ class Pages:
             suggested="\n".join(seen) if experiment.any_arms else "",
         )
 
+    def _view(self, entry: Entry, snapshot: Snapshot | None) -> View:
+        sources = self._client.feeds(entry.name)
+        view = self._views.of(entry.name, entry.experiment, snapshot, now_ms(), sources)
+        if self._workers_are_down():
+            return replace(view, overview=view.overview.without_workers())
+        return view
+
+    def _workers_are_down(self) -> bool:
+        checkup = self._checkups.latest()
+        return bool(checkup and checkup.workers_are_down)
+
     def _snapshot(self, entry: Entry) -> Snapshot | None:
         snapshot = self._client.state()[1].get(entry.name)
         return snapshot if snapshot and snapshot.is_of(entry.terms.lineage) else None
@@ -96,4 +108,6 @@ class Pages:
         age = self._client.state_age()
         silent_ms = 1000 * age if age > _SILENT_SECONDS else None
         shared = {"now": now_ms(), "silent_ms": silent_ms, "signed_in": self._has_keys}
-        return render(template, code, query=query, **shared, **values)
+        checkup = self._checkups.latest()
+        problems = checkup.problems(self._client.entry) if checkup else []
+        return render(template, code, query=query, shared_problems=problems, **shared, **values)
