@@ -28,7 +28,9 @@ def test_join_health_has_counts_and_delays_against_the_window(capsys):
         delays=[*range(0, 10_000, 100), *[None] * 50],
     )
     opened, ledger = Opened(0, {"a": 150, "b": 50}, {}), Ledger()
-    news = Update("e", "", 0, 0, opened, closed=closed, dead_letters={"unmatched": 3})
+    news = Update(
+        "e", "", 0, 0, opened, closed=closed, dead_letters={"unmatched": 3}, time=START_MS
+    )
     ledger.record(news, experiment)
     found = status(experiment, Model(experiment), ledger)
 
@@ -38,7 +40,7 @@ def test_join_health_has_counts_and_delays_against_the_window(capsys):
     arms = [(arm.share, arm.mean_reward, arm.chance_best) for arm in found.arms]
     assert arms == [(0.75, 1, 1), (0.25, 0, 0)]
     show(found, START_MS)
-    assert "the window is 10s, which may be too short" in capsys.readouterr().out
+    assert "window may be too short. It is 10s, and 19 of the last 99" in capsys.readouterr().out
 
 
 def test_a_snapshot_from_before_a_reset_is_not_shown(capsys):

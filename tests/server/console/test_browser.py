@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from armstream.admin.experiments import apply_experiments, conclude_experiment
+from armstream.runtime.checkup import check_up
 from armstream.server.console.render import link
 from armstream_producers import Client
 from testkit import topics
@@ -129,6 +130,7 @@ def test_the_empty_list_says_what_to_do_and_fills_by_itself(request, page):
     expect(page.get_by_text("armstream apply FILE")).to_be_visible()
     request.getfixturevalue("played")
     expect(page.locator("tbody th")).to_have_text(sorted(EXPERIMENTS))
+    expect(page.locator("#pause.good")).to_have_text("Live")
     row = page.get_by_role("row").filter(has_text="coupon")
     expect(row).to_contain_text(re.compile(r"Running\s+800\s+five-off.*\s+\+"))
 
@@ -147,6 +149,40 @@ def test_a_keyboard_searches_and_names_stay_text(played, page):
         row = page.locator("#segments tr").filter(has_text=re.compile(rf"{device} \("))
         expect(row.locator("td").first).to_contain_text(arm)
     assert page.locator("script").count() == 1
+
+
+def test_all_experiments_leads_back_to_the_search(played, page):
+    page.goto(link(q="cou"))
+    page.get_by_role("link", name="coupon").click()
+    page.get_by_role("link", name="Try a context").click()
+    page.get_by_role("link", name="All experiments").click()
+    expect(page.get_by_role("searchbox")).to_have_value("cou")
+
+
+def test_a_selection_or_a_press_holds_an_update_and_says_so(site, played, page):
+    page.goto("/")
+    # The page now differs from the server's, so the next update must replace it.
+    page.locator("td.number").first.evaluate("cell => cell.textContent = 'outdated'")
+    page.get_by_text("outdated").dblclick()
+    expect(page.locator("#pause.warn")).to_have_text("Paused while text is selected")
+    page.get_by_role("link", name="coupon").hover()
+    page.mouse.down()
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator("#pause.warn")).to_have_text("Paused while you press")
+    page.mouse.up()
+    expect(page.get_by_role("heading", level=1)).to_have_text("coupon")
+
+
+def test_records_of_no_experiment_show_on_the_list_and_over_http(site, played, page):
+    stray = {"id": "1", "experiment": "cupon", "reward": 1}
+    topics.send(site.connection, site.connection.topics.rewards, [stray])
+    page.goto("/")
+    expect(page.locator("#kafka")).to_contain_text("did you mean 'coupon'")
+    [problem] = json.loads(site.server.call("/v1/experiments", key=KEY).text)["problems"]
+    expect(page.locator("#kafka strong")).to_have_text(f"{problem['what']}.")
+    checkup = check_up(site.connection)
+    assert not checkup.workers_are_down
+    assert checkup._replace(time=checkup.time + 31_000).workers_are_down
 
 
 def test_trying_a_context_logs_nothing(site, played, page):
@@ -182,7 +218,7 @@ def test_dead_letters_load_and_stay_text(site, played, page):
     bad = {"id": f"{SCRIPT}alert(1)", "experiment": "story", "arms": ["h1"]}
     page.goto(link("experiment", name="story"))
     topics.send(site.connection, site.connection.topics.contexts, [bad])
-    expect(page.get_by_text("Loading the latest")).to_be_visible()
+    expect(page.locator("#health")).to_contain_text("1 malformed")
     expect(page.locator("#letters")).to_contain_text(bad["id"])
 
 
@@ -237,7 +273,7 @@ def test_a_concluded_experiment_keeps_its_results(site, played, page):
     assert figures(page.locator("#results")) == before
     listed = run_command(site.connection, "list").stdout.splitlines()
     assert len(listed) == 1 + len(EXPERIMENTS)
-    assert listed[1].split()[:5] == ["coupon", "concluded", "thompson", "1,200", "five-off"]
+    assert listed[1].split()[:5] == ["coupon", "concluded", "thompson", "1,200", "none"]
 
 
 def test_it_says_when_kafka_is_down_and_when_the_server_is(site, played, page):
@@ -256,5 +292,6 @@ def test_it_says_when_kafka_is_down_and_when_the_server_is(site, played, page):
     assert site.errors == []
     site.server.process.kill()
     expect(page.get_by_text("The server does not answer")).to_be_visible()
+    expect(page.locator("#pause.warn")).to_have_text("Updates stopped")
     page.goto("about:blank")
     site.errors.clear()

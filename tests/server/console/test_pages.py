@@ -148,25 +148,77 @@ def test_a_row_turns_idle_by_its_last_decision_and_not_by_its_last_snapshot():
     assert [it.rows[0].state for it in pages] == ["running", "idle"]
 
 
-def test_the_list_works_out_only_the_rows_that_it_shows_and_each_once(monkeypatch):
+def listed(rows, rig, **query):
+    return [row.name for row in rows.page(*RigClient(rig).state(), query, rig.now).rows]
+
+
+def test_a_page_of_the_list_works_out_a_fixed_number_of_rows_and_each_once(monkeypatch):
     rig, made, real = Rig(1), [], listing.overview_of
     for number in range(120):
-        rig.apply(f"e{number:03}", arms=["a", "b"], paused=number == 7)
-    monkeypatch.setattr(listing, "overview_of", lambda *it: made.append(it[0]) or real(*it))
-    rows = Listing(lambda name: ())
-
-    def names(**query):
-        return [it.name for it in rows.page(*RigClient(rig).state(), query, rig.now).rows]
-
-    assert names(page="3") == names(page="99") == made == [f"e{it}" for it in range(100, 120)]
-    assert names(page="x") == names(page="-1") == names()
-    assert (names(q="E119"), names(show="paused")) == (["e119"], ["e007"])
-    assert len(made) == 120
-
+        rig.apply(f"e{number}", arms=["a", "b"], paused=number == 107)
+    monkeypatch.setattr(listing, "overview_of", lambda *row: made.append(row[0]) or real(*row))
     monkeypatch.setattr(listing, "RENEWED_ROWS", 50)
+    rows, last_page = Listing(lambda name: ()), [f"e{number}" for number in range(100, 120)]
+    assert listed(rows, rig, page="3") == last_page
+    assert len(made) == 50 + 20
+    assert listed(rows, rig, page="99") == last_page
+    assert listed(rows, rig, page="x") == listed(rows, rig, page="-1") == listed(rows, rig)
+    assert (listed(rows, rig, q="E119"), listed(rows, rig, show="paused")) == (["e119"], ["e107"])
+    assert len(made) == 120
+    rig.delete("e107")
+    assert listed(rows, rig, show="paused") == []
+
     client = pages(rig)
     seen = [text(client.experiments({"show": "paused"})) for _ in range(3)]
-    assert [re.findall(r"(\d+) experiments are still", it) for it in seen] == [["70"], ["20"], []]
+    waiting = [re.findall(r"(\d+) experiments are still", page) for page in seen]
+    assert waiting == [["69"], ["19"], []]
+
+
+def test_the_list_counts_each_filter_puts_trouble_first_and_has_two_pagers():
+    rig = Rig(1)
+    for number in range(156):
+        rig.apply(f"test-{number}", arms=["a", "b"], paused=number == 3)
+    for number in range(151, 156):
+        rig.context("c", f"test-{number}", arms=["no such arm"])
+    rig.run(), rig.run(10_000)
+    shown = text(pages(rig).experiments({}))
+    assert "All 156 Needs attention 5 Running 0 Paused 1 Concluded 0" in shown
+    numbers = [int(number) for number in re.findall(r"test-(\d+)", shown)]
+    assert numbers == [*range(151, 156), *range(45)]
+    assert shown.index("Next →") < shown.index("test-151") < shown.rindex("Next →")
+    assert "All 7 Needs attention 5" in text(pages(rig).experiments({"q": "test 15"}))
+
+
+@pytest.mark.parametrize(
+    ("search", "found"),
+    [
+        *((search, "Café-Menü") for search in ("cafe menu", "CAFÉ_MENU", "cafemenu", "e–m")),
+        ("lodz", "Łódź"),
+        ("🛒", "cart 🛒"),
+        ("結帳", "結帳-按鈕"),
+    ],
+)
+def test_a_search_needs_no_hyphens_or_accents(search, found):
+    rig = Rig(1)
+    for name in ("Café-Menü", "Łódź", "cart 🛒", "結帳-按鈕"):
+        rig.apply(name, arms=["a", "b"])
+    assert listed(Listing(lambda name: ()), rig, q=search) == [found]
+
+
+@pytest.mark.parametrize(
+    ("down_ms", "idle_ms", "state"),
+    [(0, 0, "Running"), (0, 10**6, "Idle"), (40_000, 0, "Stalled"), (10**6, 10**6, "Stalled")],
+)
+def test_a_worker_that_is_down_is_not_taken_for_no_traffic(down_ms, idle_ms, state, monkeypatch):
+    rig = Rig(1)
+    rig.apply(arms=["a", "b"])
+    play(rig, lambda *_: 1, steps=1, step_ms=0)
+    rig.now += idle_ms
+    monkeypatch.setattr("armstream.server.console.pages.now_ms", lambda: rig.now)
+    site = pages(rig, workers_down_ms=down_ms)
+    for shown in map(text, (site.experiments({}), site.experiment({"name": "e"}))):
+        assert f" e {state} " in shown
+        assert ("No worker is running" in shown) == bool(down_ms)
 
 
 def test_a_session_needs_a_read_key_and_ends_with_it_or_with_time(monkeypatch):

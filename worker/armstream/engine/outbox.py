@@ -92,7 +92,7 @@ class Outbox:
     def count_missed(
         self, name: str, records: list[Record], detail: Callable[[Record], str]
     ) -> None:
-        """Count rewards that merely found no decision. `detail` is asked about one of each source."""
+        """Count rewards that merely found no decision. `detail` describes one of each source."""
         counts = Counter(map(_source, records))
         for source, record in dict(zip(map(_source, records), records, strict=True)).items():
             self.count_fate(name, "without_decision", source, counts[source])

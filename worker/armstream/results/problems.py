@@ -157,8 +157,8 @@ def _of_unused(name: str, traffic: Traffic, used: int, read: int) -> Iterator[Pr
         yield Problem(what, advice, "without_decision", missed.last.example)
     elif is_dry:
         advice = (
-            f"The last {traffic.unused:,} were filtered out, or were duplicates. Check its `where`: "
-            "`armstream apply --dry-run` shows what becomes of the latest records."
+            f"The last {traffic.unused:,} were filtered out, or were duplicates. To check its "
+            "filter, run `armstream apply FILE --dry-run`."
         )
         yield Problem(f"No record of the source {name} is used", advice, "source_unused")
 

@@ -25,6 +25,8 @@ def show(it: Status, now: int) -> None:
     output.say()
     for label, text in _lines(it, now):
         output.say(f"{label:<14}{text}")
+    for problem in it.problems:
+        output.say(f"{'PROBLEM':<14}{problem.words}")
 
 
 def _show_arms(it: Status) -> None:
@@ -57,6 +59,8 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
         lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
     closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
     lost = f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"
+    if join.delayed:
+        lost += f"; {join.delayed:,} reached Kafka after their grace"
     lines += [
         ("decisions", f"{closed}, {join.not_shown:,} not shown, {join.pending:,} pending"),
         (
@@ -65,15 +69,9 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
         ),
         *(("source", f"{source.name}: {_fates(source)}") for source in it.sources),
     ]
-    if join.delayed:
-        cause = "reached Kafka after their grace and found no decision; lengthen reward.grace"
-        lines.append(("delayed", f"{join.delayed:,} rewards {cause}"))
     if join.delay_ms:
         delays = ", ".join(f"{point} {duration(ms)}" for point, ms in join.delay_ms.items())
-        advice = ", which may be too short" if join.is_tight else ""
-        lines.append(
-            ("reward delay", f"{delays}; the window is {duration(join.window_ms)}{advice}")
-        )
+        lines.append(("reward delay", f"{delays}; the window is {duration(join.window_ms)}"))
     if join.dead_letters:
         counts = (f"{count:,} {reason}" for reason, count in sorted(join.dead_letters.items()))
         lines.append(("dead letters", ", ".join(counts)))

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from armstream.formats.history import Stretch
 from armstream.formats.stored import pack
-from armstream.formats.updates import Closed, Fates, Ignored, Opened, Update, add_ignored
+from armstream.formats.updates import Closed, Fates, Opened, Update
 from armstream.model import Model
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.lift import Holdout
 from armstream.results.books.offers import add_offers
 from armstream.results.books.positions import by_position
+from armstream.results.books.recent import Recent
 from armstream.results.books.sample import Sample
 from armstream.results.books.timeline import Point, Timeline, busiest_shares
 from armstream_schemas import Experiment, limits
@@ -56,9 +57,9 @@ class Ledger(Struct, omit_defaults=True):
     taught: list[Stretch] = []
     taught_rows: int = 0
     fates: Fates = {}
-    ignored: dict[Ignored, int] = {}
     timeline: Timeline = field(default_factory=Timeline)
     concluded: ConcludedResults | None = field(default=None, name="stood")
+    recent: Recent = field(default_factory=Recent)
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
@@ -83,8 +84,7 @@ class Ledger(Struct, omit_defaults=True):
             totals = self.fates.setdefault(source, {})
             for fate, count in fates.items():
                 totals[fate] = totals.get(fate, 0) + count
-        if update.ignored:
-            add_ignored(self.ignored, update.ignored)
+        self.recent.record(update, experiment)
         self._forget_oldest(experiment)
 
     def arm(self, name: str) -> ArmTotals:

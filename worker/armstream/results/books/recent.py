@@ -6,7 +6,6 @@ records, so it suits ten records a day as well as ten thousand a second.
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -20,7 +19,7 @@ _LEAST_FAULTS = 3
 _TIGHT_WINDOW, _TIGHT_SHARE = 0.8, 0.01
 # A fault has ended after a run of sound records in which it was to be expected so many times.
 _EXPECTED_FAULTS = 7
-# Unmatched rewards are refused two minutes after they came, so a shorter run proves nothing.
+# Unmatched rewards are refused two minutes after they came, so a shorter time cannot be judged.
 _SETTLING_MS = 3 * 60_000
 # A source's longest pause counts for half after a week, so weekends stay usual and outages do not.
 _PAUSE_HALF_LIFE_MS = 7 * 86_400_000
@@ -35,7 +34,7 @@ class Sighting(Struct, array_like=True):
     example: str = ""
 
 
-class Share(NamedTuple):
+class Share(Struct):
     """A fault was in `count` of the last `records` records."""
 
     count: int
@@ -45,6 +44,7 @@ class Share(NamedTuple):
 
 class Period(Struct, omit_defaults=True):
     start: int = 0
+    end: int = 0
     records: int = 0
     faults: dict[Cause, int] = {}
     ignored: dict[Ignored, int] = {}
@@ -74,7 +74,7 @@ class Traffic(Struct, omit_defaults=True):
             self._forget_sightings()
         period.records += records
         self.records += records
-        self.latest = time
+        self.latest = period.end = time
         return period
 
     def add_fault(self, cause: Cause, fault: Fault, time: int) -> None:
@@ -91,15 +91,18 @@ class Traffic(Struct, omit_defaults=True):
     def share_of(self, cause: Cause, least: float) -> Share | None:
         """The fault's share of recent records, if it is over `least` and the fault goes on.
 
-        Earlier periods are left out where they would hide it, as they may be much larger.
+        A period that ended well before the fault is left out where it would hide the fault.
         """
-        for first in range(len(self.periods) if cause in self.faults else 0):
+        if (last := self.faults.get(cause)) is None:
+            return None
+        past = sum(last.time - period.end > _SETTLING_MS for period in self.periods)
+        for first in range(past + 1):
             periods = self.periods[first:]
             count = sum(period.faults.get(cause, 0) for period in periods)
             records = sum(period.records for period in periods)
             is_accident = count < _LEAST_FAULTS and (first > 0 or 2 * count < records)
             if count > least * records and not is_accident:
-                share = Share(count, records, self.faults[cause])
+                share = Share(count, records, last)
                 return None if self._has_ended(share) else share
         return None
 
@@ -117,8 +120,9 @@ class Traffic(Struct, omit_defaults=True):
 
     def leader(self) -> tuple[str, float] | None:
         """The arm that the policy chose most, and its share of the policy's choices."""
-        pulls = sum((Counter(period.pulls) for period in self.periods), Counter[str]())
-        chosen = sum(period.chosen for period in self.periods)
+        periods = self.periods[-2:]
+        pulls = sum((Counter(period.pulls) for period in periods), Counter[str]())
+        chosen = sum(period.chosen for period in periods)
         arm = max(sorted(filter(None, pulls)), key=pulls.__getitem__, default=None)
         return (arm, pulls[arm] / chosen) if arm else None
 
