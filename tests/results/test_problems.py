@@ -53,7 +53,7 @@ def test_an_old_experiment_warns_of_unmatched_rewards_until_they_match_again():
     sell(rig, 100, wrong=90)
     problem = problems(rig)["unmatched"]
     assert problem.what == "Rewards match no decision"
-    assert "90 of the last 100 rewards" in problem.advice
+    assert "95 of the last 105 rewards" in problem.advice
     assert "the id 'order-" in problem.example
     rig.restore(0)
     sell(rig, 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +10,6 @@ import msgspec
 from armstream.connect.admin_client import administering
 from armstream.connect.kafka_clients import Offsets
 from armstream.connect.read_topic import Reader, reading
-from armstream.results.figures import duration
 from armstream.results.problems import FAULTS, Problem
 from armstream.runtime.clock import now_ms
 from armstream.runtime.kafka.groups import contact_in, progress_group
@@ -54,7 +54,7 @@ class Checkup(NamedTuple):
             return
         since = "None has been seen yet."
         if self.last_contact:
-            since = f"The last was seen {duration(self.time - self.last_contact)} ago."
+            since = f"The last was seen on {_moment(self.last_contact)}."
         advice = (
             f"{since} Start `armstream worker`. Until then, records wait in Kafka, nothing is "
             "learned, and only local clients decide, from their last model."
@@ -68,9 +68,9 @@ class Checkup(NamedTuple):
             if self.time - letter["time"] < _STRAY_MS and not find(letter.get("experiment", ""))
         }
         for reason, letter in newest.items():
-            words, age = FAULTS[reason], duration(max(self.time - letter["time"], 0))
+            words = FAULTS[reason]
             place = f"{letter['topic']}, partition {letter['partition']}, offset {letter['offset']}"
-            advice = f"The last came {age} ago. {words.advice}"
+            advice = f"The last came on {_moment(letter['time'])}. {words.advice}"
             yield Problem(f"Records {words.what}", advice, reason, f"{letter['detail']} ({place})")
 
 
@@ -104,3 +104,7 @@ def _read_letters(reader: Reader, ends: Offsets) -> list[Letter]:
             letters.append({"time": record.timestamp, **msgspec.to_builtins(letter)})
             del letters[-1]["payload_base64"]
     return sorted(letters, key=lambda letter: letter["time"])[::-1]
+
+
+def _moment(time: int) -> str:
+    return f"{datetime.fromtimestamp(time / 1000, UTC):%d %b at %H:%M:%S} UTC"
