@@ -154,8 +154,9 @@ class Outcome(Struct, omit_defaults=True, gc=False, kw_only=True):
     arm_features: dict[str, Any] | None = None
     # With a ranking, `reward` is the sum of its positions'.
     ranking: list[PlacementOutcome] | None = None
-    # Each metric that the decision was made under. `reward` includes those that have a weight.
+    # Each metric that the decision was made under. `reward` includes each times its weight.
     metrics: dict[str, float | None] | None = None
+    weights: dict[str, float] | None = None
 
 
 class DeadLetter(Struct, omit_defaults=True, gc=False, kw_only=True):

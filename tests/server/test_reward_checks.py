@@ -15,6 +15,7 @@ from testkit.engine import Rig
         ({"reward": {"by_unit": "last"}}, {}, b'"unit": "ann", "reward": 1'),
         ({"reward": {"range": [0, 99]}}, {}, b'"id": 1, "reward": 7'),
         ({}, {"positions": 2}, b'"id": 1, "reward": 1'),
+        ({"metrics": {"cost": {}}}, {}, b'"id": 1, "metrics": {"cost": 2}'),
     ],
 )
 def test_a_reward_that_a_decision_from_before_a_change_may_take_is_let_in(before, after, fields):

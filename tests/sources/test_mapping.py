@@ -4,6 +4,7 @@ import jmespath
 import pytest
 
 from armstream.sources.expressions import compile_expression
+from armstream_schemas import ArmstreamError
 
 NINE = 1_796_112_000_000
 BY_UNIT = {"unit": "who", "reward": "amount"}
@@ -228,3 +229,27 @@ def test_an_arms_name_is_limited_in_characters_as_in_the_experiments_file(mapped
     assert refusal.endswith("is longer than 200 characters")
     [context] = mapped(records[:1], contexts={"experiment": "e", "id": "who", "arms": "[sku]"})
     assert context["arms"] == ["語" * 200]
+
+
+def test_metrics_are_mapped_and_scaled_and_may_be_absent(mapped):
+    metrics = {"revenue": "cents", "discount": "coupon.amount", "orders": "1"}
+    records = [{"who": 1, "cents": 5950, "coupon": {"amount": 5}}, {"who": 2, "cents": 100}]
+    events = mapped(
+        records, rewards={"unit": "who", "metrics": metrics, "scale": {"revenue": 0.01}}
+    )
+    assert events == [
+        {"unit": "1", "metrics": {"revenue": 59.5, "discount": 5, "orders": 1}},
+        {"unit": "2", "metrics": {"revenue": 1, "discount": None, "orders": 1}},
+    ]
+
+
+@pytest.mark.parametrize(("total", "problem"), [(None, "found nothing"), ([1], "is a list")])
+def test_a_record_with_no_usable_metric_is_refused_by_name(mapped, total, problem):
+    rewards = {"unit": "who", "metrics": {"revenue": "total"}}
+    [refusal] = mapped([{"who": 1, "total": total}], rewards=rewards)
+    assert f"rewards.metrics.revenue (total) {problem}" in str(refusal)
+
+
+def test_a_lone_scale_with_no_reward_to_scale_is_refused(mapped):
+    with pytest.raises(ArmstreamError, match=r"write scale: \{revenue: 0.01\}"):
+        mapped([], rewards={"unit": "who", "metrics": {"revenue": "total"}, "scale": 0.01})

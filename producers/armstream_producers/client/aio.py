@@ -101,22 +101,24 @@ class AsyncClient:
         time: int | datetime | None = None,
         shown: bool | None = None,
         arm: Name | None = None,
+        metrics: Mapping[str, float | None] | None = None,
     ) -> None:
         core = self._core or await self._connect()
-        core.reward(decision, reward, experiment, reward_id, time, shown, arm)
+        core.reward(decision, reward, experiment, reward_id, time, shown, arm, metrics)
 
     async def reward_unit(
         self,
         unit: Name,
-        reward: float,
+        reward: float | None = None,
         *,
         experiment: str,
         reward_id: Name | None = None,
         time: int | datetime | None = None,
         arm: Name | None = None,
+        metrics: Mapping[str, float | None] | None = None,
     ) -> None:
         core = self._core or await self._connect()
-        core.reward_unit(unit, reward, experiment, reward_id, time, arm)
+        core.reward_unit(unit, reward, experiment, reward_id, time, arm, metrics)
 
     async def send_rewards(self, rewards: Iterable[Reward], timeout: float = 30.0) -> None:
         core = self._core or await self._connect()

@@ -111,6 +111,7 @@ class Core:
         at: int | datetime | None,
         shown: bool | None,
         arm: Name | None,
+        metrics: Mapping[str, float | None] | None,
     ) -> None:
         if isinstance(decision, Fallback):
             return
@@ -119,18 +120,23 @@ class Core:
             decision = decision.id
         if experiment is None:
             raise RefusedError("malformed", "a reward by id needs experiment=NAME")
-        self._send_reward(at, decision, experiment, reward, reward_id, shown=shown, arm=arm)
+        self._send_reward(
+            at, decision, experiment, reward, reward_id, shown=shown, arm=arm, metrics=metrics
+        )
 
     def reward_unit(
         self,
         unit: Name,
-        reward: float,
+        reward: float | None,
         experiment: str,
         reward_id: Name | None,
         at: int | datetime | None,
         arm: Name | None,
+        metrics: Mapping[str, float | None] | None,
     ) -> None:
-        self._send_reward(at, None, experiment, reward, reward_id, unit=unit, arm=arm)
+        self._send_reward(
+            at, None, experiment, reward, reward_id, unit=unit, arm=arm, metrics=metrics
+        )
 
     def _send_reward(self, at: int | datetime | None, *fields: Any, **named: Any) -> None:
         """The fields are a Reward's, in any type that the caller gave."""

@@ -118,8 +118,9 @@ def unix_ms(moment: datetime) -> int:
 
 
 def checked_reward(event: Reward) -> Reward:
-    if event.reward is None and event.shown is None:
-        raise RefusedError("malformed", "give a reward, or shown=True or False")
+    metrics = None if event.metrics is None else _metrics(event.metrics) or None
+    if event.reward is None and event.shown is None and metrics is None:
+        raise RefusedError("malformed", "give a reward, or shown=True or False, or metrics")
     if not event.experiment or (event.id is None and event.unit is None):
         raise RefusedError("malformed", "a reward needs an experiment, and an id or a unit")
     # Before it is encoded: JSON has no NaN, which would travel as null and read as absent.
@@ -138,6 +139,7 @@ def checked_reward(event: Reward) -> Reward:
         time=None if time is None else round(time),
         unit=_id("a unit", unit) if event.id is None else unit,
         arm=_name("an arm", arm) if isinstance(arm, str) else arm,
+        metrics=metrics,
     )
     try:
         return _read_reward(encode(event))
@@ -154,6 +156,25 @@ def encode(event: Context | Reward) -> bytes:
         detail = f"cannot send {event.id!r}: over {limits.RECORD_BYTES:,} bytes as JSON"
         raise RefusedError("too_large", detail)
     return value
+
+
+def _metrics(given: Any) -> dict[str, float]:
+    """The metrics that have a value."""
+    if not hasattr(given, "items"):
+        raise RefusedError("malformed", f"metrics must map names to numbers, not be {given!r:.60}")
+    metrics = {
+        _text("a metric's name", name): _number(f"the metric {name!r:.80}", value)
+        for name, value in given.items()
+        if value is not None
+    }
+    if len(metrics) > limits.METRICS or any(
+        len(name) > limits.METRIC_NAME_CHARS for name in metrics
+    ):
+        most = (
+            f"{limits.METRICS} metrics, with names of up to {limits.METRIC_NAME_CHARS} characters"
+        )
+        raise RefusedError("too_large", f"a reward has at most {most}")
+    return metrics
 
 
 def _text(what: str, value: object) -> str:

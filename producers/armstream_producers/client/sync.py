@@ -108,25 +108,28 @@ class Client:
         time: int | datetime | None = None,
         shown: bool | None = None,
         arm: Name | None = None,
+        metrics: Mapping[str, float | None] | None = None,
     ) -> None:
         """Report what followed a decision, without waiting. With a bare id, name the experiment.
 
         `time` is Unix milliseconds, or a datetime with a time zone. In a ranking, name the `arm`.
+        `metrics` are values of the experiment's metrics, and may come with a reward or without.
         """
-        self._core.reward(decision, reward, experiment, reward_id, time, shown, arm)
+        self._core.reward(decision, reward, experiment, reward_id, time, shown, arm, metrics)
 
     def reward_unit(
         self,
         unit: Name,
-        reward: float,
+        reward: float | None = None,
         *,
         experiment: str,
         reward_id: Name | None = None,
         time: int | datetime | None = None,
         arm: Name | None = None,
+        metrics: Mapping[str, float | None] | None = None,
     ) -> None:
         """Like `reward`, under `reward.by_unit`: the worker finds the unit's decision."""
-        self._core.reward_unit(unit, reward, experiment, reward_id, time, arm)
+        self._core.reward_unit(unit, reward, experiment, reward_id, time, arm, metrics)
 
     def send_rewards(self, rewards: Iterable[Reward], timeout: float = 30.0) -> None:
         """Wait until Kafka has these rewards, or raise ArmstreamError.

@@ -47,6 +47,8 @@ def rewards_for(
     truths = np.column_stack([fed.mean, fed.best_mean, fed.best_reward]).tolist()
     paid = (fed.reward[:, None] if fed.by_position is None else fed.by_position).tolist()
     units = track.world.contexts(seed, numbers).units if settings.by_unit else None
+    declared = track.experiment.metrics
+    metrics = {name: column.tolist() for name, column in fed.metrics.items() if name in declared}
 
     for row, decision in enumerate(decisions):
         id, delay, unit = decision.id, int(np.ceil(delays[row])), units[row] if units else None
@@ -66,6 +68,9 @@ def rewards_for(
         for reward in rewards:
             if unit and reward.reward:
                 reward.id, reward.unit = None, unit
+            reward.metrics = {name: column[row] for name, column in metrics.items()} or None
+            if track.experiment.weights and reward.metrics:
+                reward.reward = None
             yield delay, reward
 
 

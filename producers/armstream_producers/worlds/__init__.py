@@ -20,7 +20,7 @@ from armstream_producers.worlds.everyday import Baskets, Cards, Regulars, banner
 from armstream_producers.worlds.labelled import Labelled
 from armstream_producers.worlds.plain import INSTANCE_A, INSTANCE_B, Means, parse_means
 from armstream_producers.worlds.products import PlainShelf, Products
-from armstream_producers.worlds.revenue import Coupon, Prices
+from armstream_producers.worlds.revenue import Coupon, Margin, Prices
 from armstream_producers.worlds.stories import Headlines, Stories
 from armstream_producers.worlds.variants import (
     Delayed,
@@ -69,6 +69,7 @@ WORLDS: dict[str, Callable[[], World]] = {
     "shelf": lambda: Products("shelf", positions=3),
     "shelf-plain": PlainShelf,
     "coupon": Coupon,
+    "margin": Margin,
     "clicks": banners,
     "payments": payments,
     "cards": Cards,

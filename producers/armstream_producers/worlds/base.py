@@ -6,7 +6,7 @@ so rounds can be asked for in any order and any batches, and every policy meets 
 
 import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,8 @@ class Feedback:
     best_mean: Floats
     best_reward: Floats
     by_position: Floats | None = None  # A ranking's rewards: (rounds, positions).
+    # By name. `reward` includes each times the weight that the world's experiment gives it.
+    metrics: dict[str, Floats] = field(default_factory=dict)
 
 
 class World:

@@ -1,5 +1,7 @@
 """Worlds with shoppers, in which a sale pays what the chosen arm asks."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -8,6 +10,7 @@ import numpy as np
 from armstream_producers.worlds.base import (
     Chosen,
     Contexts,
+    Feedback,
     Floats,
     Integers,
     Numbers,
@@ -20,6 +23,8 @@ Demand = Literal["mixed", "alike", "unrelated"]
 # As shares of a product's list price, which comes first and so is the baseline.
 _PRICES = {"list": 1.0, "lowest": 0.6, "low": 0.8, "high": 1.25, "highest": 1.5}
 _CROWD, _CROWD_ROUNDS = 60, 600
+# The share of the orders with each coupon that are sent back.
+_REFUNDED = np.array([0.2, 0.2, 0.46, 0.3])
 
 
 class _Revenue(World):
@@ -116,6 +121,39 @@ class Coupon(_Revenue):
 
     def prizes(self, seed: int, numbers: Integers) -> Floats:
         return np.tile([1.0, 0.85, 0.7, 0.4], (len(numbers), 1))
+
+
+class Margin(Coupon):
+    """The coupons, told as metrics: an order has its revenue, its discount and perhaps a refund.
+
+    The reward is revenue less discount. The coupon that earns most also brings the most refunds.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.name = "margin"
+
+    def experiment(self, **settings: Any) -> dict[str, Any]:
+        metrics = {
+            "revenue": {"weight": 1},
+            "discount": {"weight": -1, "better": "lower"},
+            "refund": {"better": "lower"},
+        }
+        reward = {"range": [0, 1], "combine": "sum", **settings.pop("reward", {})}
+        return super().experiment(reward=reward, **{"metrics": metrics, **settings})
+
+    def play(
+        self, seed: int, numbers: Numbers, chosen: Chosen, switched: Sequence[bool] | None = None
+    ) -> Feedback:
+        feedback = super().play(seed, numbers, chosen, switched)
+        revenue = (feedback.reward > 0).astype(float)
+        is_refunded = uniform(seed, numbers, 2)[:, 1] < _REFUNDED[self.columns(chosen)]
+        metrics = {
+            "revenue": revenue,
+            "discount": revenue - feedback.reward,
+            "refund": revenue * is_refunded,
+        }
+        return replace(feedback, metrics=metrics)
 
 
 def _shoppers(numbers: Floats) -> list[str]:

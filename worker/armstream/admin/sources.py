@@ -110,6 +110,10 @@ def _misfit(source: Source, name: str, experiments: Mapping[str, Experiment]) ->
         return f"its rewards name a unit, so {name!r} needs reward: {{by_unit: last}}, or first"
     if rewards and not rewards.arm and experiment.positions > 1:
         return f"{name!r} has positions, so give rewards.arm"
+    for metric in rewards.metrics if rewards else ():
+        if metric not in experiment.metrics:
+            cure = did_you_mean(metric, experiment.metrics) or "; declare it under its metrics"
+            return f"{name!r} has no metric {metric!r}{cure}"
     if contexts and not contexts.arms and experiment.any_arms:
         return f"{name!r} has arms: any, so give contexts.arms"
     if contexts and not contexts.item and experiment.per_item:

@@ -1,5 +1,6 @@
 """Turn a source's records into events, as armstream's own JSON."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
 # A zero that a format gives for an unset field may be a reward, an arm or a feature, but not these.
 _NULL_IF_UNSET = {"where", "id", "unit", "item", "reward_id"}
 _FEATURE = "contexts.features."
+_METRIC = "rewards.metrics."
 _NO_OLD_ROW = (
     "an update does not have the old row, so each later edit of a matching row counts again: "
     "have the database log whole rows (REPLICA IDENTITY FULL in PostgreSQL) and keep them in the "
@@ -59,15 +61,22 @@ class Mapper:
         self._constants: dict[str, Any] = {}
         self._fields: list[_Field] = []
         self._features: list[_Field] = []
+        self._metrics: list[_Field] = []
+        self._constant_metrics: dict[str, float] = {}
         self._where: list[_Field] = []
         # The keys that say whether an updated row is still the same event.
         self._identity = ["id"]
         self._has_own_time = False
         checks = dict(_CHECKS)
         if rewards := source.rewards:
-            checks["rewards.reward"] = partial(values.as_reward, rewards.scale)
-            if not isinstance(rewards.reward, str):
-                self._constants["reward"] = rewards.reward * rewards.scale
+            scales = defaultdict(lambda: 1.0, rewards.scales)
+            checks["rewards.reward"] = partial(values.as_reward, scales["reward"])
+            if isinstance(rewards.reward, int | float):
+                self._constants["reward"] = rewards.reward * scales["reward"]
+            for metric, given in rewards.metrics.items():
+                checks[_METRIC + metric] = partial(values.as_metric, scales[metric])
+                if not isinstance(given, str):
+                    self._constant_metrics[metric] = given * scales[metric]
             is_named_by_row = "after" in (rewards.reward_id or "")
             self._identity += ["unit", "arm", "reward_id" if is_named_by_row else "reward"]
             self._has_own_time = rewards.time is not None and "ts_" not in rewards.time
@@ -76,6 +85,9 @@ class Mapper:
             if place.startswith(_FEATURE):
                 key, search = place.removeprefix(_FEATURE), compile_expression(text)
                 self._features.append(_Field(key, search, lambda value: value, title))
+            elif place.startswith(_METRIC):
+                key, search = place.removeprefix(_METRIC), compile_expression(text)
+                self._metrics.append(_Field(key, search, checks[place], title))
             else:
                 key = place.rpartition(".")[2]
                 search = compile_expression(text, key in _NULL_IF_UNSET)
@@ -122,6 +134,11 @@ class Mapper:
         if "time" in event:
             earliest, latest = event["time"]
             event["time"] = latest if written >= latest else max(written, earliest)
+        if self._metrics or self._constant_metrics:
+            event["metrics"] = metrics = _pick(self._metrics, data, self._constant_metrics.copy())
+            if "reward" not in event and all(value is None for value in metrics.values()):
+                titles = " and ".join(field.title for field in self._metrics)
+                raise Refused("malformed", f"{titles} found nothing; `where` passes over records")
         if self._features:
             event["features"] = _pick(self._features, data, {})
         try:
@@ -153,11 +170,9 @@ class Mapper:
         return False
 
     def _identify(self, data: Any) -> list[Any]:
-        return list(
-            _pick(
-                [field for field in self._fields if field.key in self._identity], data, {}
-            ).values()
-        )
+        fields = [field for field in self._fields if field.key in self._identity]
+        metrics = self._metrics if "reward" in self._identity else []
+        return [_pick(fields, data, {}), _pick(metrics, data, {})]
 
 
 def ending_for(experiment: str) -> bytes:

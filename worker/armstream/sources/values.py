@@ -136,6 +136,11 @@ def as_reward(scale: float, value: Any) -> float:
     return number
 
 
+def as_metric(scale: float, value: Any) -> float | None:
+    """A record may lack a metric, as an order with no coupon lacks a discount."""
+    return None if value is None else as_reward(scale, value)
+
+
 def as_times(value: Any) -> tuple[int, int]:
     """The earliest and the latest that a time can mean, in Unix milliseconds.
 

@@ -1,5 +1,6 @@
 """`armstream evaluate`"""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,7 +10,7 @@ from armstream.cli import log_options
 from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.results.figures import figure
-from armstream_schemas import Connection, load_experiments
+from armstream_schemas import ArmstreamError, Connection, limits, load_experiments
 
 if TYPE_CHECKING:
     from armstream.offline.evaluate.values import Estimate, Evaluation
@@ -40,6 +41,10 @@ def evaluate(
             help="For a log with a row for each position: marginal, or conditional on those above.",
         ),
     ] = None,
+    weight: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC=W", help="Value the log with this weight for a metric. Repeatable."),
+    ] = None,
     experiment: log_options.Of = None,
     since: log_options.Since = None,
     arm_column: log_options.ArmColumn = None,
@@ -56,6 +61,7 @@ def evaluate(
     from armstream.offline.logs.columns import Columns
 
     from_file = load_experiments(candidates) if candidates else {}
+    weights = dict(map(_read_weight, weight or ()))
     is_topic = log_options.is_topic(connection, source)
     columns = Columns(
         arm_column,
@@ -68,6 +74,7 @@ def evaluate(
         also=["item"] * is_topic + ["id"] * (probabilities == "conditional"),
         features=dict.fromkeys(feature or ()),
         arm_features=dict.fromkeys(arm_feature or ()),
+        metrics=list(weights),
     )
     for candidate in from_file.values():
         columns = columns.for_experiment(candidate)
@@ -78,7 +85,13 @@ def evaluate(
 
         live = read_experiments(connection).get(log.rows[0].experiment or "")
     question = Question(
-        policy or (), from_file, feature or (), arm_feature or (), bool(item_column), probabilities
+        policy or (),
+        from_file,
+        feature or (),
+        arm_feature or (),
+        bool(item_column),
+        probabilities,
+        weights,
     )
     result = answer(log, question, live)
     for note in result.notes:
@@ -87,6 +100,14 @@ def evaluate(
         output.print_json(result)
     else:
         _show(result)
+
+
+def _read_weight(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if name and abs(float(number)) <= limits.REWARD_SIZE:
+            return name, float(number)
+    raise ArmstreamError(f"--weight {text!r:.80}: give a metric and a number, as in discount=-2")
 
 
 def _show(result: "Evaluation") -> None:

@@ -1,7 +1,7 @@
 """What `armstream explain` found, as text."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from msgspec import Raw
@@ -16,7 +16,7 @@ _REASONS = {
     "policy": "drawn by the policy",
     "holdout": "held out, so it got the baseline",
     "locked": "it kept the unit's earlier arm",
-    "paused": "the experiment was paused",
+    "paused": "the experiment was paused, or a guard had stopped it",
     "concluded": "the experiment was concluded, so it got the winner if that was on offer",
     "substitute": "its id was repeated when the first arm was no longer on offer",
 }
@@ -68,6 +68,7 @@ def _lines(it: Explained, experiment: Experiment) -> Iterator[tuple[str, str]]:
         yield "served", "a ranking; each probability is given the positions above"
         for number, place in enumerate(it.ranking, start=1):
             earned = f", reward {_number(place.reward)}" * (it.status is not None)
+            earned += f", {_metrics(place.metrics)}" if place.metrics else ""
             earned += ", not shown" * (not place.shown)
             yield "", f"{number}. {place.arm}, with probability {place.probability:.3g}{earned}"
     else:
@@ -97,6 +98,11 @@ def _reward_lines(it: Explained) -> Iterator[tuple[str, str]]:
     if it.status:
         first = f"; the first came after {duration(it.delay_ms)}" if it.delay_ms is not None else ""
         yield "outcome", f"{it.status.replace('_', ' ')}, with reward {_number(it.reward)}{first}"
+        if it.metrics:
+            yield "metrics", _metrics(it.metrics)
+        if it.weights:
+            parts = (f"{_number(weight)} × {name}" for name, weight in it.weights.items())
+            yield "", f"the reward includes {' and '.join(parts)}"
     elif it.window == "open":
         yield (
             "outcome",
@@ -132,12 +138,17 @@ def _served(it: Choice) -> str:
 def _event(it: Event) -> str:
     parts = {
         f"reward {_number(it.reward)}": it.reward is not None,
+        _metrics(it.metrics or {}): it.metrics,
         "shown" if it.shown else "not shown": it.shown is not None and not it.fallback,
         "the application used its fallback": it.fallback,
         f"arm {it.arm}": it.arm is not None,
         f"reward_id {it.reward_id}": it.reward_id is not None,
     }
     return ", ".join(text for text, is_so in parts.items() if is_so) or "nothing"
+
+
+def _metrics(metrics: Mapping[str, float | str | None]) -> str:
+    return ", ".join(f"{name} {_number(value)}" for name, value in metrics.items())
 
 
 def _number(value: float | str | None) -> str:

@@ -25,7 +25,7 @@ Items: headlines, prices, prices-alike,
 prices-unrelated.
 Arm features: products.
 Rankings: shelf, shelf-plain.
-Rewards by unit: coupon.
+Rewards by unit: coupon. Metrics: margin.
 For --change: clicks, payments, cards,
 baskets, regulars."""
 
@@ -214,7 +214,7 @@ def _title(result: "Result", data: Path | None, tests: int, runs: int) -> str:
 
 def _show(results: "list[Result]", title: str, even: float | None, json: bool) -> None:
     if json:
-        fields = ("policy", "regret", "stderr", "bound", "reward", "shares", "world")
+        fields = ("policy", "regret", "stderr", "bound", "reward", "shares", "world", "metrics")
         rows = [{name: getattr(result, name) for name in fields} for result in results]
         output.print_json(
             {"results": rows, "rounds": round(results[0].rounds[-1]), "even_split": even}
@@ -222,10 +222,14 @@ def _show(results: "list[Result]", title: str, even: float | None, json: bool) -
         return
     output.say(title)
     output.print_table(
-        ["policy", "regret", "standard error", "bound", "mean reward"],
+        ["policy", "regret", "standard error", "bound", "mean reward", *results[0].metrics],
         [
-            [it.policy, *map(_figure, (it.regret, it.stderr, it.bound)), f"{it.reward:.4f}"]
-            for it in results
+            [
+                result.policy,
+                *map(_figure, (result.regret, result.stderr, result.bound)),
+                *(f"{mean:.4f}" for mean in (result.reward, *result.metrics.values())),
+            ]
+            for result in results
         ],
     )
     if even is not None:

@@ -77,6 +77,7 @@ def _write(
     arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = columns
     items, arm_features = (columns[at] if any(columns[at]) else [] for at in _OFTEN_EMPTY)
     rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
+    weights = {metric.name: metric.weight for metric in terms.metrics if metric.weight}
     out.outcomes += keyed_events(
         Outcome,
         ids,
@@ -99,6 +100,7 @@ def _write(
         arm_features=arm_features,
         ranking=rankings,
         metrics=metrics if terms.metrics else [],
+        weights=repeat(weights) if weights else [],
     )
     for status in set(statuses):
         out.count("outcomes", name, status, by=statuses.count(status))

@@ -43,13 +43,13 @@ def refusal_of(
     return None
 
 
-def refusal_under(terms: Terms, reward: StoredReward) -> Refused | None:
+def refusal_under(terms: Terms, reward: StoredReward, declared: Collection[str]) -> Refused | None:
     """What these terms alone have against a reward, whichever decision it is for."""
     if reward.mark == "unit" and not terms.by_unit:
         return NOT_BY_UNIT
     if terms.positions > 1 and has_values(reward) and reward.arm is None:
         return NO_ARM
-    return bad_values(reward, terms, ())
+    return bad_values(reward, terms, declared)
 
 
 def has_values(reward: StoredReward) -> bool:
@@ -69,7 +69,7 @@ def bad_values(reward: StoredReward, terms: Terms, declared: Collection[str]) ->
         return None
     for name in reward.metrics:
         if name not in declared and all(name != metric.name for metric in terms.metrics):
-            hint = did_you_mean(name, declared or [metric.name for metric in terms.metrics])
+            hint = did_you_mean(name, declared)
             return Refused("malformed", f"the experiment has no metric {name!r}{hint}")
     for metric in terms.metrics if terms.range is None else ():
         if not 0 <= metric.weight * reward.metrics.get(metric.name, 0) <= 1:

@@ -6,13 +6,15 @@ from armstream.offline.evaluate.rounds import join_positions, prepare
 from armstream.offline.evaluate.setup import Question, Setup
 from armstream.offline.evaluate.values import Evaluation
 from armstream.offline.logs.log import Log
-from armstream_schemas import Experiment
+from armstream.offline.logs.weights import reweigh, weigh_as
+from armstream_schemas import ArmstreamError, Experiment
 
 
 def answer(log: Log, question: Question, live: Experiment | None = None) -> Evaluation:
     """Raises ArmstreamError."""
     for name in log.passed_over:
         log.notes.append(f"the column {name!r} is not read; --{same_name(name)}-column reads it")
+    _weigh(log, question, live)
     _read_positions(log, question)
     candidates = {f"the candidate {name!r}": own for name, own in question.from_file.items()}
     experiments = candidates | ({"the experiment": live} if live else {})
@@ -26,6 +28,22 @@ def answer(log: Log, question: Question, live: Experiment | None = None) -> Eval
     setup = Setup(log, question, live)
     marginal = question.probabilities == "marginal"
     return evaluate(log, setup.base, setup.candidates(), marginal=marginal)
+
+
+def _weigh(log: Log, question: Question, live: Experiment | None) -> None:
+    """Give all rows one objective: the candidates', or the live one, and then --weight on top."""
+    weighted = [candidate for candidate in question.from_file.values() if candidate.weights]
+    if any(candidate.weights != weighted[0].weights for candidate in weighted):
+        raise ArmstreamError(
+            "the candidates give their metrics different weights, so their rewards cannot be "
+            "compared; evaluate them one at a time"
+        )
+    if chosen := (weighted[0] if weighted else live):
+        weigh_as(log, chosen, question.weights)
+    elif question.weights:
+        reweigh(log, question.weights)
+    if len({frozenset((row.weights or {}).items()) for row in log.rows}) > 1:
+        log.notes.append("its rewards were made under different weights; give them with --weight")
 
 
 def _read_positions(log: Log, question: Question) -> None:

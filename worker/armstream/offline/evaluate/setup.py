@@ -30,6 +30,8 @@ class Question:
     by_item: bool = False
     # What they are in a log with a row for each position.
     probabilities: Literal["marginal", "conditional"] | None = None
+    # The metrics that get another weight than they had.
+    weights: Mapping[str, float] = field(default_factory=dict)
 
 
 class Setup:
@@ -57,6 +59,10 @@ class Setup:
         menus = {id(row.arms): row.arms or () for row in log.rows}
         self._arms = sorted(set().union(*menus.values()))
         has_own_features = live and not question.arm_features and live.declared_arm_features
+        # Under other weights, the rewards need not lie in the live experiment's range.
+        is_live_reward = not question.weights and all(
+            live and experiment.weights in ({}, live.weights) for experiment in experiments
+        )
         self._settings: dict[str, Any] = {
             "arms": _undated(self._arms, live) if live and has_own_features else self._arms,
             "arm_features": _arm_features_of(log, live, question.arm_features),
@@ -65,7 +71,7 @@ class Setup:
             or question.by_item
             or any(experiment.per_item for experiment in experiments),
             "positions": log.positions() or 1,
-            "reward": {"range": (live and live.reward.range) or _range_of(log)},
+            "reward": {"range": (is_live_reward and live and live.reward.range) or _range_of(log)},
         }
         self.base = self._fitted(None)
 

@@ -22,8 +22,9 @@ _USUAL_NAMES = {
 ON_REQUEST = ("item", "position")
 _OTHER_PARTS = (
     *("features", "action", "arms", "experiment", "epoch", "reason", "status", "mixed"),
-    *("arm_features", "ranking"),
+    *("arm_features", "ranking", "metrics", "weights"),
 )
+_NESTED = "features.", "arm_features.", "action.", "metrics.", "weights."
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Columns:
     actions: Sequence[str] = ()
     # Whether every spelling is an arm of its own, as with `arms: any`.
     exact_arms: bool = False
+    # The metrics that have a weight. Each may have a column of its own name.
+    metrics: Collection[str] = ()
 
     def __post_init__(self) -> None:
         names = [getattr(self, kind) or kind for kind in _USUAL_NAMES]
@@ -65,7 +68,13 @@ class Columns:
             arm_features={**self.arm_features, **experiment.arm_features},
             arms=[*self.arms, *experiment.arm_names],
             exact_arms=self.exact_arms or experiment.any_arms,
+            metrics={*self.metrics, *experiment.weights},
         )
+
+    @property
+    def needs_reward(self) -> bool:
+        """False if metrics alone may make up the reward, so that it needs no column."""
+        return bool(self.reward or not self.metrics)
 
     def find(self, sheet: Sheet, part: str) -> str | None:
         """The column of a part of an outcome. Raises ArmstreamError if a named one is absent."""
@@ -81,8 +90,8 @@ class Columns:
     def uses(self, column: str) -> bool:
         """Whether a column of this name can hold a part of an outcome."""
         parts = chain(self._named().values(), *_USUAL_NAMES.values(), _OTHER_PARTS, self.also)
-        names = chain(parts, self.features, self.arm_features, self.actions)
-        nested = column.lower().startswith(("features.", "arm_features.", "action."))
+        names = chain(parts, self.features, self.arm_features, self.actions, self.metrics)
+        nested = column.lower().startswith(_NESTED)
         return nested or same_name(column) in map(same_name, names)
 
     def holds_names(self, column: str) -> bool:

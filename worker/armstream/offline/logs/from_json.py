@@ -103,7 +103,7 @@ def sheet_of(
             if name and name != experiment:
                 others.add(name)
                 fields = {key: value for key, value in fields.items() if value is named}
-            else:
+            elif columns.needs_reward:
                 _need(reward, fields)
             row = {
                 key: name_of(value, arms) if holds_names(key) else cell_of(value)

@@ -12,14 +12,19 @@ from armstream.offline.logs.cells import json_cells, name_cells, optional, ungro
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.features import arm_features_of, features_of
 from armstream.offline.logs.from_json import reader_of
+from armstream.offline.logs.metrics import metrics_of
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.offline.logs.rankings import positions_of, rankings_of
 
 
 def outcomes_of(sheet: Sheet, columns: Columns, *, is_topic: bool = False) -> list[LoggedOutcome]:
     """Raises ArmstreamError."""
+    metrics = metrics_of(sheet, columns)
+    is_all_metrics = not (columns.needs_reward or sheet.find("reward")) and "metrics" in metrics
+    rewards = np.zeros(len(sheet)) if is_all_metrics else sheet.numbers(columns.reward or "reward")
     parts: dict[str, Sequence[Any]] = {
-        "reward": optional(sheet.numbers(columns.reward or "reward")),
+        "reward": optional(rewards),
+        **metrics,
         "features": features_of(sheet, columns, is_topic),
         **_outcome_fields(sheet, columns),
     }

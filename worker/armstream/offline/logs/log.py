@@ -127,7 +127,7 @@ def read_file(path: Path, columns: Columns, experiment: str | None = None) -> Lo
         sheet = sheet_of(str(path), records, columns, experiment)
     else:
         arm = [] if columns.actions else [columns.arm or "arm"]
-        sheet = read_sheet(path, needs=[*arm, columns.reward or "reward"])
+        sheet = read_sheet(path, needs=arm + [columns.reward or "reward"] * columns.needs_reward)
     sheet = _of_one_experiment(sheet, experiment)
     unused = (it for it in sheet.names + sheet.unread if not columns.uses(it))
     passed_over = [it for it in unused if same_name(it) in ON_REQUEST]

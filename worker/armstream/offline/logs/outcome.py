@@ -21,6 +21,7 @@ class Placed(Struct, gc=False):
     reward: float | None
     probability: float | None = None
     shown: bool = True
+    metrics: dict[str, float | None] | None = None
 
     def __post_init__(self) -> None:
         _check_choice(self)
@@ -52,6 +53,9 @@ class LoggedOutcome(Struct, gc=False, kw_only=True):
     # each arm that the row played.
     arm_features: bytes = b""
     own_features: tuple[bytes, ...] = ()
+    # The reward includes each metric times its weight.
+    metrics: dict[str, float | None] | None = None
+    weights: dict[str, float | None] | None = None
 
     def __post_init__(self) -> None:
         _check_choice(self)

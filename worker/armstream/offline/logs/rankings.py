@@ -10,6 +10,7 @@ from armstream.csv.values import is_missing
 from armstream.offline.logs.cells import json_cells, optional
 from armstream.offline.logs.columns import Columns
 from armstream.offline.logs.from_json import cell_of, name_of, read_list, read_object
+from armstream.offline.logs.metrics import read_numbers
 from armstream.offline.logs.outcome import Placed
 from armstream_schemas import limits
 
@@ -63,7 +64,8 @@ def _placed(fields: dict[str, msgspec.Raw], unread: tuple[str, ...], known: set[
         given.pop(name, None)
     if (reward := given.get("reward")) in ("true", "false"):
         given["reward"] = "1" if reward == "true" else "0"
-    return msgspec.convert(given, Placed, strict=False)
+    metrics = read_numbers(text.encode()) if (text := given.get("metrics")) else None
+    return msgspec.convert({**given, "metrics": metrics}, Placed, strict=False)
 
 
 def positions_of(sheet: Sheet, name: str) -> list[int | None]:

@@ -3,12 +3,14 @@
 from armstream.formats.updates import OVERRULED
 from armstream.offline.logs.log import Log, quoted
 from armstream.offline.logs.outcome import LoggedOutcome
+from armstream.offline.logs.weights import weigh_as
 from armstream_schemas import Experiment, Feature
 from armstream_schemas.times import duration_ms
 
 
 def prepare(log: Log, name: str, experiment: Experiment) -> None:
     """Keep the rows that can teach the experiment, in order of time. Raises ArmstreamError."""
+    weigh_as(log, experiment)
     _one_arm_a_row(log, experiment)
     log.drop(
         "of the live epoch",

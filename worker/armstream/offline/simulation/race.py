@@ -40,6 +40,7 @@ class Result:
     bounds: Floats | None
     reward: float  # The mean for a round.
     shares: dict[str, float]  # Of the pulls, by arm. Empty for actions and for several worlds.
+    metrics: dict[str, float]  # The mean for a round of each of the world's metrics.
 
     @property
     def regret(self) -> float:
@@ -93,6 +94,10 @@ class Simulation:
             shares={
                 arm: sum(it.pulls[arm] for it in runs) / self.total_rounds
                 for arm in (world.arms if len(games) == 1 else [])
+            },
+            metrics={
+                name: sum(played.metrics[name] for played in runs) / self.total_rounds
+                for name in runs[0].metrics
             },
         )
 

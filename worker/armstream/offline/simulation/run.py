@@ -39,6 +39,7 @@ class Run:
     curve: Floats  # Cumulative pseudo-regret after each of `marks(rounds)`.
     reward: float
     pulls: Counter[str]  # Of a ranking, the first position.
+    metrics: dict[str, float]  # The total of each of the world's metrics.
 
     @property
     def regret(self) -> float:
@@ -64,6 +65,7 @@ def run(
     locks, last_arms = _locks(entry), _LastArms()
     at, curve = marks(timing.rounds), np.zeros(CURVE_POINTS + 1)
     regret, reward, pulls = 0.0, 0.0, Counter[str]()
+    metrics: dict[str, float] = {}
     for start, end in _batches(timing, experiment, world.round_ms):
         numbers, now = np.arange(start, end), START_MS + start * world.round_ms
         delays.advance_to(start)
@@ -83,13 +85,15 @@ def run(
         feedback = world.play(seed, numbers, chosen_in(decisions), switched)
         delays.open(start, decisions, feedback)
         pulls.update(decisions.arms)
+        for name, values in feedback.metrics.items():
+            metrics[name] = metrics.get(name, 0.0) + float(values.sum())
 
         so_far = regret + np.cumsum(feedback.best_mean - feedback.mean)
         reached = (start < at) & (at <= end)
         curve[reached] = so_far[at[reached] - start - 1]
         regret, reward = so_far[-1], reward + float(feedback.reward.sum())
         advance(end - start)
-    return Run(curve, reward, pulls)
+    return Run(curve, reward, pulls, metrics)
 
 
 def as_batch(entry: Entry, given: worlds.Contexts, count: int) -> Contexts:

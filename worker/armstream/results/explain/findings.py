@@ -1,5 +1,6 @@
 """What `armstream explain` finds. `--json` prints these as they are."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Raw, Struct
@@ -14,6 +15,7 @@ class Position(Struct, omit_defaults=True):
     probability: float
     reward: float | None = None
     shown: bool = True
+    metrics: dict[str, float | None] | None = None
 
 
 class Choice(Struct, omit_defaults=True, kw_only=True):
@@ -35,6 +37,7 @@ class Event(Struct, omit_defaults=True, kw_only=True):
     unit: str | None = None
     arm: str | None = None
     reward: float | str | None = None
+    metrics: Mapping[str, float | str | None] | None = None
     reward_id: str | None = None
     shown: bool | None = None
     fallback: bool | None = None
@@ -43,7 +46,7 @@ class Event(Struct, omit_defaults=True, kw_only=True):
 
 
 class Explained(Choice, omit_defaults=True, kw_only=True):
-    """One decision. `status`, `reward` and `delay_ms` are its outcome's, if it has one."""
+    """One decision. `status`, `reward`, `delay_ms` and `metrics` are its outcome's, if any."""
 
     id: str
     time: int
@@ -66,6 +69,8 @@ class Explained(Choice, omit_defaults=True, kw_only=True):
     status: str | None = None
     reward: float | None = None
     delay_ms: int | None = None
+    metrics: dict[str, float | None] | None = None
+    weights: dict[str, float] | None = None
 
 
 class Letter(Struct, omit_defaults=True, kw_only=True):

@@ -44,4 +44,5 @@ def add_joined(decision: Explained, it: StoredReward) -> None:
     elif it.mark != "repeat" and decision.joined is not None:
         event = Event(time=it.time, arm=it.arm, reward=it.reward, reward_id=it.reward_id)
         event.shown, event.fallback = it.shown, it.mark == "fallback" or None
+        event.metrics = it.metrics
         decision.joined.append(event)

@@ -150,6 +150,7 @@ def _event(it: Reward, record: Record) -> Event:
         unit=as_text(it.unit),
         arm=as_text(it.arm),
         reward=float(it.reward) if isinstance(it.reward, bool) else it.reward,
+        metrics=it.metrics,
         reward_id=as_text(it.reward_id),
         shown=it.shown,
         fallback=it.fallback,
