@@ -23,8 +23,9 @@ class Recent(Stateful):
         need_array(self.leaves, "recent leaves", (rows,), np.intp, low=0, high=leaves - 1)
         # NaN is a missing feature here.
         need_array(np.fmax(self.x, 0), "recent contexts", (rows, self._width), np.float32)
-        for values in (self.rewards, self.weights):
-            need_array(values, "recent outcomes", (rows,), low=0, high=1)
+        need_array(self.rewards, "recent outcomes", (rows,), low=0, high=1)
+        # Silence counts for more than 1 in a position that earns more than the first.
+        need_array(self.weights, "recent weights", (rows,), low=0)
 
     def add(self, leaves: Indices, x: Encoded, rewards: Floats, weights: Floats) -> None:
         for name, new in zip(self.stored, (leaves, x, rewards, weights), strict=True):
