@@ -135,11 +135,13 @@ class DeclaredArms(Strategy):
             self.faded_at = self.faded_at and min(self.faded_at, self.latest)
         if self.windows is None:
             return
+        # A ranking that was open when `learn` changed has one delay and hint, for its first arm.
+        arms, rewards = (column[shown.positions == 0] for column in (arms, shown.rewards))
         if len(hinted):
             self.windows.close(arms, np.asarray(hinted, float))
         if len(delays):
             waited = np.array(delays, float)
-            paid = ~np.isnan(waited) & (shown.rewards > 0)
+            paid = ~np.isnan(waited) & (rewards > 0)
             self.windows.measure(arms[paid], waited[paid])
 
     def learn(self, shown: Shown) -> None:
