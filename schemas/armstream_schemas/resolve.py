@@ -87,6 +87,8 @@ def model_basis(experiment: Experiment) -> dict[str, Any]:
     # A later part counts only where it is used, so that older models keep their lineage.
     later = {"per_item": bool(experiment.per_item), "arm_features": experiment.arm_features}
     later["metrics' weights"] = experiment.weights
+    if experiment.any_arms:
+        later["any_arms"] = not policy_class(experiment.policy_name).survives_any_arms(experiment)
     return {key: part for key, part in later.items() if part} | {
         "policy": untuned(experiment).policy,
         "features": experiment.features,

@@ -124,13 +124,15 @@ def _plan_update(name: str, old: Experiment, new: Experiment) -> Change:
 
 def _check_model_carries_over(name: str, old: Experiment, new: Experiment) -> None:
     before, after = _meaning(old), _meaning(new)
-    if not (broken := [key for key in before if before[key] != after[key]]):
+    keys = before | after
+    if not (broken := [key for key in keys if before.get(key) != after.get(key)]):
         return
-    hint = ""
+    hint, broken = "", [key for key in broken if key != "any_arms"]
+    # The user may have named no policy, and changed only what it must choose among.
+    if old.any_arms != new.any_arms and (old.policy_name != new.policy_name or "any_arms" in keys):
+        broken.append("arms (a list, or any)")
     if old.policy_name != new.policy_name:
         hint = f"; its policy would go from {old.policy_name} to {new.policy_name}"
-        # The user may have named no policy, and changed only what it must choose among.
-        broken += ["arms (a list, or any)"] if old.any_arms != new.any_arms else []
         broken += ["positions"] if old.positions != new.positions else []
     for key in ("features", "arm_features"):
         for feature, was in before[key].items():

@@ -81,6 +81,11 @@ class BasePolicy(Stateful, ABC):
         return False
 
     @classmethod
+    def survives_any_arms(cls, experiment: Experiment) -> bool:
+        """Whether its model means the same with `arms: any` as with a list."""
+        return True
+
+    @classmethod
     def read_options(cls, experiment: Experiment) -> Any:
         given, known = experiment.policy_options, cls.Options.__struct_fields__
         for key in given.keys() - known:
@@ -117,6 +122,11 @@ class Policy(BasePolicy):
     @classmethod
     def serves(cls, experiment: Experiment) -> Collection[Setting]:
         return "arms: any", "per_item", "positions", "learn: early"
+
+    @classmethod
+    def survives_any_arms(cls, experiment: Experiment) -> bool:
+        # The model counts by item either way. Without items, a list has sums of another form.
+        return bool(experiment.per_item)
 
     @abstractmethod
     def shares(self, evidence: Evidence, picks: int) -> Floats:
