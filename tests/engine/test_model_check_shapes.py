@@ -39,14 +39,34 @@ EXPERIMENTS = {
         "reward": REWARD | {"by_unit": "last"},
     },
 }
-FED = ["last", "first", "grid"]
+_RANKED = {"positions": 2, "reward": REWARD | {"by_unit": "last"}}
+_DEVICE = {"features": {"device": ["phone", "desktop"]}}
+# Each run also plays one of these, as the experiment "guest".
+GUESTS = [
+    *({"policy": policy, "arms": ARMS} | _RANKED for policy in ("thompson", "ucb", "kl-ucb")),
+    {"policy": "epsilon-greedy", "arms": "any"} | _RANKED,
+    *(
+        {"policy": policy, "arms": "any", "per_item": per_item, "reward": _RANKED["reward"]}
+        for policy in ("epsilon-greedy", "ucb", "kl-ucb")
+        for per_item in (False, True)
+    ),
+    *(
+        {"policy": policy, "arms": ARMS} | _DEVICE | _RANKED
+        for policy in ("linucb", "kernel-ucb", "ucb-tree")
+    ),
+    {"arms": ARMS, "per_item": True, "reward": _RANKED["reward"]} | _DEVICE,
+    {"arms": ARMS, "per_item": True} | _RANKED,
+    EXPERIMENTS["grid"] | {"per_item": True, "lock": None} | _DEVICE,
+]
+FED = ["last", "first", "grid", "guest"]
 TOPICS = ["contexts", "rewards", "relay", "updates", "orders"]
 
 
 class Play:
     def __init__(self, seed):
         self.random, self.rig = random.Random(seed), FedRig(FED, reward_partitions=4)
-        for name, definition in EXPERIMENTS.items():
+        self.experiments = EXPERIMENTS | {"guest": GUESTS[seed // 2 % len(GUESTS)]}
+        for name, definition in self.experiments.items():
             self.rig.apply(name, **definition)
         self.units, self.by_id, self.by_unit = {}, defaultdict(list), defaultdict(list)
         self.orders, self.local_times = Counter(), set()
@@ -88,9 +108,9 @@ class Play:
         self.note_rules()
         self.rig.now += 2
         name = self.random.choice(FED)
-        definition, terms = EXPERIMENTS[name], self.rig.catalog.entries[name].terms
+        definition, terms = self.experiments[name], self.rig.catalog.entries[name].terms
         epoch, rule = terms.epoch, terms.by_unit
-        if "lock" in definition or self.random.random() < 0.3:
+        if definition.get("lock") or self.random.random() < 0.3:
             epoch += 1
         else:
             rule = self.random.choice(["first", "first", "last", "last", None])
@@ -99,18 +119,23 @@ class Play:
         self.rig.apply(name, epoch, **definition | {"reward": REWARD | {"by_unit": rule}})
 
     def context(self):
-        pick, name, id = self.random.choice, self.random.choice([*EXPERIMENTS]), len(self.units)
+        pick, name, id = (
+            self.random.choice,
+            self.random.choice([*self.experiments]),
+            len(self.units),
+        )
         self.units[name, str(id)] = unit = pick(["ann", "bo", "cy", None])
         arms = self.random.sample(ARMS, pick([2, 4]))
         fields = {"unit": unit, "item": pick(["x", "y"]), "arms": arms}
-        positions = EXPERIMENTS[name].get("positions", 1)
+        fields["features"] = {"device": pick(["phone", "desktop"])}
+        positions = self.experiments[name].get("positions", 1)
         # The clock is always even. Where rules change, no two that may differ share a time.
         time = self.rig.now - pick([1, GRACE - 1] if self.changes else [0, GRACE])
         if self.random.random() < 0.3 and not (self.changes and time in self.local_times):
             self.local_times.add(time)
             ranking = [{"arm": arm, "probability": 0.5} for arm in arms[:positions]]
             fields["decision"] = {"time": time, "ranking": ranking}
-        if positions > 1:
+        if "arm_features" in self.experiments[name]:
             fields["arms"] = [{"name": it, "features": {"price": id % 9}} for it in arms]
         self.rig.context(id, name, partition=pick([None, 0]), **fields)
         self.offers[name, str(id)].append(arms)
@@ -132,7 +157,7 @@ class Play:
         name, id = pick([*self.units][-6:])
         event = pick([{"reward": 1}, {"reward": 2}, {"reward": None, "shown": False}])
         event |= {"time": self.rig.now} | (
-            {"arm": pick(ARMS)} if "positions" in EXPERIMENTS[name] else {}
+            {"arm": pick(ARMS)} if "positions" in self.experiments[name] else {}
         )
         self.by_id[name, id].append(event)
         self.rig.reward(id, experiment=name, partition=pick(range(4)), **event)
@@ -228,7 +253,7 @@ def arms_of(event):
 def check_units(play, name, outcomes):
     """Sums go by unit and time, since either of two decisions of one millisecond may win."""
     expected, found, credited = Counter(), Counter(), 0
-    is_ranking = "positions" in EXPERIMENTS[name]
+    is_ranking = "positions" in play.experiments[name]
     for order in play.by_unit[name]:
         if (time := credited_time(play, name, order)) is not None:
             expected[order["unit"], time, is_ranking and order["arm"]] += order["reward"]
@@ -301,10 +326,12 @@ def check_locks(play, name):
     return locked
 
 
-def check_ledger(ledger, name, outcomes):
+def check_ledger(ledger, definition, outcomes):
+    # The arms that an item brings have no totals of their own.
+    is_by_item = definition.get("per_item") and definition["arms"] == "any"
     expected = defaultdict(lambda: [0, 0, 0])
     for place in (place for it in outcomes for place in it.get("ranking", [it])):
-        totals = expected["" if name == "first" else place["arm"]]
+        totals = expected["" if is_by_item else place["arm"]]
         totals[:] = totals[0] + 1, totals[1] + 1, totals[2] + (place["reward"] or 0)
     assert {
         arm: [it.pulls, it.outcomes, it.reward_sum] for arm, it in ledger.arms.items()
@@ -322,7 +349,7 @@ def test_outcomes_follow_from_the_times_of_events_alone(seeds):
     credited = locked = repeated = 0
     for seed in seeds:
         play = Play(seed)
-        play.play(moves=300)
+        play.play(moves=360)
         rig = play.rig
         firsts = [decision for decision in rig.decisions if "repeat" not in decision]
         assert sorted((first["experiment"], first["id"]) for first in firsts) == sorted(play.units)
@@ -334,11 +361,11 @@ def test_outcomes_follow_from_the_times_of_events_alone(seeds):
         )
         repeated += len(rig.decisions) - len(firsts)
         locked += check_locks(play, "first") + check_locks(play, "grid")
-        for name in EXPERIMENTS:
+        for name in play.experiments:
             outcomes = [it for it in rig.outcomes if it["experiment"] == name]
             epoch = rig.catalog.entries[name].terms.epoch
             if current := [outcome for outcome in outcomes if outcome["epoch"] == epoch]:
-                check_ledger(rig.ledger(name), name, current)
+                check_ledger(rig.ledger(name), play.experiments[name], current)
             if name in FED:
                 credited += check_units(play, name, outcomes)
             else:
