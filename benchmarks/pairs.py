@@ -14,7 +14,6 @@ from armstream.decide.decide import decide
 from armstream.engine.changelog import Changelog
 from armstream.engine.locks import Locks
 from armstream.model import Model, Shown
-from armstream.model.features import split_positions
 from armstream_schemas import parse_experiment
 
 BATCH = 200
@@ -73,7 +72,6 @@ def play(world, seed, item_for_each_device=False, **settings):
     locks = Locks(Changelog({}, serial=0), catalog)
     luck, rng = np.random.default_rng([seed, 1]), np.random.default_rng([seed, 2])
     rates, effects = world.rates(luck), POSITION_EFFECTS[: world.positions]
-    rows, positions = np.indices((BATCH, world.positions)).reshape(2, -1)
     offer = [str(arm) for arm in range(world.arms)] if world.any_arms else None
     regret = even = 0.0
     for start in range(0, world.rounds, BATCH):
@@ -100,11 +98,11 @@ def play(world, seed, item_for_each_device=False, **settings):
         shown = Shown.of(
             entry.experiment,
             list(map(str, arms.ravel())),
-            split_positions(decisions.encoded, rows, positions, entry.experiment),
+            decisions.encoded,
             (luck.random(means.shape) < means).ravel(),
-            [now] * len(rows),
-            items=[contexts.items[row] for row in rows],
-            positions=positions,
+            [now] * BATCH,
+            items=contexts.items,
+            sizes=[world.positions] * BATCH,
         )
         model.learn(shown)
     return regret / even

@@ -4,7 +4,6 @@ import msgspec
 import numpy as np
 
 from armstream.model import Model, Offers, Shown
-from armstream.model.features import split_positions
 from armstream_schemas import parse_experiment
 from benchmarks.rankings.worlds import POSITION_EFFECTS
 
@@ -31,15 +30,14 @@ class Armstream:
     def teach(self, rewards):
         shown = Offers(self._x, self._shown, (), self._features)
         kept, _ = self._model.with_arm_features(shown, rewards.shape[1])
-        rows, positions = np.indices(rewards.shape).reshape(2, -1)
         self._model.learn(
             Shown.of(
                 self._model.experiment,
                 [arm for arms in self._shown for arm in arms],
-                split_positions(kept, rows, positions, self._model.experiment),
+                kept,
                 np.minimum(rewards.ravel() / self._largest, 1),
-                [0] * len(rows),
-                positions=positions.tolist(),
+                [0] * len(kept),
+                sizes=list(map(len, self._shown)),
             )
         )
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from armstream.policies.arrays import Encoded, Indices, Mask
+from armstream.policies.arrays import Encoded, Mask
 from armstream_schemas import Experiment
 from armstream_schemas.experiment import Features
 from armstream_schemas.times import duration_ms
@@ -146,15 +146,6 @@ class ArmEncoder:
         arm_x = np.full(shape, np.nan, np.float32)
         arm_x[real] = encoded
         return arm_x, unreadable
-
-
-def split_positions(
-    kept: Encoded, rows: Indices, positions: Indices, experiment: Experiment
-) -> Encoded:
-    """From the rows of `Model.with_arm_features` to a row for each position, for `Shown.of`."""
-    start, width = len(experiment.features), len(experiment.arm_features)
-    columns = start + width * positions[:, None] + np.arange(width)
-    return np.hstack([kept[rows, :start], kept[rows[:, None], columns]])
 
 
 # Every snapshot gets a new Encoder. A class for each is slow to make, and is seldom collected.

@@ -75,10 +75,22 @@ class Shown(NamedTuple):
         *,
         items: Sequence[str | None] = (),
         positions: Sequence[int] | Indices = (),
+        sizes: Sequence[int] = (),
         actions: ArrayLike = (),
     ) -> Self:
-        """A row of `features` has the context's encoded features, and then the arm's."""
+        """A row of `features` has the context's encoded features, and then the arm's.
+
+        `sizes` is for whole decisions, and says how many positions each filled. Then `arms` and
+        `rewards` have an entry for each position, and the rest one for each decision, whose
+        `features` are those of `Model.with_arm_features`.
+        """
         rows, split = len(arms), len(experiment.features)
+        if sizes:
+            owners, positions = np.nonzero(np.arange(max(sizes)) < np.array(sizes)[:, None])
+            width = len(experiment.arm_features)
+            columns = split + width * positions[:, None] + np.arange(width)
+            features = np.hstack([features[owners, :split], features[owners[:, None], columns]])
+            times, items = np.asarray(times)[owners], items and [items[row] for row in owners]
         return cls(
             arms,
             features[:, :split],

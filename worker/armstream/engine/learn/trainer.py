@@ -11,7 +11,6 @@ from armstream.formats.snapshots import ItemRows, Snapshot
 from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import TEACHING, Closed, Update
 from armstream.model import Model, Shown
-from armstream.model.features import split_positions
 from armstream.policies.offers import take
 from armstream.results.books.ledger import Ledger, scaled_rewards
 from armstream.results.books.positions import by_position
@@ -97,19 +96,15 @@ def learn_from(update: Update, model: Model) -> None:
 
 def shown_in(closed: Closed, experiment: Experiment) -> Shown:
     """A row for each position of each outcome."""
-    features = np.frombuffer(closed.features, np.float32).reshape(len(closed.arms), -1)
-    positions: list[int] = []
-    if closed.rankings:
-        closed, rows, positions = by_position(closed)
-        features = split_positions(features, np.array(rows), np.array(positions), experiment)
+    placed = by_position(closed)[0] if closed.rankings else closed
     return Shown.of(
         experiment,
-        closed.arms,
-        features,
-        scaled_rewards(closed, experiment),
+        placed.arms,
+        np.frombuffer(closed.features, np.float32).reshape(len(closed.arms), -1),
+        scaled_rewards(placed, experiment),
         closed.times,
         items=closed.items,
-        positions=positions,
+        sizes=list(map(len, closed.rankings)),
         actions=np.frombuffer(closed.actions, np.float32),
     )
 

@@ -16,7 +16,6 @@ import numpy as np
 from armstream.decide.columns import Decisions
 from armstream.formats.updates import TEACHING
 from armstream.model import Model, Shown
-from armstream.model.features import split_positions
 from armstream.offline.simulation.credit import Credit
 from armstream.policies.arrays import Floats
 from armstream_producers.worlds import Feedback
@@ -80,21 +79,17 @@ class Delays:
 
     def _close(self, decisions: Decisions, rewards: Floats, delays: list[int | None]) -> None:
         """`rewards` has a column for each position, or is flat if there is one."""
-        experiment, arms, items = (
-            self._model.experiment,
-            decisions.shown_arms(),
-            decisions.contexts.items,
-        )
-        sizes = np.fromiter(map(len, arms), np.intp)
-        rows, positions = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
+        arms = decisions.shown_arms()
+        sizes = list(map(len, arms))
+        table = rewards.reshape(len(arms), -1)
         shown = Shown.of(
-            experiment,
+            self._model.experiment,
             list(chain(*arms)),
-            split_positions(decisions.encoded, rows, positions, experiment),
-            rewards.reshape(len(arms), -1)[rows, positions],
-            decisions.times[:1] * len(rows),
-            items=items and [items[row] for row in rows.tolist()],
-            positions=positions,
+            decisions.encoded,
+            table[np.arange(table.shape[1]) < np.array(sizes)[:, None]],
+            decisions.times,
+            items=decisions.contexts.items,
+            sizes=sizes,
             actions=[list(action.values()) for action in decisions.actions if action],
         )
         self._model.closed(shown, delays, rewards.tolist() if delays else ())
