@@ -90,7 +90,8 @@ class Shown(NamedTuple):
             width = len(experiment.arm_features)
             columns = split + width * positions[:, None] + np.arange(width)
             features = np.hstack([features[owners, :split], features[owners[:, None], columns]])
-            times, items = np.asarray(times)[owners], items and [items[row] for row in owners]
+            times = np.asarray(times)[owners]
+            items = items and [items[row] for row in owners.tolist()]
         return cls(
             arms,
             features[:, :split],
