@@ -4,6 +4,7 @@ It plays the worker's model and the ledger's contest, with outcomes one batch la
 """
 
 from collections import Counter
+from itertools import compress
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,6 +67,7 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
     results = SimpleNamespace(experiment=experiment, ledger=SimpleNamespace(contest=contest))
     # Visitors differ a great deal: the keenest click ten times as often as the average.
     keenness, own_points = rng.gamma(0.7, 1 / 0.7, _VISITORS), rng.random(_VISITORS)
+    places = {arm: place for place, arm in enumerate(experiment.arm_names)}
     x = np.empty((batch, 0), np.float32)
     for start in range(0, days * day, batch):
         visitors, points = rng.integers(_VISITORS, size=batch), rng.random(batch)
@@ -74,7 +76,7 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
             points, buckets = own_points[visitors], visitors % ID_BUCKETS
         picks = model.draw(Offers(x), start, SimpleNamespace(random=points.reshape))
         is_held_out = rng.random(batch) < experiment.holdout
-        drawn = np.where(is_held_out, 0, np.array(picks.arms).astype(int))
+        drawn = np.where(is_held_out, 0, list(map(places.get, picks.arms)))
         chances = np.array(rates)[drawn] * np.where(is_held_out, 0.5, 1)
         if change:
             numbers = start + np.arange(batch)
@@ -88,7 +90,7 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
             id_buckets=buckets.astype(np.uint8).tobytes(),
         )
         [taught] = np.nonzero(~is_held_out)
-        arms = [closed.arms[at] for at in taught.tolist()]
+        arms = list(compress(closed.arms, (~is_held_out).tolist()))
         model.opened(Counter(arms), start)
         shown = Shown.of(experiment, arms, x[taught], rewards[taught], np.full(len(arms), start))
         if late:

@@ -78,12 +78,12 @@ def _leading_arm(results: Results, standings: Standings, outcomes: int) -> Leade
         and outcomes >= _STARVING_OUTCOMES
     )
     if standings.claim is None:
-        evidence = f"“{arm}” leads, but it is too early to tell whether it is the best, {after}"
+        evidence = f"it is too early to tell which arm is the best, {after}"
         return Leader(evidence, is_starving=is_starving)
     if experiment.features and (share := _share_where_best(results, arm)) < _MOST_CONTEXTS:
         return Leader(
             "there is no one winner so far, as the best arm depends on the context: "
-            f"“{arm}” leads, but is best for only {share:.0%} of contexts"
+            f"“{arm}” is the best for only {share:.0%} of contexts"
         )
     if standings.claim == "best":
         return Leader(f"“{arm}” is very likely the best arm, {after}", arm, "best")
