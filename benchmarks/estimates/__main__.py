@@ -1,6 +1,6 @@
 """Measure the regret estimates, the lift's interval and `evaluate` against known truth.
 
-    python -m benchmarks.estimates [regret context lift evaluate open-bandit cost] [--data DIR]
+    python -m benchmarks.estimates [PART ...] [--data DIR]
 
 Everything is seeded. DIR holds upworthy.csv and the Open Bandit files, obd-men-*.csv.gz.
 """
@@ -9,14 +9,17 @@ import argparse
 from pathlib import Path
 
 from benchmarks.estimates.cost import cost
-from benchmarks.estimates.lift import lift
+from benchmarks.estimates.lift import faults, lift
 from benchmarks.estimates.off_policy import coverage, open_bandit
 from benchmarks.estimates.regret import context, regret
+from benchmarks.estimates.winner import winner
 
 PARTS = {
     "regret": regret,
     "context": context,
     "lift": lift,
+    "lift-faults": faults,
+    "winner": winner,
     "evaluate": coverage,
     "open-bandit": open_bandit,
     "cost": cost,

@@ -92,6 +92,15 @@ def excludes(lift, value):
     return bool(lift and lift.lower is not None and not lift.lower <= value <= lift.upper)
 
 
+def faults(runs, data):
+    """Two worlds that mislead a plain lift, after 150,000 decisions with half of them held out."""
+    head("World", "Called better", "Called worse", "Says that clipping matters")
+    for world in (returning_elsewhere, smaller_sales):
+        lifts = [final_lift(world, seed) for seed in range(runs)]
+        found = [(lift.verdict > 0, lift.verdict < 0, lift.doubt == "clipping") for lift in lifts]
+        row(world.__doc__, *(f"{share:.0%}" for share in np.mean(found, axis=0)))
+
+
 def returning_elsewhere(rng, is_held_out):
     """Equal arms. Keen visitors come back on another process, which may serve another arm."""
     is_keen = rng.random(len(is_held_out)) < 0.3

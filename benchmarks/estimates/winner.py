@@ -32,6 +32,7 @@ EQUAL_ARMS = {
 
 
 def winner(runs, data):
+    """How often, and how soon, the rule for a winner names an arm."""
     head("Equal arms at 5%", "Runs", "Ever crowned")
     for number, (label, world) in enumerate(EQUAL_ARMS.items()):
         seeds = range(number * runs, (number + 1) * runs)

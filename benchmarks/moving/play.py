@@ -15,7 +15,7 @@ from armstream.decide.catalog import Entry
 from armstream.decide.decide import decide
 from armstream.decide.holdout import unit_hash
 from armstream.engine.learn.trainer import Trainer, learn_from
-from armstream.formats.updates import TEACHING, Closed, Opened, Update
+from armstream.formats.updates import ID_BUCKETS, TEACHING, Closed, Opened, Update
 from armstream.model import Model
 from armstream.offline.simulation.delays import actions_of
 from armstream.offline.simulation.run import as_batch, chosen_in
@@ -103,6 +103,9 @@ class Game:
             actions=b"" if actions is None else actions.astype(np.float32).tobytes(),
             holdout=self.experiment.holdout,
             items=list(contexts.items),
+            probabilities=np.array(decisions.probabilities, np.float32).tobytes(),
+            id_buckets=(np.arange(count) % ID_BUCKETS).astype(np.uint8).tobytes(),
+            offers=list(contexts.arms) if any(contexts.arms) else [],
         )
         if self.experiment.holdout:
             group = self.experiment.holdout_group or NAME

@@ -21,7 +21,7 @@ from testkit.workers import Worker, environment
 AWKWARD = ["14.90", "no", "null", "any", "~", "1e3", "0x1f", " a  b ", "é: #😀\n\x1b", "<<", "5d"]
 AT_ONCE = {"window": "1h", "learn": "on_reward", "default": None}
 EXPERIMENTS = {
-    "plain": {"arms": ["no", "14.90"], "reward": AT_ONCE | {"by_unit": "last"}},
+    "plain": {"arms": ["no", "14.90"], "goal": "winner", "reward": AT_ONCE | {"by_unit": "last"}},
     "items": {"arms": "any", "per_item": {"forget_after": "3d"}, "holdout": 0.1},
     "shelf": {
         "arms": [{"name": "a", "features": {"price": 9.5, "brand": None}}, 7, "null"],
@@ -91,11 +91,11 @@ def test_concluding_serves_the_winner_and_outlives_apply_and_export(cluster, con
             run(connection, "conclude", name, "--winner", winner)
 
     with Worker(connection) as worker, Client(connection, local=True) as client:
-        for _ in range(100):
+        for _ in range(400):
             decision = client.decide("plain")
             client.reward(decision, float(decision.arm == "14.90"))
-        wait_for(lambda: worker.metric("armstream_arm_outcomes") == 100, "the learner")
-        assert "'14.90' is best with a chance of over 99%" in run(connection, "conclude", "plain")
+        wait_for(lambda: worker.metric("armstream_arm_outcomes") == 400, "the learner")
+        assert "“14.90” is very likely the best arm" in run(connection, "conclude", "plain")
         for name, winner in [("items", "h2"), ("shelf", "null"), ("price", "price=7.5")]:
             assert "your choice" in run(connection, "conclude", name, "--winner", winner)
 

@@ -38,7 +38,7 @@ def test_join_health_has_counts_and_delays_against_the_window(capsys):
     assert (join.rewarded, join.defaulted, join.pending, join.unmatched) == (100, 50, 50, 3)
     assert join.delay_ms == pytest.approx({"p50": 4_900, "p90": 8_900, "p99": 9_800}, rel=0.1)
     arms = [(arm.share, arm.mean_reward, arm.chance_best) for arm in found.arms]
-    assert arms == [(0.75, 1, 1), (0.25, 0, 0)]
+    assert arms == [(0.75, 1, None), (0.25, 0, None)]
     show(found, START_MS)
     assert "window may be too short. It is 10s, and 19 of the last 99" in capsys.readouterr().out
 
@@ -64,6 +64,6 @@ def test_an_arm_that_is_out_of_date_cannot_be_best_and_names_stay_text(capsys):
     arms = ["[red]a\x1b[2J", {"name": "past", "until": "2020-01-01"}]
     experiment = parse_experiment("e", {"arms": arms})
     found = status(experiment, Model(experiment), Ledger())
-    assert [arm.chance_best for arm in found.arms] == [1, None]
+    assert [(arm.eligible, arm.chance_best) for arm in found.arms] == [(True, None), (False, None)]
     show(found, START_MS)
     assert "[red]a\\x1b[2J" in capsys.readouterr().out

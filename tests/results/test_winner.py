@@ -11,10 +11,10 @@ DEVICES = AB | {"features": {"device": ["phone", "desk"]}}
 PRICE = {"actions": {"price": {"min": 0, "max": 10, "step": 0.1}}, "baseline": {"price": 5}}
 
 
-def leader_after_traffic(definition, chance_of_click):
+def leader_after_traffic(definition, chance_of_click, batches=10):
     rig, luck = Rig(slots=1), random.Random(0)
     rig.apply(**definition, reward={"window": "1s"}, min_exploration=0.3)
-    for _ in range(10):
+    for _ in range(batches):
         made = len(rig.decisions)
         for id in range(made, made + 100):
             rig.context(id, features={"device": "phone" if id % 2 else "desk"})
@@ -32,11 +32,11 @@ def leader_after_traffic(definition, chance_of_click):
 @pytest.mark.parametrize("definition", [AB, DEVICES, DEVICES | {"policy": "thompson"}])
 def test_an_arm_that_is_best_for_everyone_wins(definition):
     leader = leader_after_traffic(definition, lambda arm, _: 0.7 if arm == "b" else 0.2)
-    assert leader == ("b", "'b' is best with a chance of over 99%, after 1,000 outcomes")
+    assert (leader.winner, leader.claim) == ("b", "best")
 
 
 def test_the_winning_action_is_near_the_peak_and_on_a_step():
-    winner, _ = leader_after_traffic(PRICE, lambda price, _: 0.9 - 0.25 * abs(price - 7))
+    winner = leader_after_traffic(PRICE, lambda price, _: 0.9 - 0.25 * abs(price - 7), 20).winner
     assert winner["price"] == round(winner["price"], 1) == pytest.approx(7, abs=1)
 
 
@@ -55,5 +55,5 @@ def test_the_winning_action_is_near_the_peak_and_on_a_step():
     ],
 )
 def test_there_is_no_winner_among_equals_or_where_it_depends(definition, chance_of_click, cause):
-    winner, evidence = leader_after_traffic(definition, chance_of_click)
+    evidence, winner, *_ = leader_after_traffic(definition, chance_of_click)
     assert (winner, cause in evidence) == (None, True)

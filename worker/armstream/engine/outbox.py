@@ -27,6 +27,7 @@ from armstream.formats.updates import (
     Update,
     add_ignored,
 )
+from armstream.policies.shapes import why_no_one_winner
 from armstream_schemas import DeadLetter, Topics, limits, slot_of
 
 Counted = Literal[
@@ -192,6 +193,11 @@ class Outbox:
             self.update(name, terms.lineage).closed = closed
         self._closed[name, terms] = closed, used + size
         return closed
+
+    def has_contest(self, name: str) -> bool:
+        """Whether the experiment's learner compares its arms to find one winner."""
+        entry = self._catalog.entries.get(name)
+        return entry is not None and why_no_one_winner(entry.experiment) is None
 
     def relayed(self) -> dict[int, list[Write]]:
         """The records for `relay`, by partition."""

@@ -15,6 +15,8 @@ from armstream_schemas.events import DeadLetterReason, PlacementOutcome, Reason,
 TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
 # Decisions made for these reasons are evidence neither for the policy nor for the holdout.
 OVERRULED: frozenset[Reason] = frozenset({"paused", "concluded", "substitute"})
+# An id that returns gets the same draw. Ids are hashed into buckets, to measure what that does.
+ID_BUCKETS = 64
 
 # What became of an input record. Each that a source has `read` meets one of the other fates.
 # A reward that found no decision and had reached Kafka after more than the grace is counted once
@@ -107,6 +109,18 @@ class Closed(Struct, omit_defaults=True):
     # no value; and the same for each position of each ranking.
     metrics: dict[str, bytes] = {}
     placed_metrics: dict[str, bytes] = {}
+    # For the contest among the arms, where one can win: each draw's probability or density as a
+    # float32, a byte with its id's bucket and, once any context has limited the arms, the offers.
+    probabilities: bytes = b""
+    id_buckets: bytes = b""
+    offers: list[list[str] | None] = []
+
+    def shown_rewards(self) -> NDArray[np.float64]:
+        """Each outcome's reward, or NaN if it is null or the decision was not shown."""
+        rewards = np.array(self.rewards, np.float64)
+        if "not_shown" in self.statuses:
+            rewards[[status == "not_shown" for status in self.statuses]] = np.nan
+        return rewards
 
     def metric(self, name: str) -> NDArray[np.float64]:
         """A metric's value for each outcome, or NaN."""

@@ -1,4 +1,4 @@
-"""A line about an experiment, for `armstream list` and the console. It opens no model."""
+"""A line about an experiment, for `armstream list` and the console."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ from armstream.results.figures import winner_name
 from armstream.results.problems import Problem, cannot_open, problems_of
 from armstream.results.results import Results
 from armstream.results.status import in_force
+from armstream.results.verdict import Verdict, verdict_of
 from armstream_schemas import ArmstreamError, Experiment
 
 # An `idle` experiment has had no traffic of late. A `stalled` one has no worker.
@@ -37,6 +38,7 @@ class Overview(Struct):
     lift: Lift | None = None
     problems: list[Problem] = []
     winner: str | None = None
+    verdict: Verdict | None = None
 
     def without_workers(self) -> "Overview":
         """With no worker, a snapshot cannot tell whether there is traffic."""
@@ -54,6 +56,7 @@ def overview_of(
     snapshot = in_force(experiment, snapshot)
     try:
         results = Results(experiment, snapshot)
+        verdict = verdict_of(results, now)
     except ArmstreamError as error:
         return Overview(name, "unreadable", experiment.policy_name, problems=[cannot_open(error)])
     ledger, live, conclusion = results.ledger, results.live, experiment.concluded
@@ -66,9 +69,10 @@ def overview_of(
         snapshot.time or None,
         leader,
         share,
-        ledger.holdout.lift(experiment) if ledger.holdout else None,
+        results.lift,
         problems_of(results, sources, now),
         winner_name(conclusion.winner) if conclusion and not experiment.paused else None,
+        verdict,
     )
 
 

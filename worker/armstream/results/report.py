@@ -8,7 +8,10 @@ from armstream.results import estimate
 from armstream.results.books.arm_totals import ArmTotals, summed
 from armstream.results.books.ledger import OTHER_ARMS, Ledger
 from armstream.results.bounds import regret_bound
+from armstream.results.figures import winner_name
 from armstream.results.results import Results
+from armstream.results.standings import Claim, standings_of
+from armstream.results.winner import leader_of
 from armstream_schemas import Experiment
 
 
@@ -19,7 +22,7 @@ class ArmReport(Struct):
     pulls: int
     outcomes: int
     reward_sum: float
-    # Over usable rewards, clipped to the range, those of warm starts included.
+    # As `status` shows it.
     mean_reward: float | None = None
 
 
@@ -43,6 +46,9 @@ class Report(Struct):
     lift_lower: float | None = None
     lift_upper: float | None = None
     fates: Fates = {}
+    lift_verdict: int | None = None
+    # The arm that the evidence names, and what it shows of it.
+    winner: tuple[str, Claim] | None = None
 
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
@@ -55,6 +61,9 @@ def report_of(name: str, results: Results, snapshot: Snapshot) -> Report:
     result = _totals(name, results, snapshot)
     # A model that cannot be opened is an error even where no figure needs it.
     _ = results.model
+    leader = leader_of(results, results.time)
+    if leader.winner and leader.claim:
+        result.winner = winner_name(leader.winner), leader.claim
     if estimate.why_no_estimate(results.ledger, results.experiment) is None:
         _add_estimates(result, results)
     return result
@@ -63,13 +72,14 @@ def report_of(name: str, results: Results, snapshot: Snapshot) -> Report:
 def quick_report(
     name: str, experiment: Experiment, snapshot: Snapshot, earlier: Report | None
 ) -> Report:
-    """Like `report`, but the regret estimates, which take most of its time, are `earlier`'s."""
+    """Like `report`, but its slow parts, the regret estimates and the winner, are `earlier`'s."""
     result = _totals(name, Results(experiment, snapshot), snapshot)
     if earlier:
         result.regret_estimate = earlier.regret_estimate
         result.regret_estimate_lower = earlier.regret_estimate_lower
         result.regret_estimate_upper = earlier.regret_estimate_upper
         result.regret_bound = earlier.regret_bound
+        result.winner = earlier.winner
     return result
 
 
@@ -84,14 +94,17 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
     ledger, experiment = results.ledger, results.experiment
     live = _labelled(results.live, experiment)
     stood = live if ledger is results.live else _labelled(ledger, experiment)
+    means = {arm: totals.mean(experiment) for arm, totals in (live | stood).items()}
+    if standings := standings_of(results, results.time):
+        means |= {
+            arm: mean.value for arm, mean in standings.means(experiment.reward.bounds).items()
+        }
     result = Report(
         name,
         snapshot.version,
         snapshot.time,
         [
-            ArmReport(
-                arm, of.pulls, of.outcomes, of.reward_sum, stood.get(arm, of).mean(experiment)
-            )
+            ArmReport(arm, of.pulls, of.outcomes, of.reward_sum, means[arm])
             for arm, of in live.items()
         ],
         results.live.clipped,
@@ -99,7 +112,8 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
         raw_regret=ledger.raw_regret,
         fates=results.live.fates,
     )
-    if ledger.holdout and (lift := ledger.holdout.lift(experiment)):
+    if lift := results.lift:
+        result.lift_verdict = lift.verdict
         result.lift, result.lift_lower, result.lift_upper = lift.value, lift.lower, lift.upper
     return result
 

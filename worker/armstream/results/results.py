@@ -6,6 +6,7 @@ from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import unpack
 from armstream.model import Model
 from armstream.results.books.ledger import Ledger
+from armstream.results.books.lift import Lift
 from armstream_schemas import Experiment
 from armstream_schemas.times import instant_ms
 
@@ -26,6 +27,10 @@ class Results:
             # If no update has come since, the snapshot itself is how things stood.
             if (saved := self.live.concluded) and saved.time == conclusion.time:
                 self.ledger, self._state = unpack(saved.ledger, Ledger), saved.model or self._state
+
+    @cached_property
+    def lift(self) -> Lift | None:
+        return self.ledger.holdout.lift(self.experiment) if self.ledger.holdout else None
 
     @cached_property
     def model(self) -> Model:

@@ -24,6 +24,9 @@ from armstream.results.predictions import in_date
 from armstream.results.problems import Problem, cannot_open, problems_of
 from armstream.results.report import Report, report_of
 from armstream.results.results import Results
+from armstream.results.standings import standings_of
+from armstream.results.verdict import Verdict, verdict_of
+from armstream.results.winner import chances_at_earlier_conclusion
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.experiment import Conclusion
 
@@ -32,7 +35,7 @@ NAMED_ARMS = 20
 
 
 class ArmStatus(Struct):
-    """`mean_reward` is over usable rewards, clipped to the range, those of warm starts included."""
+    """`mean_reward` is clipped to the range. Where arms are compared, it is from `Standings`."""
 
     name: str
     pulls: int
@@ -45,9 +48,10 @@ class ArmStatus(Struct):
     # With features, the best arm depends on the context, so `best_for` takes its place.
     chance_best: float | None = None
     best_for: float | None = None
-    # The 95% interval of `mean_reward`.
+    # The interval of `mean_reward`.
     lower: float | None = None
     upper: float | None = None
+    is_compared: bool = False
 
 
 class Regret(Struct):
@@ -79,11 +83,12 @@ class Status(Struct):
     arms: list[ArmStatus]
     regret: Regret
     lift: Lift | None
+    verdict: Verdict
     join: Join
     splits: list[str]
     # Why the stored model cannot be opened. The figures are then those of an empty one.
     unreadable: str | None = None
-    # With this, `arms`, `regret`, `lift` and `splits` are as they stood at its time.
+    # With this, `arms`, `regret`, `lift`, `verdict` and `splits` are as they stood at its time.
     concluded: Conclusion | None = None
     sources: list[SourceStatus] = []
     ignored: list[IgnoredInput] = []
@@ -162,7 +167,8 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
             figures.raw_regret,
             why_none,
         ),
-        lift=ledger.holdout.lift(experiment) if ledger.holdout else None,
+        lift=results.lift,
+        verdict=verdict_of(results, now),
         join=join_of(live, experiment),
         splits=model.describe(),
         concluded=experiment.concluded,
@@ -186,26 +192,34 @@ def _arms(results: Results, now: int) -> list[ArmStatus]:
     shown = _shown_arms(ledger, experiment)
     eligible = dict.fromkeys(in_date(experiment, now) if experiment.arm_names else shown)
     pulls = max(sum(arm.pulls for arm in shown.values()), ledger.decisions, 1)
-    chances: dict[str, float] = {}
+    standings = standings_of(results, now)
+    means = standings.means(experiment.reward.bounds) if standings else {}
+    chances = chances_at_earlier_conclusion(results)
     best_for: dict[str, float] = {}
-    if eligible and estimate.is_one_choice(experiment):
-        rivals = [it for it in ledger.arms if it != OTHER_ARMS] if experiment.any_arms else eligible
-        found = estimate.chances_of_being_best([ledger.arm(name) for name in rivals])
-        chances = dict(zip(rivals, found, strict=True))
-    elif eligible and ledger.sample.seen and not experiment.actions:
-        best_for = dict.fromkeys(experiment.arm_names, 0.0) | estimate.shares_where_best(results)
-    return [
-        ArmStatus(
-            name,
-            arm.pulls,
-            arm.outcomes,
-            arm.reward_sum,
-            arm.mean(experiment),
-            arm.pulls / pulls,
-            name in eligible,
-            chances.get(name),
-            best_for.get(name),
-            *arm.interval(experiment) or (None, None),
+    if experiment.features or experiment.needs_offers:
+        if eligible and ledger.sample.seen and not experiment.actions:
+            best_for = dict.fromkeys(experiment.arm_names, 0.0)
+            best_for |= estimate.shares_where_best(results)
+    elif standings:
+        chances = standings.chances()
+    arms = []
+    for name, totals in shown.items():
+        plain = totals.mean(experiment), *(totals.interval(experiment) or (None, None))
+        mean, lower, upper = means.get(name, plain)
+        arms.append(
+            ArmStatus(
+                name,
+                totals.pulls,
+                totals.outcomes,
+                totals.reward_sum,
+                mean,
+                totals.pulls / pulls,
+                name in eligible,
+                chances.get(name),
+                best_for.get(name),
+                lower,
+                upper,
+                is_compared=name in means,
+            )
         )
-        for name, arm in shown.items()
-    ]
+    return arms

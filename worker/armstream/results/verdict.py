@@ -38,12 +38,12 @@ class Verdict(Struct):
     claim: Claim | None = None
 
 
-def verdict_of(results: Results, lift: Lift | None, now: int) -> Verdict:
+def verdict_of(results: Results, now: int) -> Verdict:
     """Raises ArmstreamError if it needs the model, and that cannot be opened."""
     experiment = results.experiment
     if any(arm.outcomes for arm in results.ledger.arms.values()):
         leader = leader_of(results, results.time if experiment.concluded else now)
-        verdict = _of_evidence(lift, leader, experiment)
+        verdict = _of_evidence(results.lift, leader, experiment)
         verdict.winner, verdict.claim = leader.winner, leader.claim
         if leader.is_starving and not experiment.is_stopped:
             verdict.details.append(_SET_THE_GOAL)

@@ -1,4 +1,4 @@
-"""Whether an experiment has one winner. The console, `list`, `status` and `conclude` all ask here."""
+"""Whether an experiment has one winner. The console and every command ask here."""
 
 from typing import NamedTuple
 
@@ -115,6 +115,8 @@ def _leading_action(results: Results, standings: Standings) -> Leader:
     action = {name: float(f"{value:.10g}") for name, value in values}
     near = f"actions near {winner_name(action)}"
     if standings.claim == "best":
-        return Leader(f"{near} very likely earn more than any other part of the range", action, "best")
+        return Leader(
+            f"{near} very likely earn more than any other part of the range", action, "best"
+        )
     evidence = f"no part of the range is more than {MARGIN:.0%} better than {near}"
     return Leader(evidence, action, "near_best")

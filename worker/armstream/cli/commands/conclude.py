@@ -68,11 +68,12 @@ def _choose(
     now = now_ms()
     try:
         results = Results(experiment, in_force(experiment, snapshots.get(name)))
-        leader, evidence = leader_of(results, now)
+        evidence, leader, _, is_starving = leader_of(results, now)
     except ArmstreamError as error:
-        leader, evidence = None, f"its model cannot be opened ({error})"
+        evidence, leader, is_starving = f"its model cannot be opened ({error})", None, False
     if given is None:
         if leader is None:
+            evidence += "; for an earlier verdict, set goal: winner" * is_starving
             raise ArmstreamError(f"cannot conclude {name}: {evidence}; to choose, give --winner")
         return leader, evidence, experiment.epoch
     if given in experiment.out_of_date(now):

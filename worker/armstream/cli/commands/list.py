@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @with_settings
 def list_experiments(connection: Connection, json: Json = False) -> None:
-    """Show a line for each experiment: its state, traffic, leading arm, lift and problems."""
+    """Show a line for each experiment: its state, traffic, leader, lift, verdict and problems."""
     from armstream.results.overview import name_order, overview_of
     from armstream.runtime.checkup import check_up
     from armstream.runtime.reader import read_replica
@@ -32,7 +32,16 @@ def list_experiments(connection: Connection, json: Json = False) -> None:
         output.print_json({"experiments": overviews, "problems": problems})
         return
     if overviews:
-        heads = ["experiment", "state", "policy", "decisions", "leading arm", "lift", "problems"]
+        heads = [
+            "experiment",
+            "state",
+            "policy",
+            "decisions",
+            "leading arm",
+            "lift",
+            "verdict",
+            "problems",
+        ]
         output.print_lines(heads, map(_cells, overviews))
     else:
         output.say("no experiments yet; publish some with `armstream apply FILE`")
@@ -53,5 +62,6 @@ def _cells(overview: "Overview") -> list[str]:
         f"{overview.decisions:,}",
         f"{overview.winner} (winner)" if overview.winner else leader,
         lift_words(overview.lift),
+        overview.verdict.label if overview.verdict else "-",
         "; ".join(problem.what for problem in overview.problems),
     ]

@@ -3,7 +3,7 @@
 from armstream.cli.terminal import output
 from armstream.results.figures import duration, figure, odds, winner_name, with_interval
 from armstream.results.health import SourceStatus
-from armstream.results.lift_words import caveat_of, interval_words, relative_lift
+from armstream.results.lift_words import interval_words, relative_lift
 from armstream.results.status import Status
 
 
@@ -54,7 +54,8 @@ def _show_arms(it: Status) -> None:
 
 
 def _lines(it: Status, now: int) -> list[tuple[str, str]]:
-    join, lines = it.join, [("regret", _regret(it))]
+    join, lines = it.join, [("verdict", it.verdict.sentence)]
+    lines += [*(("", detail) for detail in it.verdict.details), ("regret", _regret(it))]
     if it.holdout:
         lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
     closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
@@ -126,4 +127,4 @@ def _lift(it: Status, now: int) -> list[str]:
     if lift.recent_since:
         period = duration(max(now - lift.recent_since, 0))
         lines.append(f"in the last {period}: {interval_words(lift.recent)}")
-    return [*lines, caveat] if (caveat := caveat_of(lift, it.holdout)) else lines
+    return lines

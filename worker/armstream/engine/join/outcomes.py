@@ -1,9 +1,11 @@
 """Close a window: write each decision's outcome, and the learner's update."""
 
+from array import array
 from collections.abc import Sequence
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
+from zlib import crc32
 
 import msgspec
 import numpy as np
@@ -16,7 +18,7 @@ from armstream.engine.join.settling import Result, hint, settle, settle_ranking
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.formats.chunks import Chunk, StoredDecision, Terms
-from armstream.formats.updates import Closed
+from armstream.formats.updates import ID_BUCKETS, Closed
 from armstream_schemas import Outcome
 from armstream_schemas.events import PlacementOutcome
 
@@ -116,7 +118,9 @@ def _write(
             place.metrics = None
     if items or rankings:
         size += len(msgspec.msgpack.encode((items, rankings)))
-    closed = out.closed(name, terms, size)
+    offers = offered if out.has_contest(name) else ()
+    closed = out.closed(name, terms, size + len(msgspec.msgpack.encode(offers)))
+    _add_draws(closed, ids, probabilities, offers)
     if items:
         # Only where the experiment is not `per_item` can some rows have none.
         closed.items += [""] * (len(closed.arms) - len(closed.items)) + [
@@ -152,6 +156,21 @@ def _add_columns(columns: dict[str, bytes], rows: Sequence[Any], terms: Terms) -
     for metric in terms.metrics if rows else ():
         values = np.array(list(map(itemgetter(metric.name), rows)), np.float64)
         columns[metric.name] = columns.get(metric.name, b"") + values.tobytes()
+
+
+def _add_draws(
+    closed: Closed,
+    ids: list[str],
+    probabilities: Sequence[float],
+    offers: Sequence[list[str] | None],
+) -> None:
+    """Call this before the rows' arms are added. `offers` is empty where there is no contest."""
+    if not offers:
+        return
+    if closed.offers or any(offers):
+        closed.offers += [*repeat(None, len(closed.arms) - len(closed.offers)), *offers]
+    closed.probabilities += array("f", probabilities).tobytes()
+    closed.id_buckets += bytes([crc32(id.encode()) % ID_BUCKETS for id in ids])
 
 
 def _add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:

@@ -86,7 +86,11 @@ class Contest(Struct, omit_defaults=True):
     offers: list[list[str] | None] = []
 
     def record(self, closed: Closed, scaled: Floats, experiment: Experiment) -> None:
-        """`scaled` has each outcome's reward in [0, 1], or NaN."""
+        """`scaled` has each outcome's reward in [0, 1], or NaN.
+
+        A `mixed` outcome counts for its first arm. Visitors who return are mixed more often under
+        a rare arm, so leaving them out would take them from that arm alone.
+        """
         if not closed.probabilities or why_no_one_winner(experiment):
             return
         rows, offers = self._randomised(closed, scaled, experiment)
@@ -127,7 +131,10 @@ class Contest(Struct, omit_defaults=True):
         # Robbins's normal mixture boundary, with the error shared among the arms.
         limit = np.sqrt(variance * np.log(variance / tuning * (len(self.arms) / ERROR_RATE) ** 2))
         with np.errstate(divide="ignore", invalid="ignore"):
-            own, rival = pairs.own_reward / pairs.own_weight, pairs.rival_reward / pairs.rival_weight
+            own, rival = (
+                pairs.own_reward / pairs.own_weight,
+                pairs.rival_reward / pairs.rival_weight,
+            )
             return Gaps(own, rival, limit / np.minimum(pairs.own_weight, pairs.rival_weight))
 
     def _randomised(
@@ -226,7 +233,8 @@ class Contest(Struct, omit_defaults=True):
         The last two axes are the candidate and the rival.
         """
         if not any(offers):
-            by_arm = np.array([np.bincount(drawn, column, len(self.arms)) for column in columns])
+            sums = [np.bincount(drawn, column, len(self.arms)) for column in columns]
+            by_arm = np.array(sums, np.float64)
             return by_arm[:, self.candidates, None], by_arm[:, None], np.array(float(len(drawn)))
         places, on_offer = self._places(), np.zeros((len(drawn), len(self.arms) + 1))
         for row, offer in enumerate(offers):

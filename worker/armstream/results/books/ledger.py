@@ -13,6 +13,7 @@ from armstream.formats.stored import pack
 from armstream.formats.updates import Closed, Fates, Opened, Update
 from armstream.model import Model
 from armstream.results.books.arm_totals import ArmTotals
+from armstream.results.books.contest import Contest
 from armstream.results.books.lift import Holdout
 from armstream.results.books.offers import add_offers
 from armstream.results.books.positions import by_position
@@ -60,6 +61,8 @@ class Ledger(Struct, omit_defaults=True):
     timeline: Timeline = field(default_factory=Timeline)
     concluded: ConcludedResults | None = field(default=None, name="stood")
     recent: Recent = field(default_factory=Recent)
+    # None only until the first update, as in a ledger that release 0.2.0 stored.
+    contest: Contest | None = None
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
@@ -72,12 +75,16 @@ class Ledger(Struct, omit_defaults=True):
             )
 
     def record(self, update: Update, experiment: Experiment) -> None:
+        self.contest = self.contest or Contest()
         if update.opened:
             self._note_time(update.opened.time)
             self._open(update.opened)
             add_offers(self.offers, update.opened.offers)
         if update.closed and update.closed.arms:
             self._close(update.closed, experiment)
+            self.contest.record(
+                update.closed, scale(update.closed.shown_rewards(), experiment), experiment
+            )
         for reason, count in update.dead_letters.items():
             self.dead_letters[reason] = self.dead_letters.get(reason, 0) + count
         for source, fates in update.fates.items():
@@ -219,9 +226,7 @@ def ledger_names(arms: list[str], experiment: Experiment) -> list[str]:
 
 def scaled_rewards(closed: Closed, experiment: Experiment) -> NDArray[np.float64]:
     """Each outcome's reward, clipped and scaled to [0, 1]; NaN if it is no evidence."""
-    scaled = scale(np.array(closed.rewards, dtype=np.float64), experiment)
-    if "not_shown" in closed.statuses:
-        scaled[[status == "not_shown" for status in closed.statuses]] = np.nan
+    scaled = scale(closed.shown_rewards(), experiment)
     if closed.mixed:
         scaled[closed.mixed] = np.nan
     return scaled

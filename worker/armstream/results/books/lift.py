@@ -139,9 +139,7 @@ def _columns(closed: Closed) -> tuple[Indices, Floats]:
     """The cell and the reward of each outcome that is in a group. NaN is unshown or null."""
     reasons = np.array(closed.reasons, object)
     cells = cells_of(np.array(closed.units, np.intp), reasons == "holdout")
-    rewards = np.array(closed.rewards, float)
-    if "not_shown" in closed.statuses:
-        rewards[np.array(closed.statuses, object) == "not_shown"] = np.nan
+    rewards = closed.shown_rewards()
     if OVERRULED.isdisjoint(closed.reasons):
         return cells, rewards
     counted = ~np.isin(reasons, list(OVERRULED))

@@ -12,7 +12,7 @@ from armstream.results.curves import curves_of
 from armstream.results.overview import Overview, overview_of
 from armstream.results.segments import Segment, reads_features, segments_of
 from armstream.results.status import ArmStatus, Status, examine
-from armstream.results.verdict import Verdict, verdict_of
+from armstream.results.verdict import Verdict
 from armstream.server.console.charts import Chart, regret_chart, share_chart
 from armstream_schemas import Experiment
 
@@ -101,7 +101,7 @@ def _view(
         now,
         status,
         overview_of(name, experiment, snapshot, now, sources),
-        verdict_of(status, experiment),
+        status.verdict,
         [arm for arm in status.arms if arm.name in busiest],
         colours,
         regret_chart(curves) if curves else None,
