@@ -265,7 +265,8 @@ def _check_ledgers(found, decisions, outcomes, samples, experiments):
     def places(by_id):
         for (name, _), events in by_id.items():
             for place in (it for e in events if not e.repeat for it in e.ranking or [e]):
-                yield name, "" if experiments[name].arms == "any" else place.arm, place.reward or 0
+                arm = "" if experiments[name].arms == "any" else place.arm or ""
+                yield name, arm, place.reward or 0
 
     expected = Counter()
     for name, arm, _ in places(decisions):

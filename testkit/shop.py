@@ -52,10 +52,9 @@ class Shop:
         self._running = ExitStack()
 
     def __enter__(self):
-        for partitions, topic in enumerate(self.topics.values(), 5):
-            topics.create(self.connection, topic, partitions)
+        self.create_topics()
         apply_experiments(self.connection, EXPERIMENTS)
-        sources.apply_sources(self.connection, self._sources())
+        sources.apply_sources(self.connection, self.sources())
         self._running.enter_context(self.registry)
         self.server = self._running.enter_context(Server(self.connection, timeout_ms=1_000))
         return self
@@ -63,9 +62,13 @@ class Shop:
     def __exit__(self, *error):
         self._running.__exit__(*error)
 
+    def create_topics(self):
+        for partitions, topic in enumerate(self.topics.values(), 5):
+            topics.create(self.connection, topic, partitions)
+
     def lanes(self, seed, rate, load):
         return [
-            _Shoppers(f"shop-{seed}", self, 0.7 * rate, load.acknowledged),
+            Shoppers(f"shop-{seed}", self, 0.7 * rate, load.acknowledged),
             _LocalShoppers(f"local-shop-{seed}", self.connection, 0.28 * rate, load.served),
             _HttpShoppers(f"http-{seed}", self, 0.02 * rate),
         ]
@@ -77,7 +80,7 @@ class Shop:
         schema = json.loads(self.registry.schemas[int.from_bytes(value[1:5]) - 1]["schema"])
         return fastavro.schemaless_reader(io.BytesIO(value[5:]), schema)
 
-    def _sources(self):
+    def sources(self):
         fields = {"unit": "unit", "reward": "amount", "reward_id": "order", "time": "time"}
         orders = {"where": "status == 'paid'", "rewards": {"experiments": BY_UNIT, **fields}}
         carts = {"contexts": {"experiment": "coupon", "id": "id", "unit": "unit"}}
@@ -138,7 +141,7 @@ class _Plans:
             self._plan_order(now + chance() * (WINDOW + 1), unit, value)
 
 
-class _Shoppers(_Plans, Lane):
+class Shoppers(_Plans, Lane):
     SLOWEST = WINDOW + GRACE / 2
     # A new schema must be looked up, so that an outage of the registry is felt.
     _SCHEMA_SECONDS = 2
