@@ -102,24 +102,15 @@ tests:
     interval: 1m
     input_series:
       - {series: 'armstream_decisions_total{job="many", experiment="e"}', values: 0+1000x30}
-      - {series: 'armstream_outcomes_total{job="many", experiment="e", status="rewarded"}', values: 0+100x30}
       - {series: 'armstream_dead_letters_total{job="many", reason="unmatched"}', values: 0+3x30}
       - {series: 'armstream_dead_letters_total{job="many", reason="late"}', values: 0+3x30}
       - {series: 'armstream_dead_letters_total{job="many", reason="malformed"}', values: 0+11x30}
       - {series: 'armstream_decisions_total{job="few", experiment="e"}', values: 0+1000x30}
-      - {series: 'armstream_outcomes_total{job="few", experiment="e", status="rewarded"}', values: 0+100x30}
       - {series: 'armstream_dead_letters_total{job="few", reason="unmatched"}', values: 0+4x30}
       - {series: 'armstream_dead_letters_total{job="few", reason="malformed"}', values: 0+9x30}
       - {series: 'armstream_dead_letters_total{job="all", reason="unmatched"}', values: 0+1x30}
       - {series: 'armstream_dead_letters_total{job="all", reason="unknown_experiment"}', values: 0+1x30}
     alert_rule_test:
-      - alertname: ArmstreamManyUnmatchedRewards
-        eval_time: 25m
-        exp_alerts:
-          - exp_labels: {job: many, severity: warning}
-            exp_annotations: {summary: many has over 5 late or unmatched rewards for 100 that join.}
-          - exp_labels: {job: all, severity: warning}
-            exp_annotations: {summary: all has over 5 late or unmatched rewards for 100 that join.}
       - alertname: ArmstreamManyDeadLetters
         eval_time: 25m
         exp_alerts:
@@ -228,3 +219,38 @@ tests:
             exp_annotations: {summary: "The source orders is not being read, so its experiments wait."}
           - exp_labels: {job: j, source: slow, severity: critical}
             exp_annotations: {summary: "The source slow is not being read, so its experiments wait."}
+
+  - name: problems that last, in the worker's words and once across a handover; not one that ended
+    interval: 1m
+    input_series:
+      - {series: 'armstream_problem{job="j", instance="a", experiment="e", cause="unmatched", problem="Rewards match no decision"}', values: 1x10 stale}
+      - {series: 'armstream_problem{job="j", instance="b", experiment="e", cause="unmatched", problem="Rewards match no decision"}', values: _x9 1x20}
+      - {series: 'armstream_problem{job="j", experiment="e", cause="source_stopped", problem="The source orders has stopped"}', values: 1x30}
+      - {series: 'armstream_problem{job="j", experiment="e", cause="worse_than_holdout", problem="It earns less than the baseline"}', values: 1x30}
+      - {series: 'armstream_problem{job="j", experiment="mended", cause="late", problem="Rewards come after their window"}', values: 1x18 stale}
+      - {series: 'armstream_problem{job="j", experiment="brief", cause="malformed", problem="Contexts cannot be read"}', values: _x15 1x10}
+    alert_rule_test:
+      - alertname: ArmstreamManyUnmatchedRewards
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: j, experiment: e, cause: unmatched, problem: Rewards match no decision, severity: warning}
+            exp_annotations: {summary: "e: Rewards match no decision. `armstream status` has an example."}
+      - alertname: ArmstreamNeedsAttention
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: j, experiment: e, cause: source_stopped, problem: The source orders has stopped, severity: warning}
+            exp_annotations: {summary: "e: The source orders has stopped. `armstream status` says more."}
+
+  - name: no worker; not workers with no traffic, nor one that is replaced
+    interval: 1m
+    input_series:
+      - {series: 'armstream_slots{job="gone", instance="a", state="working"}', values: 4x5 stale}
+      - {series: 'armstream_slots{job="idle", instance="a", state="working"}', values: 4x15}
+      - {series: 'armstream_slots{job="replaced", instance="a", state="working"}', values: 4x5 stale}
+      - {series: 'armstream_slots{job="replaced", instance="b", state="working"}', values: _x7 4x8}
+    alert_rule_test:
+      - alertname: ArmstreamNoWorker
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {job: gone, severity: critical}
+            exp_annotations: {summary: "gone: No worker is running."}

@@ -74,7 +74,8 @@ def _send_untidy_input_until_counted(stack):
         stack.server.call("/v1/decide", {"experiment": UNTIDY})
         untidy = {"experiment": UNTIDY, "features": {"age": "old"}}
         contexts = [{"id": next(numbers), **untidy} for _ in range(8)]
-        events = [*contexts, *contexts, *[b"junk"] * 100]
+        nameless = [{"id": "", "experiment": UNTIDY}] * 3
+        events = [*contexts, *contexts, *nameless, *[b"junk"] * 100]
         topics.send(stack.connection, stack.connection.topics.contexts, events, keyed=False)
         return all(stack.prometheus.now(f"rate(armstream_{it}_total[1m]) > 0") for it in counters)
 
@@ -164,8 +165,8 @@ def every_rule_runs_and_finds_the_series_that_it_reads(stack):
     prometheus = stack.prometheus
     rules = prometheus.rules()
     records = {rule["name"] for rule in rules if rule["type"] == "recording"}
-    # Without the filters on reasons: a reward counts as unmatched only after two minutes.
-    selector = r"[\w:]*armstream_[\w:]+(?:\{(?!reason)[^}]*\})?"
+    # Without the filters on reasons and causes: a reward counts as unmatched only after two minutes.
+    selector = r"[\w:]*armstream_[\w:]+(?:\{(?!reason|cause=)[^}]*\})?"
     read = {found for rule in rules for found in re.findall(selector, rule["query"])}
     assert records
     assert len(read) > len(records)

@@ -103,6 +103,8 @@ async def test_rewards_of_an_application_that_was_cut_off_are_counted_as_delayed
         await wall.run(worker, 22)
         await worker.until(lambda: worker.metric(DELAYED))
         assert worker.metric(DELAYED) == 100
+        labels = 'experiment="e",cause="delayed",problem="Rewards reach Kafka too late"'
+        assert worker.metric(f"armstream_problem{{{labels}}}") == 1
     letters = kafka.events(TOPICS.dead_letters)
     assert [letter["reason"] for letter in letters] == ["unmatched"] * 101
     assert sum("cut off" in letter["detail"] for letter in letters) == 100

@@ -15,6 +15,8 @@ from armstream_schemas import Experiment
 
 # With no sound records to show that a fault has ended, it is forgotten after this long.
 _FORGOTTEN_MS = 86_400_000
+# So the problems of a snapshot may be kept for this long.
+PROBLEMS_STAND_MS = 3_600_000
 # With fewer outcomes or records, nothing need be wrong.
 _TELLING_OUTCOMES, _TELLING_RECORDS = 200, 20
 # A source has stopped after a pause that is this long, and so many times its longest.

@@ -12,6 +12,16 @@ groups:
         annotations:
           summary: "{{ $labels.job }} has made no decision for 10 minutes."
 
+      # It goes by the workers' own series, so that a lull in traffic does not fire it.
+      - alert: ArmstreamNoWorker
+        expr: |
+          count by (job) (max_over_time(armstream_slots[1d]))
+          unless count by (job) (armstream_slots)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }}: No worker is running."
+
       - alert: ArmstreamLagGrowing
         expr: |
           job_topic:armstream_input_lag:sum > 1000
@@ -84,18 +94,28 @@ groups:
         annotations:
           summary: "{{ $labels.experiment }} closes windows, but none has a reward."
 
+      # The worker judges each experiment's recent traffic, and these two repeat its words.
       - alert: ArmstreamManyUnmatchedRewards
         expr: |
-          sum by (job) (job_reason:armstream_dead_letters:rate5m{reason=~"unmatched|late"})
-          > 0.05 * (
-            sum by (job) (job_experiment:armstream_rewarded_outcomes:rate5m)
-            or 0 * sum by (job) (job_reason:armstream_dead_letters:rate5m)
+          max by (job, experiment, cause, problem) (
+            armstream_problem{cause=~"unmatched|late|delayed|without_decision"}
           )
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} has over 5 late or unmatched rewards for 100 that join."
+          summary: "{{ $labels.experiment }}: {{ $labels.problem }}. `armstream status` has an example."
 
+      - alert: ArmstreamNeedsAttention
+        expr: |
+          max by (job, experiment, cause, problem) (
+            armstream_problem{cause!~"unmatched|late|delayed|without_decision|worse_than_holdout"}
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.experiment }}: {{ $labels.problem }}. `armstream status` says more."
+
+      # This one also counts the records that name no experiment.
       - alert: ArmstreamManyDeadLetters
         expr: |
           job_reason:armstream_dead_letters:rate5m{reason!~"unmatched|late"}

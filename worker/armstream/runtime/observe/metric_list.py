@@ -72,6 +72,10 @@ SOURCE_RECORDS = _declare(
     "source_records", "gauge", "experiment source fate",
     "A source's records that were `read`, and what became of them.",
 )  # fmt: skip
+PROBLEM = _declare(
+    "problem", "gauge", "experiment cause problem",
+    "1 while `status` warns of this. `problem` has its words, and `cause` a name that stays.",
+)  # fmt: skip
 
 # This process's own work.
 DECISIONS = _declare(

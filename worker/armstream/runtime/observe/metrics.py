@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from armstream.engine.outbox import Counted
 from armstream.formats.updates import Fate
+from armstream.results.problems import PROBLEMS_STAND_MS, problems_of
 from armstream.results.report import Report
 from armstream.results.report_cache import ReportCache
+from armstream.results.results import Results
 from armstream.runtime.clock import now_ms
 from armstream.runtime.observe import metric_list as m
 from armstream.runtime.observe.exposition import Lines, Sample, histogram_lines, lines_of, page
 from armstream.runtime.runner import Runner
 from armstream.runtime.services import Services
-from armstream_schemas import slot_of
+from armstream_schemas import ArmstreamError, slot_of
 
 # An idle follower hears from Kafka every second, of what was there a second before.
 _LEAST_TRUST_SECONDS = 3
@@ -35,7 +38,7 @@ class Metrics:
         self._services = services
         self._runners = runners
         self._reports = ReportCache(time.thread_time, services.shared.models.cannot_open)
-        self._rendered: dict[str, tuple[Report, Lines]] = {}
+        self._rendered: dict[str, tuple[Report, object, Lines]] = {}
         self._process = CollectorRegistry()
         ProcessCollector(registry=self._process)
 
@@ -55,7 +58,7 @@ class Metrics:
         ]
         parts = [
             lines_of(samples),
-            *self._report_lines(reports),
+            *self._report_lines(reports, now),
             histogram_lines(m.DECISION_LATENCY, counters.decision_latency),
             histogram_lines(m.REWARD_DELAY, counters.reward_delay),
             histogram_lines(m.COMMIT_TIME, counters.commit_time),
@@ -109,16 +112,28 @@ class Metrics:
         trust = max(self._services.settings.group_timeout_ms / 1000, _LEAST_TRUST_SECONDS)
         return bool(runner.slot) and time.monotonic() - sure_at < trust
 
-    def _report_lines(self, reports: list[Report]) -> list[Lines]:
-        """A report is written out once, however many scrapes show it."""
+    def _report_lines(self, reports: list[Report], now: int) -> list[Lines]:
+        """A report is written out once, however many scrapes show it, until its problems age."""
         rendered = {}
         for report in reports:
-            last = self._rendered.get(report.experiment)
-            if last is None or last[0] is not report:
-                last = report, lines_of(_experiment(report))
-            rendered[report.experiment] = last
+            name = report.experiment
+            basis = self._services.shared.catalog.sources_of(name), now // PROBLEMS_STAND_MS
+            last = self._rendered.get(name)
+            if last is None or last[0] is not report or last[1] != basis:
+                last = report, basis, lines_of([*_experiment(report), *self._problems(name, now)])
+            rendered[name] = last
         self._rendered = rendered
-        return [lines for _, lines in rendered.values()]
+        return [lines for *_, lines in rendered.values()]
+
+    def _problems(self, name: str, now: int) -> Iterator[Sample]:
+        shared = self._services.shared
+        entry = shared.catalog.entries.get(name)
+        if entry and (snapshot := shared.snapshots.of(name, entry.terms.lineage)):
+            # A snapshot that has just turned unreadable has a metric of its own.
+            with suppress(ArmstreamError):
+                results = Results(entry.experiment, snapshot)
+                for problem in problems_of(results, shared.catalog.sources_of(name), now):
+                    yield m.PROBLEM, (name, problem.cause, problem.what), 1
 
 
 def _experiment(it: Report) -> Iterator[Sample]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from armstream.formats.snapshots import Snapshot
 from armstream.results.overview import IDLE_MS, Overview, name_order, overview_of
+from armstream.results.problems import PROBLEMS_STAND_MS
 from armstream_schemas import Experiment
 
 PAGE_ROWS = 50
@@ -114,7 +115,7 @@ class Listing:
         self, name: str, experiment: Experiment, snapshot: Snapshot | None, now: int
     ) -> Overview:
         # Time alone soon makes an experiment idle, and later ends its warnings.
-        step = 60_000 if snapshot and now - snapshot.time <= IDLE_MS else 3_600_000
+        step = 60_000 if snapshot and now - snapshot.time <= IDLE_MS else PROBLEMS_STAND_MS
         version = snapshot and (snapshot.lineage, snapshot.version, now // step)
         sources, kept = tuple(self._sources(name)), self._kept.get(name)
         if not (kept and kept.experiment is experiment and kept.basis == (version, sources)):
