@@ -165,7 +165,7 @@ def every_rule_runs_and_finds_the_series_that_it_reads(stack):
     prometheus = stack.prometheus
     rules = prometheus.rules()
     records = {rule["name"] for rule in rules if rule["type"] == "recording"}
-    # Without the filters on reasons and causes: a reward counts as unmatched only after two minutes.
+    # Without the filters on reasons and causes: a reward is unmatched only after two minutes.
     selector = r"[\w:]*armstream_[\w:]+(?:\{(?!reason|cause=)[^}]*\})?"
     read = {found for rule in rules for found in re.findall(selector, rule["query"])}
     assert records

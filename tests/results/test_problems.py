@@ -9,7 +9,7 @@ from armstream.cli.commands.status_show import show
 from armstream.results.overview import overview_of
 from armstream.results.problems import FAULTS
 from armstream_schemas.events import DeadLetterReason
-from testkit.console import pages, status
+from testkit.console import pages, play, status
 from testkit.engine import FedRig, Rig
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
@@ -54,7 +54,8 @@ def test_an_old_experiment_warns_of_unmatched_rewards_until_they_match_again():
     problem = problems(rig)["unmatched"]
     assert problem.what == "Rewards match no decision"
     assert "95 of the last 105 rewards" in problem.advice
-    assert "the id 'order-" in problem.example
+    assert "an id like 'xxxxx-9" in problem.example
+    assert b"order-" not in rig.snapshots.latest["e"].ledger
     rig.restore(0)
     sell(rig, 1)
     assert list(problems(rig)) == ["unmatched"]
@@ -134,9 +135,10 @@ def test_an_example_stays_text_and_quotes_no_undeclared_feature():
     rig = Rig(1)
     rig.apply(arms=ARMS, features={"device": ["phone"]})
     private = {"ann@example.com": "secret"}
-    for fields in ({"arms": ["z"]}, {"arms": [{"name": 1.5, "features": private}]}):
-        for _ in range(3):
-            rig.context("<script>", features=private, **fields)
+    logged = {"arm": "<script>", "probability": 1, "time": rig.now}
+    for fields in ({"decision": logged}, {"arms": [{"name": 1.5, "features": private}]}):
+        for id in range(3):
+            rig.context(id, features=private, **fields)
     rig.run()
     assert problems(rig).keys() == {"no_eligible_arm", "malformed"}
     page = pages(rig).experiment({"name": "e"}).body
@@ -226,8 +228,17 @@ def test_the_leading_arm_leaves_out_the_holdout(arms):
 
 def test_a_concluded_experiment_names_the_winner_that_it_serves():
     rig, concluded = Rig(1), {"winner": "b", "time": "2027-01-01"}
-    for paused, winner in (False, "b"), (True, None):
+    for paused, label in (False, "serves b"), (True, "serves b once resumed"):
         rig.apply(arms=ARMS, concluded=concluded, paused=paused)
         sell(rig, 3)
-        assert overview(rig).winner == winner
-        assert ("served to all" in pages(rig).experiments({}).body.decode()) == bool(winner)
+        assert (overview(rig).verdict.label, overview(rig).leader) == (label, None)
+        assert f">{label}<" in pages(rig).experiments({}).body.decode()
+
+
+@pytest.mark.parametrize(("holdout", "label"), [(0, "b is best"), (0.3, "earns more; b is best")])
+def test_the_list_gives_the_verdict_with_or_without_a_holdout(holdout, label):
+    rig = Rig(1)
+    rig.apply(arms=ARMS, holdout=holdout, min_exploration=0.3)
+    play(rig, lambda decision, *_: decision["arm"] == "b", size=200)
+    assert overview(rig).verdict == status(rig).verdict
+    assert f">{label}<" in pages(rig).experiments({}).body.decode()

@@ -273,7 +273,8 @@ def test_a_concluded_experiment_keeps_its_results(site, played, page):
     assert figures(page.locator("#results")) == before
     listed = run_command(site.connection, "list").stdout.splitlines()
     assert len(listed) == 1 + len(EXPERIMENTS)
-    assert listed[1].split()[:5] == ["coupon", "concluded", "thompson", "1,200", "none"]
+    assert listed[1].split()[:5] == ["coupon", "concluded", "thompson", "1,200", "-"]
+    assert listed[1].endswith("serves none")
 
 
 def test_it_says_when_kafka_is_down_and_when_the_server_is(site, played, page):

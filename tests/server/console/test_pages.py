@@ -156,7 +156,12 @@ def test_a_page_of_the_list_works_out_a_fixed_number_of_rows_and_each_once(monke
     rig, made, real = Rig(1), [], listing.overview_of
     for number in range(120):
         rig.apply(f"e{number}", arms=["a", "b"], paused=number == 107)
-    monkeypatch.setattr(listing, "overview_of", lambda *row: made.append(row[0]) or real(*row))
+
+    def counting(name, *arguments, with_results):
+        made.append((name, with_results))
+        return real(name, *arguments, with_results=with_results)
+
+    monkeypatch.setattr(listing, "overview_of", counting)
     monkeypatch.setattr(listing, "RENEWED_ROWS", 50)
     rows, last_page = Listing(lambda name: ()), [f"e{number}" for number in range(100, 120)]
     assert listed(rows, rig, page="3") == last_page
@@ -164,7 +169,8 @@ def test_a_page_of_the_list_works_out_a_fixed_number_of_rows_and_each_once(monke
     assert listed(rows, rig, page="99") == last_page
     assert listed(rows, rig, page="x") == listed(rows, rig, page="-1") == listed(rows, rig)
     assert (listed(rows, rig, q="E119"), listed(rows, rig, show="paused")) == (["e119"], ["e107"])
-    assert len(made) == 120
+    assert len(made) == len(set(made))
+    assert sum(with_results for _, with_results in made) == 20 + 50
     rig.delete("e107")
     assert listed(rows, rig, show="paused") == []
 

@@ -87,15 +87,15 @@ def safe_category_name(value: str) -> str:
     return value if _CATEGORY_NAME.fullmatch(value) and _has_few_digits(value) else ""
 
 
-def masked(unit: str) -> str:
-    """How a unit is written, without saying whose it is.
+def masked(name: str) -> str:
+    """How an id or a unit is written, without saying whose it is.
 
     >>> masked("Ann-17@example.com")
     'Xxx-99@xxxxxxx.xxx'
     """
     kinds = (
         "9" if char.isdigit() else "X" if char.isupper() else char if char in _PUNCTUATION else "x"
-        for char in unit[:40]
+        for char in name[:40]
     )
     return "".join(kinds)
 

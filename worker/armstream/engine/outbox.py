@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from armstream.decide.privacy import dead_letter_payload
+from armstream.decide.privacy import dead_letter_payload, masked
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.ingest.decoding import read_names
 from armstream.engine.shared import Shared
@@ -109,7 +109,7 @@ class Outbox:
         if key not in update.faults:
             id = read_names(record)[0]
             place = f"{record.topic}, partition {record.partition}, offset {record.offset}"
-            about = f"the id {id!r:.80}, in {place}" if id else place
+            about = f"an id like {masked(id)!r}, in {place}" if id else place
             update.faults[key] = Fault(0, f"{detail(record)[:_EXAMPLE_CHARS]} ({about})")
         update.faults[key].count += count
 

@@ -51,7 +51,7 @@ def add_ignored(totals: dict[Ignored, int], counts: Mapping[Ignored, int]) -> No
 
 
 class Fault(Struct, array_like=True):
-    """Records that had the same fault, and one of them in words. It quotes no feature or unit."""
+    """Records with the same fault, and one of them in words. It quotes no feature, id or unit."""
 
     count: int
     example: str

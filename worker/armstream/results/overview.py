@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from armstream.formats.snapshots import Snapshot
 from armstream.results.books.lift import Lift
-from armstream.results.figures import winner_name
 from armstream.results.problems import Problem, cannot_open, problems_of
 from armstream.results.results import Results
 from armstream.results.status import in_force
@@ -23,10 +22,7 @@ IDLE_MS = 15 * 60_000
 
 
 class Overview(Struct):
-    """`leader` is the arm that the policy chose most of late, and `share` its part of the choices.
-
-    `winner` is what a concluded experiment serves, unless it is paused too.
-    """
+    """`leader` is the arm that the policy chose most of late, and `share` its part of them."""
 
     name: str
     state: State
@@ -37,7 +33,6 @@ class Overview(Struct):
     share: float | None = None
     lift: Lift | None = None
     problems: list[Problem] = []
-    winner: str | None = None
     verdict: Verdict | None = None
 
     def without_workers(self) -> "Overview":
@@ -52,28 +47,30 @@ def overview_of(
     snapshot: Snapshot | None,
     now: int,
     sources: Iterable[str] = (),
+    *,
+    with_results: bool = True,
 ) -> Overview:
+    """Without results it has only the state and the problems, and costs much less."""
     snapshot = in_force(experiment, snapshot)
     try:
         results = Results(experiment, snapshot)
-        verdict = verdict_of(results, now)
+        verdict = verdict_of(results, now) if with_results else None
     except ArmstreamError as error:
         return Overview(name, "unreadable", experiment.policy_name, problems=[cannot_open(error)])
-    ledger, live, conclusion = results.ledger, results.live, experiment.concluded
-    leader, share = ledger.recent.of("contexts").leader() or (None, None)
-    return Overview(
+    ledger = results.live
+    overview = Overview(
         name,
-        _state(experiment, live.decisions, now - (live.timeline.latest or snapshot.time)),
+        _state(experiment, ledger.decisions, now - (ledger.timeline.latest or snapshot.time)),
         experiment.policy_name,
-        live.decisions,
+        ledger.decisions,
         snapshot.time or None,
-        leader,
-        share,
-        results.lift,
-        problems_of(results, sources, now),
-        winner_name(conclusion.winner) if conclusion and not experiment.paused else None,
-        verdict,
+        problems=problems_of(results, sources, now),
     )
+    if with_results:
+        overview.lift, overview.verdict = results.lift, verdict
+        if not experiment.is_stopped:
+            overview.leader, overview.share = ledger.recent.of("contexts").leader() or (None, None)
+    return overview
 
 
 def name_order(name: str) -> tuple[list[str | int], str]:

@@ -104,8 +104,7 @@ def _of_results(results: Results) -> Iterator[Problem]:
     experiment, ledger = results.experiment, results.live
     if experiment.is_stopped:
         return
-    lift = ledger.holdout.lift(experiment) if ledger.holdout else None
-    if lift and lift.verdict < 0:
+    if results.lift and results.lift.verdict < 0:
         advice = "Check that the reward measures what you want, or pause the experiment."
         yield Problem("It earns less than the baseline", advice, "worse_than_holdout")
     credited = any(fates.get("credited") for fates in ledger.fates.values())

@@ -11,6 +11,17 @@ from armstream_schemas import Connection
 if TYPE_CHECKING:
     from armstream.results.overview import Overview
 
+_HEADS = (
+    "experiment",
+    "state",
+    "policy",
+    "decisions",
+    "leading arm",
+    "lift",
+    "verdict",
+    "problems",
+)
+
 
 @with_settings
 def list_experiments(connection: Connection, json: Json = False) -> None:
@@ -32,17 +43,7 @@ def list_experiments(connection: Connection, json: Json = False) -> None:
         output.print_json({"experiments": overviews, "problems": problems})
         return
     if overviews:
-        heads = [
-            "experiment",
-            "state",
-            "policy",
-            "decisions",
-            "leading arm",
-            "lift",
-            "verdict",
-            "problems",
-        ]
-        output.print_lines(heads, map(_cells, overviews))
+        output.print_lines(_HEADS, map(_cells, overviews))
     else:
         output.say("no experiments yet; publish some with `armstream apply FILE`")
     for problem in problems:
@@ -54,13 +55,12 @@ def list_experiments(connection: Connection, json: Json = False) -> None:
 def _cells(overview: "Overview") -> list[str]:
     from armstream.results.lift_words import lift_words
 
-    leader = f"{overview.leader} {percent(overview.share)}" if overview.share else "-"
     return [
         overview.name,
         overview.state,
         overview.policy,
         f"{overview.decisions:,}",
-        f"{overview.winner} (winner)" if overview.winner else leader,
+        f"{overview.leader} {percent(overview.share)}" if overview.share else "-",
         lift_words(overview.lift),
         overview.verdict.label if overview.verdict else "-",
         "; ".join(problem.what for problem in overview.problems),

@@ -65,13 +65,13 @@ class Listing:
     ) -> Page:
         """`query` may have a search `q`, a filter `show` and a `page`. Trouble comes first."""
 
-        def row(name: str) -> Overview:
-            return self._overview(name, experiments[name], snapshots.get(name), now)
+        def row(name: str, is_shown: bool = True) -> Overview:
+            return self._overview(name, experiments[name], snapshots.get(name), now, is_shown)
 
         if self._names.keys() != experiments.keys():
             self._follow(experiments)
         for name in islice(self._turns, RENEWED_ROWS):
-            row(name)
+            row(name, is_shown=False)
         self._turns.rotate(-RENEWED_ROWS)
         found = self._search(query.get("q", "").strip())
         members = {key: found.keys() & names for key, names in self._members.items()}
@@ -112,14 +112,15 @@ class Listing:
         return {name: "" for name in self._names if text in name} if text else self._names
 
     def _overview(
-        self, name: str, experiment: Experiment, snapshot: Snapshot | None, now: int
+        self, name: str, experiment: Experiment, snapshot: Snapshot | None, now: int, is_shown: bool
     ) -> Overview:
         # Time alone soon makes an experiment idle, and later ends its warnings.
         step = 60_000 if snapshot and now - snapshot.time <= IDLE_MS else PROBLEMS_STAND_MS
         version = snapshot and (snapshot.lineage, snapshot.version, now // step)
         sources, kept = tuple(self._sources(name)), self._kept.get(name)
-        if not (kept and kept.experiment is experiment and kept.basis == (version, sources)):
-            overview = overview_of(name, experiment, snapshot, now, sources)
+        is_current = kept and kept.experiment is experiment and kept.basis == (version, sources)
+        if not (kept and is_current) or (is_shown and not kept.overview.verdict):
+            overview = overview_of(name, experiment, snapshot, now, sources, with_results=is_shown)
             kept = self._kept[name] = _Kept(experiment, (version, sources), overview)
             for key, (_, passes) in FILTERS.items():
                 (self._members[key].add if passes(overview) else self._members[key].discard)(name)
