@@ -65,6 +65,7 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     keep_features: Literal["all", "declared"] = "declared"
     concluded: Conclusion | None = None
     goal: Literal["reward", "winner"] = "reward"
+    notice_changes: bool = True
     metrics: Annotated[dict[MetricName, Metric], Meta(max_length=limits.METRICS)] = {}
 
     def __post_init__(self) -> None:

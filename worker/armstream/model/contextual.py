@@ -6,13 +6,19 @@ from functools import partial
 import numpy as np
 
 from armstream.model.declared import DeclaredArms, share_with_new_arms
+from armstream.model.offers import MENU_CELLS
 from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
 from armstream.policies.offers import Divide, Menu, Shown
+from armstream.policies.shifts import Shift
 
 
 class ContextualArms(DeclaredArms):
     policy: ContextualPolicy
+
+    def __init__(self, policy: ContextualPolicy) -> None:
+        super().__init__(policy)
+        self.takes_shifts = policy.takes_shifts
 
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         return next(self.dividers([menu], now, picks))
@@ -24,7 +30,8 @@ class ContextualArms(DeclaredArms):
             evidence = evidence._replace(crowd=picks)
         for menu in menus:
             given: list[Floats] = []
-            yield partial(self._divide, menu, evidence, tried, due, picks, given)
+            shifted = evidence._replace(shift=self._shift_by_number(menu))
+            yield partial(self._divide, menu, shifted, tried, due, picks, given)
             # Each menu's picks are pending for the next. A crowd includes them all already.
             if not evidence.crowd and menu is not menus[-1]:
                 evidence = evidence._replace(pending=evidence.pending + np.sum(given, axis=(0, 1)))
@@ -34,12 +41,31 @@ class ContextualArms(DeclaredArms):
         means = self.policy.predict(menu.x, max(len(self.live), int(arms.max()) + 1))
         return np.take_along_axis(np.asarray(means, float), arms, axis=1)
 
+    def expect(self, shown: Shown) -> Floats:
+        arms = self.numbers(shown.arms)
+        known, means = max(len(self.live), int(arms.max()) + 1), np.empty(len(arms))
+        step = MENU_CELLS // known or 1
+        for start in range(0, len(arms), step):
+            rows = slice(start, start + step)
+            table = np.asarray(self.policy.predict(shown.x[rows], known))
+            means[rows] = table[np.arange(len(table)), arms[rows]]
+        return means
+
     def learn(self, shown: Shown) -> None:
         arms, weights = self.count(shown)
         self.policy.learn(Outcomes(arms, shown.x, shown.rewards, weights))
 
     def describe(self) -> list[str]:
         return self.policy.describe(self.live)
+
+    def _shift_by_number(self, menu: Menu) -> Shift | None:
+        """The menu's shift, with a column for each declared arm."""
+        if menu.shift is None or (menu.is_shared and menu.real.shape[1] == len(self.live)):
+            return menu.shift
+        parts = np.zeros((3, len(menu.x), len(self.live)))
+        cells = menu.real.nonzero()[0], self.numbers_in(menu)[menu.real]
+        parts[:, *cells] = menu.shift.of(menu.real)[:3]
+        return Shift(parts[0], parts[1], parts[2], menu.shift.edge)
 
     def _divide(
         self,

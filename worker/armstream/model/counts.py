@@ -9,7 +9,7 @@ from armstream.model.declared import DeclaredArms, share_with_new_arms
 from armstream.policies.arrays import Floats, Indices, Mask, groups
 from armstream.policies.base import Evidence, Policy
 from armstream.policies.items.pool import Pool
-from armstream.policies.offers import Divide, Menu, distinct_choices, take
+from armstream.policies.offers import Divide, Menu, Shown, distinct_choices, take
 from armstream_schemas import Experiment
 
 
@@ -17,6 +17,7 @@ class CountsByArm(DeclaredArms):
     """For one list of declared arms. Their pending pulls are counted too."""
 
     policy: Policy
+    takes_shifts = True
     _checked: Hashable = None
 
     def stamp(self, now: int, picks: int) -> Hashable:
@@ -32,7 +33,8 @@ class CountsByArm(DeclaredArms):
         arms = self.numbers_in(take(menu, rows) if len(rows) < len(places) else menu)
         evidence, tried = self.evidence(now)
         due = self.due_a_turn(evidence)
-        arguments = evidence.of(arms), tried[arms], None if due is None else due[arms]
+        evidence = _shifted(evidence.of(arms), menu, rows)
+        arguments = evidence, tried[arms], None if due is None else due[arms]
         return partial(_divide, self.policy, *arguments, places, picks)
 
     def predict(self, menu: Menu, now: int) -> Floats:
@@ -41,9 +43,15 @@ class CountsByArm(DeclaredArms):
         means[: len(self.live)] = self.evidence(self.latest)[0].means
         return means[arms]
 
+    def expect(self, shown: Shown) -> Floats:
+        arms = self.numbers(shown.arms)
+        return self.arms.evidence(len(self.arms.names)).means[arms]
+
 
 class CountsByItem(Pool):
     """For `per_item` and `arms: any`. The policy sees one item's own outcomes at a time."""
+
+    takes_shifts = True
 
     def __init__(self, policy: Policy, experiment: Experiment) -> None:
         super().__init__(experiment, reads_features=False)
@@ -51,7 +59,15 @@ class CountsByItem(Pool):
 
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         places, evidence, _, _ = self.beliefs(menu, now)
-        return partial(_divide, self._policy, evidence, evidence.outcomes > 0, None, places, picks)
+        tried = evidence.outcomes > 0
+        if menu.shift:
+            evidence = _shifted(evidence, menu, np.unique(places, return_index=True)[1])
+        return partial(_divide, self._policy, evidence, tried, None, places, picks)
+
+
+def _shifted(evidence: Evidence, menu: Menu, rows: Indices) -> Evidence:
+    """`evidence` has a row for each of these rows of the menu."""
+    return evidence.shifted(menu.shift.of(rows)) if menu.shift else evidence
 
 
 def _divide(

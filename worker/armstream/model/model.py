@@ -1,12 +1,14 @@
 """One model for every shape of experiment and every policy."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armstream.model import sampler
+from armstream.model.changes import Change, Watch
 from armstream.model.contextual import ContextualArms
 from armstream.model.counts import CountsByArm, CountsByItem
 from armstream.model.features import ArmEncoder, Encoder
@@ -30,6 +32,11 @@ _KEPT_OFFERS = 256
 
 class Model:
     """What one experiment has learned. Times are Unix ms, and rewards are scaled to [0, 1]."""
+
+    # The statistics by item and arm, if the model has any. Their rows are published apart.
+    pool: Pool | None
+    _strategy: Strategy
+    _watch: Watch
 
     def __init__(self, experiment: Experiment, state: bytes | None = None) -> None:
         """`experiment` is resolved. `state` is from `dump`, perhaps under other arms."""
@@ -66,19 +73,39 @@ class Model:
         """How every probability comes about. Yields some rows, their menu, and their chances."""
         # 1. Who is eligible.
         blocks, menus = self._eligibility.menus(offers, now)
+        # 2. How far each arm's mean is moved from what the policy has learned.
+        menus = [self._shifted(menu) for menu in menus]
         dividers = self._strategy.dividers(menus, now, picks)
         for places, menu, divide in zip(blocks, menus, dividers, strict=False):
+            yield places, menu, self._chances(menu, divide, now)
 
-            def chances(left: Mask, divide: Divide = divide) -> Floats:
-                # 2. The policy divides the position among the arms that are left.
-                shares = divide(left)
-                # 3. For an early verdict, the leader's rivals keep a share.
-                if self.experiment.goal == "winner":
-                    shares = with_runner_up(shares, left)
-                # 4. Every eligible arm gets its part of the exploration floor.
-                return sampler.with_floor(shares, left, self.experiment.min_exploration)
+    def _shifted(self, menu: Menu) -> Menu:
+        """The one place that moves means. Whatever changes a shift must change `_shift_version`."""
+        shift = self._watch.shift(menu)
+        return menu._replace(shift=shift) if shift else menu
 
-            yield places, menu, chances
+    @property
+    def _shift_version(self) -> Hashable:
+        return self._watch.version
+
+    def _chances(self, menu: Menu, divide: Divide, now: int) -> Divide:
+        ignored = None if self._strategy.takes_shifts else menu.shift
+        means = self._strategy.predict(menu, now) if ignored else np.empty(0)
+        probes = self._watch.probes(menu)
+
+        def chances(left: Mask) -> Floats:
+            # 3. The policy divides the position among the arms that are left.
+            shares = divide(ignored.rivals(means, left) if ignored else left)
+            # 4. For an early verdict, the leader's rivals keep a share.
+            if self.experiment.goal == "winner":
+                shares = with_runner_up(shares, left)
+            # 5. Arms that are down get probes, so that their return is seen.
+            if probes is not None:
+                shares = sampler.with_probes(shares, probes * left)
+            # 6. Every eligible arm gets its part of the exploration floor.
+            return sampler.with_floor(shares, left, self.experiment.min_exploration)
+
+        return chances
 
     def probabilities(self, offers: Offers, now: int, crowd: int = 0) -> Floats:
         """What `draw` takes the first position from.
@@ -90,11 +117,14 @@ class Model:
         return self._by_offer(offers, ((at, menu, of(menu.real)) for at, menu, of in stages))
 
     def predict(self, offers: Offers, now: int) -> Floats:
-        """Each arm's mean reward in the first position, in date or not, laid out as above."""
+        """Each arm's mean reward in the first position, in date or not, laid out as above.
+
+        Like the other predictions, it includes the changes that have been noticed.
+        """
 
         def tables() -> Iterator[tuple[Indices | slice, Menu, Floats]]:
             for places, menu in zip(*self._eligibility.menus(offers, None), strict=True):
-                yield places, menu, self._strategy.predict(menu, now)
+                yield places, menu, self._in_force(menu, self._strategy.predict(menu, now))
 
         return self._by_offer(offers, tables())
 
@@ -107,7 +137,7 @@ class Model:
             one[0, column] = encoded.get(arm, one[0, column])
         rows = len(x)
         menu = Menu(x, [arms] * rows, real.repeat(rows, 0), one.repeat(rows, 0), is_shared=True)
-        return self._predict(menu, now)
+        return self._in_force(menu, self._predict(menu, now))
 
     def menu_of(self, context: Offers) -> Menu:
         """One context's arms, in date or not, as its policy would be told them."""
@@ -129,22 +159,49 @@ class Model:
         """Learn from decisions that were `opened`. The last two are for `learn: early`."""
         if shown.arms:
             self._strategy.close(shown, delays, hinted)
-            self.learn(shown)
+            self.learn(shown, is_live=True)
 
-    def learn(self, shown: Shown) -> None:
-        """Policies model the reward itself, so an outcome needs no probability to teach."""
+    def learn(self, shown: Shown, *, is_live: bool = False) -> None:
+        """Policies model the reward itself, so an outcome needs no probability to teach.
+
+        Changes are noticed only in outcomes that are live. A log may be in any order.
+        """
         if np.count_nonzero(blank := np.isnan(shown.rewards)):
             shown = take(shown, np.flatnonzero(~blank))
-        if not shown.arms:
+        is_watched = is_live and self.experiment.notice_changes
+        if not shown.arms or (is_watched and not self._watch.hears(shown)):
             return
         if self._space:
             shown = shown._replace(x=self._with_actions(shown.x, shown.actions))
         is_ranked = self.experiment.positions > 1 or np.count_nonzero(shown.positions)
-        if is_ranked and not self._strategy.models_positions:
+        needs_scale = is_ranked and not self._strategy.models_positions
+        predicted = self._expect(shown) if is_watched or needs_scale else np.empty(0)
+        if needs_scale:
             self._positions = self._positions or Scale()
-            expected = self._predict(shown.as_menu(), int(shown.times.max()))[:, 0]
+            expected = self._watch.in_force(predicted, shown.arms) if is_watched else predicted
             shown = as_if_first(shown, expected, self._positions, self.experiment)
-        self._strategy.learn(shown)
+        if taught := self._watch.learn(shown, predicted) if is_watched else shown:
+            self._strategy.learn(taught)
+
+    @property
+    def changes(self) -> Sequence[Change]:
+        """The latest changes that were noticed, in the order in which they were."""
+        return self._watch.changes
+
+    @property
+    def has_alarmed(self) -> bool:
+        """Whether the world was ever seen to move, even if too little or too unsurely to list."""
+        return self._watch.is_on
+
+    @property
+    def silent_since(self) -> int | None:
+        """If the reward feed is silent, the time of the first decision that it left unpaid."""
+        return self._watch.unpaid_since if self._watch.is_silent else None
+
+    @property
+    def alerts(self) -> int:
+        """Goes up whenever it has learned something that deciders should hear of at once."""
+        return self._watch.alerts
 
     def encode(self, features: Sequence[Any], times: Sequence[int] | int) -> tuple[Encoded, int]:
         """A row for each JSON object, and how many values were unreadable. Never raises."""
@@ -164,7 +221,8 @@ class Model:
 
     def predict_actions(self, x: Encoded, actions: ArrayLike) -> Floats:
         """With continuous arms: the mean reward of each row's action."""
-        return self._continuous()[1].predict(self._with_actions(x, actions), 1)[:, 0]
+        means = self._continuous()[1].predict(self._with_actions(x, actions), 1)[:, 0]
+        return self._watch.in_force(means, [""])
 
     def describe(self) -> list[str]:
         """The main splits of a tree, in plain words."""
@@ -186,20 +244,25 @@ class Model:
             if before and self.pool:
                 self.pool.items = before.items
         self._strategy.configure(experiment)
+        if not experiment.notice_changes:
+            self._watch = Watch(experiment)
+        self._watch.configure(experiment)
         self._start_afresh()
 
     def dump(self) -> bytes:
         positions = {"positions": self._positions} if self._positions else {}
-        return bytes([FORMAT]) + arrays.pack(self._strategy.state() | positions)
+        watch = {"watch": self._watch} if self._watch.has_learned else {}
+        return bytes([FORMAT]) + arrays.pack(self._strategy.state() | positions | watch)
 
     def load(self, state: bytes | None) -> None:
         """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
         policy = policy_class(self.experiment.policy_name)(self.experiment)
         strategy = _adapted(policy, self.experiment)
-        positions = None if state is None else _restore(strategy, state)
+        watch = Watch(self.experiment)
+        positions = None if state is None else _restore(strategy, watch, state)
+        self._watch = watch if self.experiment.notice_changes else Watch(self.experiment)
         strategy.configure(self.experiment)
         self._policy, self._strategy, self._positions = policy, strategy, positions
-        # The statistics by item and arm, if the model has any. Their rows are published apart.
         self.pool = strategy if isinstance(strategy, Pool) else None
         self._start_afresh()
 
@@ -214,6 +277,7 @@ class Model:
         """If all contexts have the same probabilities: those, kept until something changes them."""
         if (stamp := self._strategy.stamp(now, picks)) is None:
             return None
+        stamp = stamp, self._shift_version
         offer = offers.arms[0] if offers.arms else None
         if offers.arms.count(offer) < len(offers.arms):
             return None
@@ -241,6 +305,20 @@ class Model:
                 by_arm = dict(zip(arms, own.tolist(), strict=False))
                 result[row, : len(listed[row])] = [by_arm.pop(arm, 0) for arm in listed[row]]
         return result
+
+    def _in_force(self, menu: Menu, means: Floats) -> Floats:
+        """The policy's predictions for a menu, with the changes that have been noticed."""
+        if self._watch.is_on:
+            means = np.array(means, float)
+            arms = list(chain.from_iterable(menu.arms))
+            means[menu.real] = self._watch.in_force(means[menu.real], arms)
+        return means
+
+    def _expect(self, shown: Shown) -> Floats:
+        """What the policy predicts for each outcome, before it learns from any of them."""
+        if (means := self._strategy.expect(shown)) is None:
+            return self._predict(shown.as_menu(), int(shown.times.max()))[:, 0]
+        return means
 
     def _predict(self, menu: Menu, now: int) -> Floats:
         """For a menu of any size whose rows are equally long."""
@@ -275,8 +353,8 @@ def _adapted(policy: Any, experiment: Experiment) -> Strategy:
     return CountsByArm(policy)
 
 
-def _restore(strategy: Strategy, state: bytes) -> Scale | None:
-    """Fill it from what `dump` wrote, and return the positions' effects. Raises ArmstreamError."""
+def _restore(strategy: Strategy, watch: Watch, state: bytes) -> Scale | None:
+    """Fill both from a `dump`, and return the positions' effects. Raises ArmstreamError."""
     if len(state) and state[0] > FORMAT:
         raise ArmstreamError(
             f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
@@ -284,6 +362,8 @@ def _restore(strategy: Strategy, state: bytes) -> Scale | None:
         )
     try:
         strategy.restore(stored := arrays.unpack(memoryview(state)[1:]))
+        if "watch" in stored:
+            watch.restore(stored["watch"])
         if "positions" not in stored:
             return None
         (positions := Scale()).restore(stored["positions"])

@@ -33,6 +33,12 @@ def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
     return mixed
 
 
+def with_probes(shares: Floats, probes: Floats) -> Floats:
+    """Give each arm its share of `probes`, and divide the rest as before."""
+    mixed: Floats = shares * (1 - probes.sum(axis=-1, keepdims=True)) + probes
+    return mixed
+
+
 class Distribution:
     """The probabilities of some arms, ready for many draws. One of zero is never drawn."""
 

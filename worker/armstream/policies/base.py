@@ -12,6 +12,7 @@ from armstream.policies.checks import need
 from armstream.policies.columns import Columns
 from armstream.policies.items.rows import check_arm_ids
 from armstream.policies.shapes import Setting, refusal
+from armstream.policies.shifts import Shift
 from armstream_schemas import Experiment
 from armstream_schemas.errors import did_you_mean
 
@@ -30,11 +31,22 @@ class Evidence(NamedTuple):
     # For a policy with context: if other processes decide from this same evidence, how many
     # decisions they will all make.
     crowd: int = 0
+    # For a policy with context: how to move its estimates, in a row for each context.
+    shift: Shift | None = None
 
     def of(self, arms: Any) -> "Evidence":
         """The evidence of only some arms, which are given as a numpy index."""
-        outcomes, total, squares, pending, crowd = self
+        outcomes, total, squares, pending, crowd, _ = self
         return Evidence(outcomes[arms], total[arms], squares[arms], pending[arms], crowd)
+
+    def shifted(self, shift: Shift) -> "Evidence":
+        """As if the outcomes had had the moved means. An arm in doubt has fewer of them."""
+        explained = self.total * self.means
+        spread = ((self.squares - explained + TINY) / (self.total - explained + TINY)).clip(0, 1)
+        outcomes, means = shift.move_counts(self.outcomes, self.means, spread)
+        total = outcomes * means
+        squares = total * (means + spread * (1 - means))
+        return self._replace(outcomes=outcomes, total=total, squares=squares)
 
     @property
     def means(self) -> Floats:
@@ -46,7 +58,7 @@ class Evidence(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """A batch to learn from, one row an outcome. Weights are 1 but for `half_life` and rankings.
+    """A batch to learn from, one row an outcome. A weight is the part of one that it counts for.
 
     With continuous arms, `arms` is all zero and the action, scaled to [0, 1], ends each row of `x`.
     """
@@ -141,6 +153,8 @@ class ContextualPolicy(BasePolicy):
     """
 
     per_arm: ClassVar[tuple[str, ...]] = ()
+    # Whether `probabilities` follows `evidence.shift`, as `highest_bounds` does.
+    takes_shifts: ClassVar[bool] = False
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

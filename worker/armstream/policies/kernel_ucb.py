@@ -47,6 +47,7 @@ class KernelUCB(ContextualPolicy):
         thrift: Annotated[float, Meta(ge=0, le=1)] = 1.0
 
     stored = ("regressions", "noise")
+    takes_shifts = True
     tuning_options = ("thrift",)
 
     def __init__(self, experiment: Experiment) -> None:

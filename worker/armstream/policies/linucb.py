@@ -33,6 +33,7 @@ class LinUCB(ContextualPolicy):
         exploration: Annotated[float, Meta(ge=0, le=1e3)] = 0.5
 
     stored = ("ridges",)
+    takes_shifts = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask, Stateful
 from armstream.policies.base import BasePolicy
+from armstream.policies.shifts import Shift
 from armstream_schemas import Experiment
 
 _Batch = TypeVar("_Batch", bound=tuple[Any, ...])
@@ -35,6 +36,8 @@ class Menu(NamedTuple):
     items: Sequence[str] = ()
     # Whether every row has the same arms, so that the first can stand for all.
     is_shared: bool = False
+    # How to move each arm's mean before choosing. It depends on nothing but the arm's name.
+    shift: Shift | None = None
 
     def distinct(self) -> tuple[Indices, Indices]:
         """One row for each distinct item and offer, and the place of each row among those."""
@@ -114,8 +117,10 @@ def take(batch: _Batch, rows: Indices | slice) -> _Batch:
     """Only these rows of a named tuple of columns. A column that is empty stays empty."""
 
     def of(column: Any) -> Any:
-        if isinstance(column, bool) or not len(column):
+        if column is None or isinstance(column, bool) or not len(column):
             return column
+        if isinstance(column, Shift):
+            return column.of(rows)
         if isinstance(rows, slice) or isinstance(column, np.ndarray):
             return column[rows]
         return [column[row] for row in rows.tolist()]
@@ -153,6 +158,8 @@ class Strategy(Stateful, ABC):
     sorts_offers: ClassVar[bool] = False
     # If it does not, the model gives it each outcome as if that were from the first position.
     models_positions: ClassVar[bool] = False
+    # Whether `divider` follows `Menu.shift`. If not, the model withholds the arms that fell behind.
+    takes_shifts = False
 
     @abstractmethod
     def configure(self, experiment: Experiment) -> None:
@@ -173,6 +180,13 @@ class Strategy(Stateful, ABC):
     @abstractmethod
     def predict(self, menu: Menu, now: int) -> Floats:
         """The mean reward of each arm, in the first position."""
+
+    def expect(self, shown: Shown) -> Floats | None:
+        """A quicker `predict`, for outcomes that it is about to learn from. None if it has none.
+
+        A strategy that `models_positions` includes their effects.
+        """
+        return None
 
     @abstractmethod
     def learn(self, shown: Shown) -> None:

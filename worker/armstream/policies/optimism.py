@@ -6,6 +6,7 @@ import numpy as np
 
 from armstream.policies.arrays import Floats, Indices, Mask, row_maxima, row_sums
 from armstream.policies.base import Evidence
+from armstream.policies.shifts import OPTIMISM
 from armstream.policies.ties import TIE, best_of
 
 _SEARCH_BITS = 36
@@ -52,6 +53,9 @@ def highest_bounds(means: Floats, bonuses: Floats, eligible: Mask, evidence: Evi
 
     Where pending pulls fell is not kept. They are taken to lie where the arm's outcomes do.
     """
+    if evidence.shift:
+        means, errors = evidence.shift.move(means)
+        bonuses = np.maximum(bonuses, OPTIMISM * errors)
     if np.count_nonzero(eligible) < eligible.size:
         means = np.where(eligible, means, -np.inf)
     outcomes = np.maximum(evidence.outcomes, 1.0)

@@ -35,6 +35,8 @@ class PooledThompson(Pool, BasePolicy):
     class Options(msgspec.Struct, forbid_unknown_fields=True):
         concentration: Annotated[float, msgspec.Meta(ge=1, le=100)] = 4.0
 
+    takes_shifts = True
+
     def __init__(self, experiment: Experiment) -> None:
         BasePolicy.__init__(self, experiment)
         Pool.__init__(self, experiment, reads_features=self.reads_features(experiment))
@@ -63,6 +65,11 @@ class PooledThompson(Pool, BasePolicy):
 
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         places, _, *posterior = self.beliefs(menu, now)
+        if menu.shift:
+            rows = np.unique(places, return_index=True)[1]
+            size, shift = posterior[0] + posterior[1], menu.shift.of(rows)
+            size, means = shift.move_counts(size, posterior[0] / size, np.ones(1))
+            posterior = [size * means, size * (1 - means)]
         wins, losses = (np.maximum(self.options.concentration * part, 1) for part in posterior)
 
         def divide(left: Mask) -> Floats:

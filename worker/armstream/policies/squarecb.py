@@ -64,7 +64,7 @@ class SquareCB(OfferPolicy):
         forget_after: str = "30d"
 
     stored = ("regression", "faded_at")
-    models_positions = True
+    models_positions = takes_shifts = True
 
     def __init__(self, experiment: Experiment) -> None:
         self._waiting: list[Shown] = []
@@ -117,6 +117,9 @@ class SquareCB(OfferPolicy):
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         self._catch_up()
         means, errors = self.regression.estimate(menu)
+        if menu.shift:
+            means, least_errors = menu.shift.move(means + self._zero)
+            errors = np.maximum(errors, least_errors)
         sure, steepness = means - _DOUBT * errors, 1 / (self.options.exploration * errors)
 
         def divide(left: Mask) -> Floats:
@@ -131,6 +134,11 @@ class SquareCB(OfferPolicy):
     def predict(self, menu: Menu, now: int) -> Floats:
         self._catch_up()
         return (self.regression.estimate(menu)[0] + self._zero).clip(0, 1)
+
+    def expect(self, shown: Shown) -> Floats:
+        # It does not catch up, since solving for each small batch is what waiting is to avoid.
+        means = self.regression.estimate(shown.as_menu())[0][:, 0]
+        return means * self.regression.scale.effects(shown.positions) + self._zero
 
     def learn(self, shown: Shown) -> None:
         self._waiting.append(shown)

@@ -53,6 +53,7 @@ class UCBTree(ContinuousPolicy):
         max_leaves: Annotated[int, Meta(ge=1, le=4096)] | None = None
 
     stored = ("trees", "noise")
+    takes_shifts = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

@@ -61,13 +61,17 @@ class Scale(Stateful):
         for sums, values in zip(self.by_position, (rewards, predicted), strict=True):
             sums += np.bincount(positions, weights * np.maximum(values, 0), limits.POSITIONS)
         self.sums[1:3] += weights @ np.abs(rewards), weights @ rewards**2
-        earned, expected = self.by_position
-        prior = _POSITION_PRIOR * self.typical + TINY
-        ratios = (earned + prior) / (expected + prior)
-        effects: Floats = (ratios / ratios[0]).clip(1 / _LARGEST_EFFECT, _LARGEST_EFFECT)[positions]
+        effects = self.effects(positions)
         errors = rewards - effects * predicted.clip(-1, 1)
         self.sums[::3] += weights @ effects, weights @ errors**2
         return effects
+
+    def effects(self, positions: Indices) -> Floats:
+        earned, expected = self.by_position
+        prior = _POSITION_PRIOR * self.typical + TINY
+        ratios = (earned + prior) / (expected + prior)
+        effects: Floats = (ratios / ratios[0]).clip(1 / _LARGEST_EFFECT, _LARGEST_EFFECT)
+        return effects[np.minimum(positions, limits.POSITIONS - 1)]
 
     def fade(self, factor: float) -> None:
         self.sums *= factor
