@@ -92,13 +92,14 @@ class Model:
         ignored = None if self._strategy.takes_shifts else menu.shift
         means = self._strategy.predict(menu, now) if ignored else np.empty(0)
         probes = self._watch.probes(menu)
+        is_up = True if probes is None or self._watch.is_silent else probes == 0
 
         def chances(left: Mask) -> Floats:
             # 3. The policy divides the position among the arms that are left.
             shares = divide(ignored.rivals(means, left) if ignored else left)
-            # 4. For an early verdict, the leader's rivals keep a share.
+            # 4. For an early verdict, the leader's rivals keep a share, unless they are down.
             if self.experiment.goal == "winner":
-                shares = with_runner_up(shares, left)
+                shares = with_runner_up(shares, left & is_up)
             # 5. Arms that are down get probes, so that their return is seen.
             if probes is not None:
                 shares = sampler.with_probes(shares, probes * left)

@@ -172,7 +172,13 @@ class Offsets(ArmColumns):
         return information
 
     def _detect(
-        self, trials: Floats, wins: Floats, rates: Floats, bias: Floats, variances: Floats, time: int
+        self,
+        trials: Floats,
+        wins: Floats,
+        rates: Floats,
+        bias: Floats,
+        variances: Floats,
+        time: int,
     ) -> Floats:
         """The size of the jump that each arm has just been seen to make, or 0."""
         # A policy tends to overrate what it chooses. An error that it always had is no change.

@@ -16,9 +16,9 @@ MOST_CHANGES = 50
 # An arm that is this far below the others, in log odds, gets only probes.
 DOWN = -2.0
 # A change is told if it is this large, in log odds, and so many standard errors from none.
-_NOTABLE, _SURE = 0.25, 3.0
+_NOTABLE, _SURE = 0.25, 3.5
 # The offsets lean on a prior, so the outcomes alone must agree, by so many standard errors.
-_AGREED = 2.0
+_AGREED = 2.5
 # The log likelihood ratio at which the other arms are taken to have moved with the busiest.
 _TOGETHER = 5.0
 # The rate after a change is measured from the first outcomes that would have earned so many
@@ -140,6 +140,8 @@ class Seen(ArmColumns):
                 kind: Any = "fell" if after < before else "rose"
                 self.add(Change(kind, arm, began, before, after, is_down=bool(gap.size < DOWN)))
                 self.told[column], self.untold[column] = gap.size, 0
+        elif is_untold and abs(gap.size - told) + gap.error < _NOTABLE:
+            self.untold[column] = 0
         elif told and not is_untold and offsets.age[column] <= offsets.age[offsets.age > 0].min():
             self._measure_again(column, arm, gap, sums, offsets.spread)
 
@@ -175,7 +177,8 @@ class Seen(ArmColumns):
 
     def _weigh_together(self, offsets: Offsets, unmoved: Sums) -> None:
         others, common = offsets.is_warm, offsets.common
-        others[offsets.busiest] = np.count_nonzero(others) == 1
+        others[1:] &= self.told[1:] == 0
+        others[offsets.busiest] = np.count_nonzero(offsets.is_warm) == 1
         trials = unmoved.outcomes * np.log1p(unmoved.expected_rates * np.expm1(common))
         gain = float((unmoved.earned * common - trials)[others].sum()) / offsets.spread
         self.together = max(self.together + gain, 0.0)
@@ -192,6 +195,7 @@ class Seen(ArmColumns):
             after = float(tilt(self.rate, offsets.offset[offsets.busiest]))
             self.add(Change(kind, None, began, self.rate, after))
             self.told[0] = common
+            self.untold[np.abs(offsets.offset - common) < abs(common) / 2] = 0
 
     def _lasting(self, arm: str | None, silence: bool = False) -> list[int]:
         return [
