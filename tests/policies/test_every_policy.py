@@ -483,8 +483,9 @@ def ruined(value):
     yield "text"
     if isinstance(value, dict):
         for key in filter(lambda key: isinstance(key, str), value):
-            # A model that has not ranked yet has no effects of positions.
-            if key != "positions":
+            # A model that has not ranked yet has no effects of positions, and one from an
+            # earlier release has not watched for changes.
+            if key not in ("positions", "watch"):
                 yield {other: part for other, part in value.items() if other != key}
             yield from ({**value, key: ruin} for ruin in ruined(value[key]))
     elif isinstance(value, np.ndarray) and value.size:

@@ -43,8 +43,8 @@ class Watch(ArmColumns):
     rows = {"gathered": 3, "due": 1, "when_paid": 1, "announced": 1}  # noqa: RUF012
     counts = ("gathered", "due")
     stored = (
-        "names", "waiting", "offsets", "seen", "paid", "began", "latest", "unpaid_since",
-        "checkpoint", "is_silent",
+        "names", "offsets", "seen", "paid", "began", "latest", "unpaid_since", "checkpoint",
+        "is_silent",
     )  # fmt: skip
 
     # The `Sums` of the outcomes that the offsets have yet to learn from.
@@ -83,10 +83,15 @@ class Watch(ArmColumns):
         # The names of an item's own arms mean nothing to other items, and actions have no names.
         self._has_names = not (experiment.actions or (experiment.per_item and experiment.any_arms))
 
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"waiting": [list(self.waiting), list(self.waiting.values())]}
+
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.names = msgspec.convert(self.names, list[str])
-        self.waiting = msgspec.convert(self.waiting, dict[str, float])
+        waiting = msgspec.convert(state["waiting"], tuple[list[str], list[float]])
+        self.waiting = dict(zip(*waiting, strict=True))
+        need(type(self.is_silent) is bool, "silence")
         self._columns = {name: column for column, name in enumerate(self.names) if column}
         sizes = {len(self.names), len(self._columns) + 1, self.offsets.arms, self.seen.arms}
         need(sizes == {self.arms}, "number of watched arms")
@@ -186,7 +191,17 @@ class Watch(ArmColumns):
         is_due = expected_in_all >= _REWARDS_DUE * offsets.spread or outcomes >= _MOST_GATHERED
         if outcomes >= _FEWEST_GATHERED and is_due:
             self._step()
-        return _as_it_was(shown, known, self.offsets.offset[columns]) if self.is_on else shown
+        return self._as_it_was(shown, known, offsets.offset[columns]) if self.is_on else shown
+
+    def _as_it_was(self, shown: Shown, known: Floats, offsets: Floats) -> Shown:
+        """The outcomes without the offsets. The further an arm has moved, the less they count."""
+        expected = tilt(known, offsets).clip(TINY, 1 - TINY)
+        # This is the steepest slope that keeps every reward in [0, 1].
+        slope = np.minimum(known / expected, (1 - known) / (1 - expected))
+        # A policy that forgets would soon know nothing of an arm whose outcomes hardly count.
+        counts = 1 if self._half_life else np.minimum(2 * np.exp(-np.abs(offsets)), 1)
+        rewards = (known + slope * (shown.rewards - expected)).clip(0, 1)
+        return shown._replace(rewards=rewards, weights=shown.weights * counts)
 
     def _step(self) -> None:
         sums, offsets = Sums(*self.gathered), self.offsets
@@ -286,14 +301,3 @@ class Watch(ArmColumns):
             self.checkpoint = arrays.pack(parts)
         if self.is_on:
             self._changed(is_urgent=False)
-
-
-def _as_it_was(shown: Shown, known: Floats, offsets: Floats) -> Shown:
-    """The outcomes without the offsets. The further an arm has moved, the less they count."""
-    expected = tilt(known, offsets).clip(TINY, 1 - TINY)
-    # This is the steepest slope that keeps every reward in [0, 1].
-    slope = np.minimum(known / expected, (1 - known) / (1 - expected))
-    return shown._replace(
-        rewards=(known + slope * (shown.rewards - expected)).clip(0, 1),
-        weights=shown.weights * np.minimum(2 * np.exp(-np.abs(offsets)), 1),
-    )
