@@ -434,7 +434,7 @@ def test_a_row_is_decided_alike_alone_and_among_offers_of_other_lengths(case, mo
     assert player.rank(Offers(offered.x[:0])) == []
 
 
-@in_turn(ON_OFFERS)
+@in_turn([*ON_OFFERS, Case("pooled-thompson", ("items", "described"))])
 def test_it_learns_the_best_arm_and_its_mean(case):
     player = case.shelf()
     player.play(SHELF_RATES, 800 * case.patience, 100 * case.patience, [{}], SHELF)

@@ -12,12 +12,15 @@ def without_factors(rewards: Floats, factors: Floats, means: Floats) -> tuple[Fl
     seen. A click proves that it was, and counts in full. Silence counts only by the chance that
     the arm was seen and passed over. This is the E-step of the position-based click model.
     Dividing by the factor would give the same mean, but rewards above 1, which no policy expects.
+    A factor above 1 is no chance, and there dividing is safe. It needs no estimate of the mean,
+    whose errors would otherwise be magnified.
 
     >>> rewards, weights = without_factors(np.array([1.0, 0, 0, 0]), np.full(4, 0.5), 0.5)
     >>> float(np.average(rewards, weights=weights).round(6))
     0.5
     """
-    means = np.minimum(np.maximum(means, 0), 0.95 / np.maximum(factors, 1))
-    of_silence = factors * (1 - means) / (1 - factors * means)
-    weights = rewards + (1 - rewards) * of_silence
-    return np.clip(rewards / np.maximum(weights, TINY), 0, 1), np.maximum(weights, TINY)
+    chances, gains = np.minimum(factors, 1), np.maximum(factors, 1)
+    means = np.clip(means, 0, 0.95)
+    of_silence = chances * (1 - means) / (1 - chances * means)
+    weights = np.maximum(gains * (rewards + (1 - rewards) * of_silence), TINY)
+    return np.clip(rewards / weights, 0, 1), weights

@@ -24,7 +24,7 @@ class Recent(Stateful):
         # NaN is a missing feature here.
         need_array(np.fmax(self.x, 0), "recent contexts", (rows, self._width), np.float32)
         need_array(self.rewards, "recent outcomes", (rows,), low=0, high=1)
-        # Silence counts for more than 1 in a position that earns more than the first.
+        # An outcome counts for more than 1 in a position that earns more than the first.
         need_array(self.weights, "recent weights", (rows,), low=0)
 
     def add(self, leaves: Indices, x: Encoded, rewards: Floats, weights: Floats) -> None:
