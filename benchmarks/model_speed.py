@@ -45,16 +45,16 @@ def costs(policy: str) -> Iterator[tuple[str, float]]:
     model, wide = Model(ten), Model(twenty)
     x, times = model.encode(contexts, 0)[0], [0] * ROWS
     for learner in (wide, model) * 20:
-        arms, rewards = learner.decide(x, None, 0, rng).arms, np.floor(rng.random(ROWS) + 0.1)
-        learner.closed(arms, x, rewards, times)
+        arms, rewards = learner.draw(Offers(x), 0, rng).arms, np.floor(rng.random(ROWS) + 0.1)
+        learner.closed(Shown.of(ten, arms, x, rewards, times))
     one, few, pulls, state = contexts[:1], x[:FEW], Counter(arms[:FEW]), model.dump()
     offers = cycle(
         [[rng.permutation(twenty.arm_names)[:5].tolist() for _ in x] for _ in range(10)],
     )
 
     def decide_own_offers() -> None:
-        wide.closed(arms[:1], x[:1], rewards[:1], [0])
-        wide.decide(x, next(offers), 0, rng)
+        wide.closed(Shown.of(twenty, arms[:1], x[:1], rewards[:1], [0]))
+        wide.draw(Offers(x, next(offers)), 0, rng)
 
     def load_and_decide() -> None:
         model.load(state)
