@@ -103,3 +103,19 @@ def test_a_reward_by_unit_goes_to_the_shoppers_latest_decision():
 def test_rewards_by_unit_are_not_learned_early():
     with pytest.raises(ArmstreamError, match="cannot play them with --learn early"):
         play(Coupon(), learn="early")
+
+
+@pytest.mark.parametrize("policy", ["thompson", "epsilon-greedy:k=5", "ucb", "kl-ucb"])
+def test_count_policies_learn_each_item(policy):
+    world = Stories(OPPOSITES, at_once=2)
+    assert Simulation([world], policy, Settings(batch=20)).play().regret < 100
+
+
+@pytest.mark.parametrize(
+    "policy",
+    ["thompson", "epsilon-greedy:k=5", "ucb", "kl-ucb", "linucb", "kernel-ucb", "ucb-tree"],
+)
+def test_policies_for_one_arm_also_rank(policy):
+    world = WORLDS["shelf-plain"]()
+    result = Simulation([world], policy, Settings(rounds=4_000, batch=200)).play()
+    assert result.regret < 0.9 * even_split([world], 4_000)

@@ -332,3 +332,30 @@ def test_parent_and_children_work_after_a_fork_and_send_all_at_exit(served, new,
     for topic in (served.topics.contexts, served.topics.rewards):
         ids = [it["id"] for it in topics.read(served, topic, experiment=name)]
         assert len(set(ids)) == len(ids) == 8
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"policy": "kl-ucb", "arms": "any", "per_item": True},
+        {"policy": "linucb", "features": {"device": ["phone"]}, "positions": 2},
+        {"per_item": True, "features": {"device": ["phone"]}, "positions": 2},
+    ],
+    ids=str,
+)
+def test_each_kind_of_model_is_followed_and_decides_locally(client, new, settings):
+    name = new(reward={"window": "1s", "grace": "200ms"}, **settings)
+
+    def decide(count):
+        context = {"features": {"device": "phone"}, "arms": ["a", "b", "c"], "item": "story"}
+        return [client.decide(name, **context) for _ in range(count)]
+
+    for decision in decide(90):
+        if "b" in [place.arm for place in decision.ranking or [decision]]:
+            client.reward(decision, 1, **{"arm": "b"} if decision.ranking else {})
+
+    def has_learned():
+        [decision] = decide(1)
+        return decision.arm == "b" and decision.probability > 0.7
+
+    wait_for(has_learned, "a model that favours b")
