@@ -16,7 +16,7 @@ from testkit.audit_units import REWARD_VALUES, Units
 from testkit.topics import records
 
 # How many arms the contexts offer, where the experiment does not list them.
-OFFERED = {"stories": 3, "shelf": 4}
+OFFERED = {"stories": 3, "shelf": 4, "aisles": 4}
 _EXAMPLES = 3
 
 

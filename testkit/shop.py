@@ -20,11 +20,19 @@ from testkit.schema_registry import SchemaRegistry
 from testkit.server import Server
 
 PRODUCTS = [{"name": f"sku-{at}", "features": {"price": at}} for at in range(12)]
+DEVICES = ["phone", "desktop"]
 EXPERIMENTS = {
     "stories": {"arms": "any", "per_item": {"forget_after": "30s"}, "reward": REWARD},
     "shelf": {
         "arms": "any",
         "arm_features": {"price": {"min": 0, "max": 12}},
+        "positions": 3,
+        "reward": REWARD,
+    },
+    "aisles": {
+        "arms": "any",
+        "per_item": {"forget_after": "30s"},
+        "features": {"device": DEVICES},
         "positions": 3,
         "reward": REWARD,
     },
@@ -127,10 +135,15 @@ class _Plans:
     def _see_shelf(self, now):
         """One reward in four is for the product that was left out."""
         arms = self._random.sample(PRODUCTS, 4)
-        id = self._new_context(now, "shelf", arms=arms)
+        name, fields = "shelf", {"arms": arms}
+        if self._random.random() < 0.3:
+            name, fields = "aisles", {"arms": [arm["name"] for arm in arms]}
+            fields["item"] = f"aisle-{int(now) + self._random.randrange(20)}"
+            fields["features"] = {"device": self._random.choice(DEVICES)}
+        id = self._new_context(now, name, **fields)
         for value in self._values():
             arm = self._random.choice(arms)["name"]
-            reward = {"experiment": "shelf", "reward": value, "reward_id": value, "arm": arm}
+            reward = {"experiment": name, "reward": value, "reward_id": value, "arm": arm}
             self._plan_reward(now + self._random.random() * self.SLOWEST, id, reward)
 
     def _shop(self, now):
