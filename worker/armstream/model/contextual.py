@@ -51,6 +51,12 @@ class ContextualArms(DeclaredArms):
             means[rows] = table[np.arange(len(table)), arms[rows]]
         return means
 
+    def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
+        if (found := self.policy.predict_with_errors(menu.x, len(self.live))) is None:
+            return super().predict_with_errors(menu, now)
+        means, errors = np.take_along_axis(np.array(found, float), self.numbers_in(menu)[None], 2)
+        return means, errors
+
     def learn(self, shown: Shown) -> None:
         arms, weights = self.count(shown)
         self.policy.learn(Outcomes(arms, shown.x, shown.rewards, weights))

@@ -8,7 +8,7 @@ import numpy as np
 
 from armstream.model.arm_sums import ArmSums
 from armstream.model.open_windows import OpenWindows
-from armstream.policies.arrays import Floats, Indices, Mask
+from armstream.policies.arrays import TINY, Floats, Indices, Mask
 from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence
 from armstream.policies.checks import HUGE, need, need_numbers
 from armstream.policies.offers import Menu, Shown, Strategy
@@ -108,6 +108,20 @@ class DeclaredArms(Strategy):
             return evidence, tried
         evidence = self.windows.add_to(evidence, now, self._window)
         return evidence, tried | (evidence.outcomes >= 1)
+
+    def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
+        """Errors from each arm's count alone. An untried arm is taken to be like the others."""
+        means, arms = self.predict(menu, now), self.numbers_in(menu)
+        evidence = self.evidence(self.latest)[0]
+        outcomes = evidence.outcomes.sum() + 2
+        overall = (evidence.total.sum() + 1) / outcomes
+        variance = max((evidence.squares.sum() + 1) / outcomes - overall**2, 0)
+        # Arms are taken to differ by a third of the way from the overall mean to the nearer end.
+        prior = variance / (min(overall, 1 - overall) / 3) ** 2 + TINY
+        counts = evidence.outcomes[arms]
+        if not self.contextual:
+            means = (counts * means + prior * overall) / (counts + prior)
+        return means, np.sqrt(variance / (counts + prior))
 
     def open(self, pulls: Mapping[str, int], time: int) -> None:
         if not pulls.keys() <= self.arms.index.keys():

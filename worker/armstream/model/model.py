@@ -129,6 +129,19 @@ class Model:
 
         return self._by_offer(offers, tables())
 
+    def beliefs(
+        self, offers: Offers, now: int
+    ) -> Iterator[tuple[Indices | slice, Menu, Floats, Floats]]:
+        """Yields some rows, their menu, `predict` for its cells, and the standard errors."""
+        for places, menu in zip(*self._eligibility.menus(offers, None), strict=True):
+            means, errors = self._strategy.predict_with_errors(menu, now)
+            yield places, menu, self._in_force(menu, means), errors
+
+    def position_effects(self) -> Floats:
+        """What each position multiplies an arm's mean reward by."""
+        scale = self._positions or self._strategy.position_scale() or Scale()
+        return scale.effects(np.arange(self.experiment.positions))
+
     def predict_for(
         self, x: Encoded, arms: list[str], encoded: Mapping[str, Encoded], now: int
     ) -> Floats:

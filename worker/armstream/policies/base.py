@@ -191,6 +191,10 @@ class ContextualPolicy(BasePolicy):
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
         """A matrix like `eligible`, zero where that is false. Each row sums to 1."""
 
+    def predict_with_errors(self, x: Encoded, arms: int) -> tuple[Floats, Floats] | None:
+        """`predict` and its standard errors, for the regret estimate. None if they are unknown."""
+        return None
+
     def rearrange(self, order: Indices) -> None:
         """Arm `order[i]` becomes arm i; -1 is a new arm, and arms left out are forgotten."""
         for name in self.per_arm:

@@ -65,6 +65,10 @@ class KernelUCB(ContextualPolicy):
     def predict(self, x: Encoded, arms: int) -> Floats:
         return self.regressions.means(self._design(x), arms)
 
+    def predict_with_errors(self, x: Encoded, arms: int) -> tuple[Floats, Floats]:
+        means, spreads = self.regressions.estimate(self._design(x), arms)
+        return means, self.noise.size * spreads
+
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
         means, bonuses = self.regressions.estimate(self._design(x), eligible.shape[1])
         per_spread, per_square = self._bonus = self._bonus or self._size_bonus()

@@ -181,6 +181,13 @@ class Strategy(Stateful, ABC):
     def predict(self, menu: Menu, now: int) -> Floats:
         """The mean reward of each arm, in the first position."""
 
+    def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
+        """`predict`, and the standard error of each mean as against the others in its row."""
+        return self.predict(menu, now), np.zeros(menu.real.shape)
+
+    def position_scale(self) -> Any:
+        """The `Scale` of a strategy that `models_positions`."""
+
     def expect(self, shown: Shown) -> Floats | None:
         """A quicker `predict`, for outcomes that it is about to learn from. None if it has none.
 

@@ -13,6 +13,7 @@ from armstream.policies.checks import HUGE, need_numbers
 from armstream.policies.crosses import sizes
 from armstream.policies.crosses.names import Names
 from armstream.policies.crosses.regression import Regression
+from armstream.policies.crosses.scale import Scale
 from armstream.policies.crosses.side import Side
 from armstream.policies.offers import Divide, Menu, OfferPolicy, Shown, take
 from armstream.policies.shapes import Setting
@@ -131,9 +132,16 @@ class SquareCB(OfferPolicy):
 
         return divide
 
-    def predict(self, menu: Menu, now: int) -> Floats:
+    def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
         self._catch_up()
-        return (self.regression.estimate(menu)[0] + self._zero).clip(0, 1)
+        means, errors = self.regression.estimate(menu)
+        return (means + self._zero).clip(0, 1), errors
+
+    def position_scale(self) -> Scale:
+        return self.regression.scale
+
+    def predict(self, menu: Menu, now: int) -> Floats:
+        return self.predict_with_errors(menu, now)[0]
 
     def expect(self, shown: Shown) -> Floats:
         # It does not catch up, since solving for each small batch is what waiting is to avoid.

@@ -90,8 +90,13 @@ class UCBTree(ContinuousPolicy):
         self.noise.add(outcomes.rewards - means.clip(0, 1), spreads, outcomes.weights)
 
     def predict(self, x: Encoded, arms: int) -> Floats:
+        return self.predict_with_errors(x, arms)[0]
+
+    def predict_with_errors(self, x: Encoded, arms: int) -> tuple[Floats, Floats]:
         points = self.trees.points(x)
-        return self.trees.estimate(points, self.trees.forest.find(points, np.arange(arms)))[0]
+        leaves = self.trees.forest.find(points, np.arange(arms))
+        means, spreads = self.trees.estimate(points, leaves)
+        return means, self.noise.size * spreads
 
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
         points = self.trees.points(x)

@@ -131,9 +131,14 @@ class Pool(Strategy):
         return Beliefs(places, Evidence(*table[:4]), table[4], table[5])
 
     def predict(self, menu: Menu, now: int) -> Floats:
+        return self.predict_with_errors(menu, now)[0]
+
+    def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
         places, _, wins, losses = self.beliefs(menu, now)
-        means: Floats = (wins / (wins + losses))[places]
-        return means
+        means = wins / (wins + losses)
+        # About half of the variance is of the item's own level, which moves all of its arms alike.
+        errors = np.sqrt(means * (1 - means) / (wins + losses + 1) / 2)
+        return means[places], errors[places]
 
     def learn(self, shown: Shown) -> None:
         if not self._is_told_the_time:
