@@ -13,6 +13,7 @@ import pytest
 
 from armstream.admin.experiments import apply_experiments
 from armstream.connect.kafka_clients import open_admin, open_network
+from armstream.runtime.checkup import check_up
 from armstream.runtime.kafka.cluster import OUTAGE, connect
 from armstream.runtime.kafka.startup import check_topics, user_errors
 from armstream.runtime.reader import read_state
@@ -317,3 +318,13 @@ def test_a_refused_login_says_why_although_another_address_is_dead(secure, liste
     wrong = login(secure, "SCRAM, no TLS", "worker", "any", brokers=brokers, sasl_password="wrong")
     with pytest.raises(ArmstreamError, match=cause), user_errors(wrong):
         asyncio.run(check_topics(wrong))
+
+
+def test_a_server_tells_whether_workers_run_only_with_two_more_acls(secure):
+    prefix = secure.connection(partitions=1).prefix
+    application = login(secure, "PLAIN", "application", prefix)
+    grant(secure, prefix, [acl for acl in documented_acls() if acl[0] == "application"])
+    for kind, name in ("group", "worker"), ("topic", "slots"):
+        assert check_up(application).last_contact is None
+        grant(secure, prefix, [("application", "Describe", kind, name)])
+    wait_for(lambda: check_up(application).workers_are_down, "the ACLs to take effect")

@@ -16,6 +16,8 @@ PAGE_ROWS = 50
 # The counts and the order need every row. A request looks at so many in turn, and takes the others
 # as they were last seen.
 RENEWED_ROWS = 500
+# A busy experiment has five snapshots a second. A row that is only counted may be this old.
+_COUNTED_FOR_MS = 10_000
 FILTERS: dict[str, tuple[str, Callable[[Overview], bool]]] = {
     "problems": ("Needs attention", lambda row: bool(row.problems)),
     "running": ("Running", lambda row: row.state == "running"),
@@ -42,6 +44,7 @@ class _Kept(NamedTuple):
     experiment: Experiment
     basis: object
     overview: Overview
+    made_at: int
 
 
 class Listing:
@@ -116,15 +119,18 @@ class Listing:
     ) -> Overview:
         # Time alone soon makes an experiment idle, and later ends its warnings.
         step = 60_000 if snapshot and now - snapshot.time <= IDLE_MS else PROBLEMS_STAND_MS
-        version = snapshot and (snapshot.lineage, snapshot.version, now // step)
-        sources, kept = tuple(self._sources(name)), self._kept.get(name)
-        is_current = kept and kept.experiment is experiment and kept.basis == (version, sources)
-        if not (kept and is_current) or (is_shown and not kept.overview.verdict):
-            overview = overview_of(name, experiment, snapshot, now, sources, with_results=is_shown)
-            kept = self._kept[name] = _Kept(experiment, (version, sources), overview)
-            for key, (_, passes) in FILTERS.items():
-                (self._members[key].add if passes(overview) else self._members[key].discard)(name)
-        return kept.overview
+        sources = tuple(self._sources(name))
+        basis = sources, snapshot and (snapshot.lineage, snapshot.version, now // step)
+        if (kept := self._kept.get(name)) and kept.experiment is experiment:
+            if is_shown and kept.basis == basis and kept.overview.verdict:
+                return kept.overview
+            if not is_shown and (kept.basis == basis or now - kept.made_at < _COUNTED_FOR_MS):
+                return kept.overview
+        overview = overview_of(name, experiment, snapshot, now, sources, with_results=is_shown)
+        self._kept[name] = _Kept(experiment, basis, overview, now)
+        for key, (_, passes) in FILTERS.items():
+            (self._members[key].add if passes(overview) else self._members[key].discard)(name)
+        return overview
 
 
 def _searchable(text: str) -> str:
