@@ -159,7 +159,7 @@ def _of_unused(name: str, traffic: Traffic, used: int, read: int) -> Iterator[Pr
     elif is_dry:
         advice = (
             f"The last {traffic.unused:,} were filtered out, or were duplicates. To check its "
-            "filter, run `armstream apply FILE --dry-run`."
+            "filter, apply its file with --dry-run."
         )
         yield Problem(f"No record of the source {name} is used", advice, "source_unused")
 

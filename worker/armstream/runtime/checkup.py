@@ -56,7 +56,7 @@ class Checkup(NamedTuple):
         if self.last_contact:
             since = f"The last was seen on {_moment(self.last_contact)}."
         advice = (
-            f"{since} Start `armstream worker`. Until then, records wait in Kafka, nothing is "
+            f"{since} Start a worker. Until then, records wait in Kafka, nothing is "
             "learned, and only local clients decide, from their last model."
         )
         yield Problem("No worker is running", advice, "no_worker")
