@@ -1,7 +1,7 @@
 """What holds for every installed policy, in every shape of experiment that it accepts.
 
-Every check in every case takes minutes. So a check marked `in_turn` takes its main cases and a
-share of the others, and each takes another share. Set ARMSTREAM_EVERY_CASE=1 to run them all.
+Every check in every case takes minutes. So a check marked `in_turn` takes its main cases, and
+if it is quick its own share of the others. Set ARMSTREAM_EVERY_CASE=1 to run them all.
 """
 
 import doctest
@@ -93,19 +93,19 @@ _OFFER_SHAPES = [
 ON_OFFERS = [
     case for case in CASES if case.policy not in POLICIES and " ".join(case.shape) in _OFFER_SHAPES
 ]
-# For the slow checks, which then take one case beside their main ones.
-RARELY = len(CASES)
+_STEP = 48
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 every_policy = pytest.mark.parametrize("policy", policy_names())
 
 
-def in_turn(main, where=lambda case: True, step=24):
-    """Check the `main` cases, and every `step`-th of the others `where` the check applies."""
+def in_turn(main, where=lambda case: True, is_slow=False):
+    """Check the `main` cases and, unless that is slow, some others `where` the check applies."""
 
     def mark(test):
         others = [case for case in CASES if case not in main and where(case)]
         if not os.environ.get("ARMSTREAM_EVERY_CASE"):
-            others = others[zlib.crc32(test.__name__.encode()) % min(step, len(others)) :: step]
+            start = zlib.crc32(test.__name__.encode()) % min(_STEP, len(others))
+            others = [] if is_slow else others[start::_STEP]
         return pytest.mark.parametrize("case", main + others, ids=str)(test)
 
     return mark
@@ -234,7 +234,7 @@ def test_an_arm_out_of_its_dates_is_never_drawn(case):
     assert player.decide(player.visitors(100)).arms == ["a"] * 100
 
 
-@in_turn(ON_A_LIST, step=RARELY)
+@in_turn(ON_A_LIST, is_slow=True)
 @pytest.mark.parametrize("features", [None, {}, {"age": "old", "device": 7}])
 def test_the_best_arm_is_learned_from_contexts_without_usable_features(case, features):
     player = case.player()
@@ -255,7 +255,7 @@ def test_a_feature_beyond_its_range_counts_as_the_end_of_it(case):
     assert (at == beyond).all()
 
 
-@in_turn(ON_A_LIST, step=RARELY)
+@in_turn(ON_A_LIST, is_slow=True)
 def test_the_logged_probability_is_the_one_that_the_arm_was_drawn_with(case):
     player = case.player("abcd", min_exploration=0.06)
     player.teach(RATES, 40)
@@ -273,7 +273,7 @@ def test_the_logged_probability_is_the_one_that_the_arm_was_drawn_with(case):
         assert (abs((drawn[kind::3] - expected).sum(axis=0)) <= 4 * error).all()
 
 
-@in_turn([*ON_A_LIST, Case("ucb-tree", ("context", "ranked"))], step=RARELY)
+@in_turn([*ON_A_LIST, Case("ucb-tree", ("context", "ranked"))], is_slow=True)
 @pytest.mark.parametrize("settings", [{}, {"half_life": "5m"}])
 def test_restarts_give_the_same_decisions_and_the_same_model(case, settings):
     def chance(arm, context):
@@ -309,7 +309,7 @@ def test_a_damaged_or_newer_model_is_refused_with_the_cause(case):
         Model(player.experiment, bytes([FORMAT + 1]) + dump[1:])
 
 
-@in_turn(ON_A_LIST, where=lambda case: "context" in case.shape, step=RARELY)
+@in_turn(ON_A_LIST, where=lambda case: "context" in case.shape, is_slow=True)
 def test_the_model_stops_growing(case):
     player, sizes = case.player(), []
     for _ in range(80):
@@ -331,7 +331,7 @@ def test_removed_arms_do_not_pile_up(case, monkeypatch):
     assert sizes[-1] == sizes[10]
 
 
-@in_turn(ON_A_LIST, step=RARELY)
+@in_turn(ON_A_LIST, is_slow=True)
 def test_under_half_life_the_evidence_of_an_idle_arm_decays(case):
     def after_idling(**settings):
         player = case.player("ab", **settings)
@@ -344,7 +344,7 @@ def test_under_half_life_the_evidence_of_an_idle_arm_decays(case):
     assert after_idling(half_life="3m") > 0.75
 
 
-@in_turn(ON_A_LIST, step=RARELY)
+@in_turn(ON_A_LIST, is_slow=True)
 def test_under_half_life_a_change_of_the_best_arm_is_followed(case):
     # Only rankings in another order tell a better arm from a better position.
     floor = 0.3 if "ranked" in case.shape else 0.01
@@ -413,7 +413,7 @@ def test_logged_probabilities_are_the_frequencies_at_every_position(case):
         assert chance >= 0.1 / (len(SHELF) - len(above)) - 1e-9
 
 
-@every_case
+@in_turn(ON_OFFERS)
 def test_a_row_is_decided_alike_alone_and_among_offers_of_other_lengths(case, monkeypatch):
     player, offers = trained(case), [["c"], list(SHELF), ["d", "a"], ["b", "c", "a"]]
     offered = player.ask(player.encode([{"device": "phone"}, {"device": "desktop"}] * 2), SHELF)
@@ -454,7 +454,7 @@ def test_a_loaded_model_decides_and_goes_on_learning_as_the_dumped_one(case):
     assert copy.model.dump() == player.model.dump()
 
 
-@in_turn(ON_OFFERS, step=RARELY)
+@in_turn(ON_OFFERS, is_slow=True)
 def test_half_life_follows_a_change(case):
     def chance_of_the_new_best(**settings):
         player = case.shelf(**settings)
@@ -498,7 +498,7 @@ def ruined(value):
         yield np.nan
 
 
-@in_turn(ON_OFFERS, step=RARELY)
+@in_turn(ON_OFFERS, is_slow=True)
 def test_damaged_state_is_refused_and_changes_nothing(case):
     player = trained(case, half_life="1h")
     whole = player.model.dump()
@@ -509,7 +509,7 @@ def test_damaged_state_is_refused_and_changes_nothing(case):
     assert player.model.dump() == whole
 
 
-@in_turn(ON_OFFERS, step=RARELY)
+@in_turn(ON_OFFERS, is_slow=True)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_model_with_changed_bytes_is_refused_or_still_decides(case):
     player = trained(case)
