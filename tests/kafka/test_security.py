@@ -321,10 +321,14 @@ def test_a_refused_login_says_why_although_another_address_is_dead(secure, liste
 
 
 def test_a_server_tells_whether_workers_run_only_with_two_more_acls(secure):
-    prefix = secure.connection(partitions=1).prefix
+    watcher = secure.connection(partitions=1)
+    prefix = watcher.prefix
     application = login(secure, "PLAIN", "application", prefix)
     grant(secure, prefix, [acl for acl in documented_acls() if acl[0] == "application"])
+    assert check_up(watcher).workers_are_down
+    with Worker(watcher):
+        wait_for(lambda: not check_up(watcher).workers_are_down, "the worker's note")
     for kind, name in ("group", "worker"), ("topic", "slots"):
         assert check_up(application).last_contact is None
         grant(secure, prefix, [("application", "Describe", kind, name)])
-    wait_for(lambda: check_up(application).workers_are_down, "the ACLs to take effect")
+    wait_for(lambda: check_up(application).last_contact, "the ACLs to take effect")

@@ -13,6 +13,8 @@ from armstream.connect.network import live_brokers
 from armstream_schemas import ArmstreamError, Connection
 from armstream_schemas.topic_layout import missing_topics
 
+_COORDINATOR_MOVES = errors.CoordinatorLoadInProgressError, errors.NotCoordinatorError
+
 
 class Described(NamedTuple):
     """A topic that exists. Brokers before Kafka 2.8 give it no `id`."""
@@ -125,10 +127,10 @@ class AdminClient:
         return None if found is None else {at: stored.offset for at, stored in found.items()}
 
     def note(self, group: str, topic: str) -> str | None:
-        """The text beside a group's offset in partition 0, or None if this user may not see it."""
+        """The text beside a group's offset in partition 0, or None if it cannot be seen now."""
         try:
             found = self._group_offsets(group, [TopicPartition(topic, 0)])
-        except errors.TopicAuthorizationFailedError:
+        except (errors.TopicAuthorizationFailedError, *_COORDINATOR_MOVES):
             return None
         return (
             None if found is None else "".join(stored.metadata or "" for stored in found.values())
