@@ -13,7 +13,7 @@ from armstream.engine.join.watermark import SourceMarks, Watermarks
 from armstream.engine.shared import Shared
 from armstream.engine.slot import Slot
 from armstream.formats.records import Batch, Record, Refused, Sourced
-from armstream.formats.snapshots import Snapshots
+from armstream.formats.snapshots import Snapshots, read_key
 from armstream.formats.stored import unpack
 from armstream.results.books.ledger import Ledger
 from armstream_schemas import Topics, parse_experiment, slot_of
@@ -147,6 +147,8 @@ class Rig:
                 self._append(*at, key, value)
         for key, value in out.policies:
             self.snapshots.apply(key, value)
+        for name in {read_key(key)[0] for key, _ in out.policies}:
+            self.catalog.follow_stops(name, self.snapshots.latest.get(name))
         for topic in ("decisions", "outcomes", "dead_letters"):
             writes[topic] = getattr(out, topic)
             getattr(self, topic).extend(json.loads(value) for _, value in writes[topic])

@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.estimates.cost import cost
+from benchmarks.estimates.guards import guards
 from benchmarks.estimates.lift import faults, lift
 from benchmarks.estimates.off_policy import coverage, open_bandit
 from benchmarks.estimates.regret import context, regret
@@ -20,6 +21,7 @@ PARTS = {
     "lift": lift,
     "lift-faults": faults,
     "winner": winner,
+    "guards": guards,
     "evaluate": coverage,
     "open-bandit": open_bandit,
     "cost": cost,

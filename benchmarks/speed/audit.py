@@ -36,6 +36,9 @@ def audit(wave, decisions, outcomes, arms):
             raise WrongOutput(f"the reward was {reward}: {outcome}")
         if outcome.features != features[given]:
             raise WrongOutput(f"the features were {given.decode()}: {outcome}")
+    for sent, outcome in zip(wave.metrics or (), closed, strict=False):
+        if outcome.metrics != msgspec.json.decode(sent):
+            raise WrongOutput(f"the metrics were {sent.decode()}: {outcome}")
     offers = list(map(msgspec.json.decode, wave.offers or ()))
     for offer, decision in zip(offers, decided, strict=False):
         if decision.arm not in offer:

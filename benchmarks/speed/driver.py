@@ -12,7 +12,7 @@ from benchmarks.speed.audit import audit, check_learning, lesson_rewards
 from benchmarks.speed.bench import SLOTS
 from benchmarks.speed.contestants import started
 from benchmarks.speed.wire import Gate, Tap
-from benchmarks.speed.workload import make_wave, with_offers
+from benchmarks.speed.workload import make_wave, with_metrics, with_offers
 from testkit.topics import held_back, producer
 from testkit.waiting import PATIENCE
 
@@ -77,15 +77,17 @@ class Driver:
             decided = self._audit(wave, decisions, outcomes)
         check_learning(decided, best)
 
-    def backlog(self, size, *, interleaved=False, keyed=True, offers=0):
+    def backlog(self, size, *, interleaved=False, keyed=True, offers=0, metrics=False):
         """Play a wave of rounds, and return the CPU seconds from its release until it is learned.
 
         The rewards appear once every decision is made, so each decision is really stored and found
         again. Or, `interleaved`, each was written straight after its context, and all appear at
-        once. With `offers`, each context lists that many arms.
+        once. With `offers`, each context lists that many arms. With `metrics`, each reward has
+        three.
         """
         wave, late = self.wave(size), self.contestant.stalls_on_open_transactions
         wave = with_offers(wave, self.contestant.arms, offers) if offers else wave
+        wave = with_metrics(wave) if metrics else wave
         keys = wave.ids if keyed else [None] * size
         start = time.time_ns() // 1_000_000 - size // _BACKLOG_RATE - 2
         self._contexts.load(keys, wave.context, lambda at: start + at // _BACKLOG_RATE)

@@ -66,6 +66,7 @@ def _shapes(figures):
         (shapes.NO_KEYS, shapes.PLAIN, 1 / 2),
         (shapes.MANY_EXPERIMENTS, shapes.PLAIN, 1 / 2),
         (shapes.MANY_ARMS, shapes.PLAIN, 1 / 3),
+        (shapes.METRICS, shapes.PLAIN, 2 / 3),
     ):
         yield f"{shape} ÷ {other}", _over(figures[shape], figures[other]), "at least", bound
     yield "Oldest of 1,000 busy models, s", max(figures[shapes.MODEL_AGE]), "under", 2

@@ -17,17 +17,19 @@ FEATURES = {
     "device": ["phone", "tablet", "desktop"],
     "source": ["search", "email", "social", "direct"],
 }
+METRICS = {"revenue": {"weight": 1}, "cost": {"weight": -1}, "refund": {"better": "lower"}}
 _VISITORS = 20_000
 
 
 class Wave(NamedTuple):
-    """Rounds, one column a field. `features` is JSON, and so are `offers`, if there are any."""
+    """Rounds, one column a field. `features` is JSON, and so are any `offers` and `metrics`."""
 
     ids: list[bytes]
     experiments: list[bytes]
     features: list[bytes]
     rewards: list[int]
     offers: list[bytes] | None = None
+    metrics: list[bytes] | None = None
 
     def context(self, at):
         fields = self.ids[at], self.experiments[at], self.features[at]
@@ -36,7 +38,8 @@ class Wave(NamedTuple):
 
     def reward(self, at):
         fields = self.ids[at], self.experiments[at], self.rewards[at]
-        return b'{"id":"%s","experiment":"%s","reward":%d}' % fields
+        metrics = b',"metrics":' + self.metrics[at] if self.metrics else b""
+        return b'{"id":"%s","experiment":"%s","reward":%d%s}' % (*fields, metrics)
 
     @property
     def size(self):
@@ -47,14 +50,14 @@ def arm_names(count=10):
     return [f"arm-{number}" for number in range(count)]
 
 
-def experiment(policy="thompson", *, arms=10, window="1s", features=False, **reward):
+def experiment(policy="thompson", *, arms=10, window="1s", features=False, metrics=False, **reward):
     """An experiment as its file would spell it. What is not named here keeps its default."""
     return {
         "arms": arm_names(arms),
         "policy": policy,
         "features": FEATURES if features else {},
         "reward": {"window": window, **reward},
-    }
+    } | ({"metrics": METRICS, "reward": {"window": window, "range": [0, 1]}} if metrics else {})
 
 
 def make_wave(seed, size, experiments=(NAME,)):
@@ -81,6 +84,13 @@ def with_offers(wave, arms, each):
     """The wave, with each context offering its own few of the arms."""
     picks = np.random.default_rng(0).random((wave.size, len(arms))).argsort()[:, :each]
     return wave._replace(offers=list(map(msgspec.json.encode, np.array(arms)[picks].tolist())))
+
+
+def with_metrics(wave):
+    """The wave, with three metrics on each reward. The two that have weights cancel out."""
+    prices = (np.random.default_rng(0).integers(400, size=wave.size) / 4).tolist()
+    rows = ({"revenue": price, "cost": price, "refund": int(price < 2)} for price in prices)
+    return wave._replace(metrics=list(map(msgspec.json.encode, rows)))
 
 
 def _uuid(digits):

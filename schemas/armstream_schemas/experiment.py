@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, to_builtins
+from msgspec.structs import replace
 
 from armstream_schemas import limits
 from armstream_schemas.experiment_parts import (
@@ -22,6 +23,7 @@ from armstream_schemas.experiment_parts import (
     PerItem,
     RewardSettings,
     Share,
+    Stop,
     need,
     need_positive,
 )
@@ -40,6 +42,8 @@ __all__ = [
     "PerItem",
     "RewardSettings",
 ]
+
+Instant = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Experiment(Struct, forbid_unknown_fields=True, dict=True):
@@ -67,6 +71,7 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     goal: Literal["reward", "winner"] = "reward"
     notice_changes: bool = True
     metrics: Annotated[dict[MetricName, Metric], Meta(max_length=limits.METRICS)] = {}
+    resumed: Annotated[dict[str, Instant], Meta(description="Set by `armstream resume`")] = {}
 
     def __post_init__(self) -> None:
         need(bool(self.arms) != bool(self.actions), "give either arms or actions")
@@ -85,6 +90,12 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
 
     def _check_metrics(self) -> None:
         need("reward" not in self.metrics, "metrics: 'reward' is the objective; use another name")
+        for name in self.guards:
+            where = "reward" if name == "reward" else f"metrics.{name}"
+            need(
+                self.holdout > 0,
+                f"{where}.guard: needs a holdout to compare with, as in holdout: 0.05",
+            )
         for name, weight in self.weights.items():
             need(
                 weight > 0 or self.reward.range is not None,
@@ -144,6 +155,28 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
         """The metrics that are part of the objective, each with its weight."""
         return {name: metric.weight for name, metric in self.metrics.items() if metric.weight}
 
+    @cached_property
+    def guards(self) -> dict[str, float]:
+        """By how much each guarded metric, or the "reward", may be worse than the holdout's."""
+        margins = {name: metric.guard for name, metric in self.metrics.items()}
+        margins["reward"] = self.reward.guard
+        return {name: margin for name, margin in margins.items() if margin is not None}
+
+    @cached_property
+    def stops(self) -> tuple[Stop, ...]:
+        """The guards that have stopped it. Only an experiment from a replica knows of any."""
+        return ()
+
+    def standing(self, stops: Iterable[Stop]) -> tuple[Stop, ...]:
+        """Those of a snapshot's stops that have not been resumed."""
+        return tuple(stop for stop in stops if self.resumed.get(stop.metric, 0) <= stop.resumed)
+
+    def stopped_by(self, stops: tuple[Stop, ...]) -> "Experiment":
+        """A copy that knows of these stops. They are no part of its definition."""
+        stopped = replace(self)
+        stopped.given_keys, stopped.stops = self.given_keys, stops
+        return stopped
+
     @property
     def any_arms(self) -> bool:
         return self.arms == "any"
@@ -180,9 +213,14 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
         return self.arm_names[0] if self.baseline is None else str(self.baseline)
 
     @property
+    def is_paused(self) -> bool:
+        """Whether all get the baseline, because its definition or a guard says so."""
+        return self.paused or bool(self.stops)
+
+    @property
     def is_stopped(self) -> bool:
         """Whether the policy decides nothing: all get the baseline, or the winner."""
-        return self.paused or self.concluded is not None
+        return self.is_paused or self.concluded is not None
 
     @property
     def outcome_bounds(self) -> tuple[float, float]:

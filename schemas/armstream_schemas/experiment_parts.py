@@ -13,6 +13,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS)]
 MetricName = Annotated[str, Meta(min_length=1, max_length=limits.METRIC_NAME_CHARS)]
 Number = Annotated[float, Meta(ge=-limits.REWARD_SIZE, le=limits.REWARD_SIZE)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Margin = Annotated[float, Meta(ge=0, le=limits.REWARD_SIZE)]
 Duration = Annotated[str, Meta(description="A number and a unit: ms, s, m, h, d or w")]
 Date = Annotated[
     str, Meta(description="A date or time, as in 2026-12-01T09:00; UTC unless it has an offset")
@@ -88,6 +89,7 @@ class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
     learn: Literal["at_close", "on_reward", "early"] = "at_close"
     needs_shown: bool = False
     by_unit: Literal["first", "last"] | None = None
+    guard: Margin | None = None
 
     def __post_init__(self) -> None:
         need_positive("window", self.window)
@@ -127,13 +129,29 @@ class Metric(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True
     """A number that reward events carry beside the reward, such as a cost or a refund.
 
     An outcome's reward includes it `weight` times. With `default: null`, a decision that was sent
-    no value is left out of its mean.
+    no value is left out of its mean. A `guard` stops the experiment once the mean is surely worse
+    than the holdout's by more than that.
     """
 
     weight: Number = 0.0
     combine: Combine = "sum"
     default: Number | None = 0.0
     better: Literal["higher", "lower"] = "higher"
+    guard: Margin | None = None
+
+
+class Stop(Struct, frozen=True):
+    """A guard's finding that a metric, or the "reward", is surely worse. Times are Unix ms.
+
+    It stands until the guard is resumed at a later time than `resumed`, when its evidence began.
+    """
+
+    metric: str
+    time: int
+    resumed: int
+    guard: float
+    policy_mean: float
+    holdout_mean: float
 
 
 class PerItem(Struct, forbid_unknown_fields=True, frozen=True):

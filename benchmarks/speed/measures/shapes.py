@@ -15,6 +15,7 @@ OFFERS = "Each context offers its own 5 of 20 arms"
 NO_KEYS = "Input with no keys"
 MANY_EXPERIMENTS = "1,000 experiments"
 MANY_ARMS = "1 experiment of 1,000 arms"
+METRICS = "Three metrics on each reward"
 MODEL_AGE = "model age"
 _BUSY_RATE, _BUSY_SECONDS = 4_000, 12
 
@@ -31,6 +32,7 @@ SHAPES = {
     NO_KEYS: (armstream(), {"keyed": False}),
     MANY_EXPERIMENTS: (many_experiments(1_000), {}),
     MANY_ARMS: (armstream(arms=1_000), {}),
+    METRICS: (armstream(metrics=True), {"metrics": True}),
 }
 
 

@@ -1,7 +1,7 @@
 """What applying a definition does to a stored experiment. No Kafka here."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -9,11 +9,14 @@ from msgspec.structs import replace
 
 from armstream.admin.conclusions import check_conclusion, how_to_reopen, in_words
 from armstream_schemas import ArmstreamError, Experiment, Feature, parse_experiment
+from armstream_schemas.experiment_parts import Stop
 from armstream_schemas.resolve import model_basis, policy_class, tuning_of, untuned
 from armstream_schemas.setting_paths import flat_settings, nested
 from armstream_schemas.times import duration_ms
 
 Restart = Literal["model", "lift", "locks"]
+# The commands set these, whatever a definition says.
+_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed"])
 
 
 class Difference(msgspec.Struct):
@@ -43,9 +46,9 @@ def plan_change(
 ) -> Change:
     """Compare two resolved experiments. Raises ArmstreamError if the model cannot carry over."""
     if old is None:
-        change = Change(name, "create", replace(new, epoch=new_epoch))
+        change = Change(name, "create", replace(new, epoch=new_epoch, resumed={}))
     elif reset:
-        new = replace(new, epoch=new_epoch)
+        new = replace(new, epoch=new_epoch, resumed={})
         change = Change(name, "reset", new, _differences(old, new), _restarts(old, new))
     else:
         change = _plan_update(name, old, _keep_defaults(name, old, new))
@@ -59,6 +62,16 @@ def plan_change(
     elif old and old.concluded and not change.experiment.concluded:
         change.notes.append("It was concluded, and the reset reopens it.")
     return change
+
+
+def resumed(experiment: Experiment, stops: Iterable[Stop], now: int) -> Experiment:
+    """The experiment with those stops ended. Their guards count only decisions from now on."""
+    if not (standing := experiment.standing(stops)):
+        return experiment
+    kept = {name: time for name, time in experiment.resumed.items() if name in experiment.guards}
+    # The learner's clock may be ahead of this one.
+    ended = {stop.metric: max(now, stop.time + 1, stop.resumed + 1) for stop in standing}
+    return replace(experiment, resumed=kept | ended)
 
 
 def note_uneven_holdouts(changes: list[Change], stored: Mapping[str, Experiment]) -> None:
@@ -114,7 +127,7 @@ def _plan_update(name: str, old: Experiment, new: Experiment) -> Change:
     # it stays as it was.
     policy = {"name": old.policy_name, **old.policy_options, **tuning_of(new)}
     new = replace(new, policy=policy, features=old.features, actions=old.actions)
-    new = replace(new, arm_features=old.arm_features, epoch=old.epoch)
+    new = replace(new, arm_features=old.arm_features, epoch=old.epoch, resumed=old.resumed)
     # A file from before the conclusion does not mention it, and must not undo it.
     new = replace(new, concluded=new.concluded or old.concluded)
     if differences := _differences(old, new):
@@ -189,7 +202,7 @@ def _locked_choices_end(old: Experiment, new: Experiment) -> bool:
 
 def _differences(old: Experiment, new: Experiment) -> list[Difference]:
     before, after = (msgspec.json.decode(msgspec.json.encode(side)) for side in (old, new))
-    return [found for found in _compare("", before, after) if found.key != "epoch"]
+    return list(_compare("", before | _NOT_SETTINGS, after | _NOT_SETTINGS))
 
 
 def _compare(path: str, before: Any, after: Any) -> Iterator[Difference]:

@@ -1,4 +1,4 @@
-"""Read, apply, conclude and delete experiments. Each change is a plan for `make_change`."""
+"""Read, apply, conclude, resume and delete experiments, each as a plan for `make_change`."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from armstream.admin.changes import Change, note_uneven_holdouts, plan_change
+from armstream.admin.changes import Change, note_uneven_holdouts, plan_change, resumed
 from armstream.admin.conclusions import Winner, why_not_a_winner
 from armstream.admin.experiments_topic import Write, make_change, read_catalog
 from armstream.admin.sources import SourceChange, plan_sources
@@ -70,14 +70,7 @@ def conclude_experiment(
     """
 
     def plan(catalog: Catalog) -> tuple[Experiment, list[Write]]:
-        if name in catalog.faulty:
-            # Publishing an earlier definition would undo the latest.
-            raise ArmstreamError(f"cannot conclude {name}: {cannot_read(catalog, name)}")
-        if name not in catalog.entries:
-            raise no_such("experiment", name, catalog.entries)
-        old = catalog.entries[name].experiment
-        if epoch not in (None, old.epoch):
-            raise ArmstreamError(f"cannot conclude {name}: it has just been reset; look again")
+        old = _to_change(catalog, "conclude", name, epoch)
         conclusion = None
         if winner is not None:
             if problem := why_not_a_winner(old, winner):
@@ -89,6 +82,30 @@ def conclude_experiment(
         return new, [] if new == old else [_record(name, new, old.given_keys - {"concluded"})]
 
     return make_change(connection, plan)
+
+
+def resume_experiment(connection: Connection, name: str, stopped: Experiment) -> Experiment:
+    """End the stops of `stopped`, as a replica has it. Returns the experiment as it now is."""
+
+    def plan(catalog: Catalog) -> tuple[Experiment, list[Write]]:
+        old = _to_change(catalog, "resume", name, stopped.epoch)
+        new = resumed(old, stopped.stops, time.time_ns() // 1_000_000)
+        return new, [] if new == old else [_record(name, new, old.given_keys)]
+
+    return make_change(connection, plan)
+
+
+def _to_change(catalog: Catalog, verb: str, name: str, epoch: int | None) -> Experiment:
+    """The stored experiment that a command changes, if it is still of the `epoch` that it saw."""
+    if name in catalog.faulty:
+        # Publishing an earlier definition would undo the latest.
+        raise ArmstreamError(f"cannot {verb} {name}: {cannot_read(catalog, name)}")
+    if name not in catalog.entries:
+        raise no_such("experiment", name, catalog.entries)
+    experiment = catalog.entries[name].experiment
+    if epoch not in (None, experiment.epoch):
+        raise ArmstreamError(f"cannot {verb} {name}: it has just been reset; look again")
+    return experiment
 
 
 def delete_experiments(connection: Connection, names: Collection[str]) -> None:

@@ -14,6 +14,7 @@ from armstream.cli.commands.evaluate import evaluate
 from armstream.cli.commands.explain import explain
 from armstream.cli.commands.export import export
 from armstream.cli.commands.list import list_experiments
+from armstream.cli.commands.resume import resume
 from armstream.cli.commands.serve import serve
 from armstream.cli.commands.simulate import simulate
 from armstream.cli.commands.status import status
@@ -41,6 +42,7 @@ for _command, _summary in (
     (status, "Show how each experiment is doing."),
     (explain, "Show why an id or a unit got its arm."),
     (conclude, "Serve the winner to everyone, and keep the results."),
+    (resume, "Go on after a guard has stopped an experiment."),
     (export, "Print the live experiments and sources as a file."),
     (delete, "Remove an experiment and its model."),
     (traffic, "Play a simulated world or a data file against workers."),

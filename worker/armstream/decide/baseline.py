@@ -17,7 +17,7 @@ class Served(NamedTuple):
 
 def stop_reason(experiment: Experiment) -> Reason | None:
     """Why the policy decides nothing, if so. A pause overrules a conclusion."""
-    if experiment.paused:
+    if experiment.is_paused:
         return "paused"
     return "concluded" if experiment.concluded else None
 
@@ -26,7 +26,7 @@ def baseline(entry: Entry, offered: list[str] | None, now: int) -> Served | None
     """The winner or the baseline, or else the first eligible arm. None if no arm is eligible."""
     experiment = entry.experiment
     # A pause is the way out of a winner that turns out badly, too.
-    concluded = None if experiment.paused else experiment.concluded
+    concluded = None if experiment.is_paused else experiment.concluded
     winner = concluded.winner if concluded else None
     if experiment.actions:
         action = winner if isinstance(winner, dict) else experiment.baseline_action

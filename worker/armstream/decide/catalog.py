@@ -5,12 +5,15 @@ from itertools import islice
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from armstream.formats.chunks import MetricTerms, Terms
 from armstream.formats.experiments import UnreadableExperiment, lineage_of, read_stored
 from armstream.formats.records import Headers, Refused
+from armstream.formats.snapshots import Snapshot
 from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
+from armstream_schemas.experiment_parts import Stop
 from armstream_schemas.stored_source import StoredSource, read_stored_source, source_name
 from armstream_schemas.times import duration_ms
 
@@ -102,7 +105,9 @@ class Catalog:
         self.feeds: dict[str, tuple[str, ...]] = {}
         self.context_feeds: dict[str, tuple[str, ...]] = {}
         self.sources: dict[str, StoredSource] = {}
-        # This changes with every record.
+        # The lineage and the stops of each latest snapshot that has any.
+        self._stops: dict[str, tuple[str, tuple[Stop, ...]]] = {}
+        # This changes with every record, and with every stop.
         self.version = 0
 
     def apply(
@@ -128,6 +133,7 @@ class Catalog:
             try:
                 self.entries[name] = Entry.of(name, read_stored(name, value, headers), before)
                 self.stopped.discard(name)
+                self._apply_stops(name)
             except UnreadableExperiment as error:
                 self.entries.pop(name, None)
                 self.stopped.add(name)
@@ -139,6 +145,23 @@ class Catalog:
             if len(self.ended) > limits.EXPERIMENTS:
                 del self.ended[next(iter(self.ended))]
         return self.faulty.get(name)
+
+    def follow_stops(self, name: str, snapshot: Snapshot | None) -> None:
+        """Take in an experiment's latest snapshot, in which a guard may have stopped it."""
+        if snapshot and snapshot.stops:
+            self._stops[name] = snapshot.lineage, snapshot.stops
+        elif self._stops.pop(name, None) is None:
+            return
+        self._apply_stops(name)
+
+    def _apply_stops(self, name: str) -> None:
+        if (entry := self.entries.get(name)) is None:
+            return
+        lineage, stops = self._stops.get(name, ("", ()))
+        standing = entry.experiment.standing(stops) if lineage == entry.terms.lineage else ()
+        if standing != entry.experiment.stops:
+            self.entries[name] = replace(entry, experiment=entry.experiment.stopped_by(standing))
+            self.version += 1
 
     def _apply_source(self, name: str, value: bytes | None) -> str | None:
         if value is None:

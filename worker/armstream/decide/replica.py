@@ -50,6 +50,7 @@ class Replica:
         name, lineage, number = key
         if lineage is None:
             self.snapshots.apply_part(name, number, record.value)
+            self.catalog.follow_stops(name, self.snapshots.latest.get(name))
         else:
             self.snapshots.apply_item(name, lineage, number, record.value)
         return name

@@ -15,7 +15,7 @@ GIVEN_HEADER = "armstream-given"
 # The headers that `read_stored` looks at.
 HEADERS = (GIVEN_HEADER, TUNING_HEADER)
 # Clients of release 0.2.0 refuse a key that they do not know, so these defaults are not stored.
-_LEFT_OUT = [("goal", "reward"), ("notice_changes", True), ("metrics", {})]
+_LEFT_OUT = [("goal", "reward"), ("notice_changes", True), ("metrics", {}), ("resumed", {})]
 
 
 class UnreadableExperiment(ArmstreamError):
@@ -52,6 +52,9 @@ def write_stored(experiment: Experiment, given_keys: frozenset[str]) -> tuple[by
         for key, value in msgspec.structs.asdict(experiment).items()
         if (key, value) not in _LEFT_OUT
     }
+    if experiment.reward.guard is None:
+        record["reward"] = msgspec.structs.asdict(experiment.reward)
+        del record["reward"]["guard"]
     return msgspec.json.encode(record), [(GIVEN_HEADER, " ".join(sorted(given_keys)).encode())]
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from armstream.formats.records import Write
 from armstream.formats.stored import pack, unpack
 from armstream_schemas import ArmstreamError
+from armstream_schemas.experiment_parts import Stop
 
 PART_BYTES = 500_000
 # The lineage of a snapshot whose records could not be read. It may belong to any epoch.
@@ -36,6 +37,8 @@ class Snapshot(Struct, omit_defaults=True):
     # Never stored here, since each item has a record of its own. The reader puts in its one table,
     # which goes on changing: other threads may only `get` and `len`. None if it had no room.
     items: ItemRows | None = {}
+    # Workers may not write definitions, so this is how a guard stops its experiment.
+    stops: tuple[Stop, ...] = ()
 
     def is_of(self, lineage: str) -> bool:
         """False if it is from before a reset."""

@@ -122,6 +122,13 @@ class Closed(Struct, omit_defaults=True):
             rewards[[status == "not_shown" for status in self.statuses]] = np.nan
         return rewards
 
+    def shown_metric(self, name: str) -> NDArray[np.float64]:
+        """A metric's value for each outcome. It is NaN where there is none, or nobody saw it."""
+        values = self.metric(name)
+        if "not_shown" not in self.statuses:
+            return values
+        return np.where(np.array(self.statuses, object) == "not_shown", np.nan, values)
+
     def metric(self, name: str) -> NDArray[np.float64]:
         """A metric's value for each outcome, or NaN."""
         column = self.metrics.get(name)

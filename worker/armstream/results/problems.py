@@ -10,6 +10,7 @@ from armstream.results.books.ledger import Ledger
 from armstream.results.books.recent import Share, Traffic
 from armstream.results.figures import duration
 from armstream.results.health import ignored_of
+from armstream.results.metrics import stop_words
 from armstream.results.results import Results
 from armstream_schemas import Experiment
 
@@ -102,6 +103,9 @@ def cannot_open(error: object) -> Problem:
 
 def _of_results(results: Results) -> Iterator[Problem]:
     experiment, ledger = results.experiment, results.live
+    for stop in experiment.stops:
+        advice = f"{stop_words(stop)} Everyone gets the baseline until you run `armstream resume`."
+        yield Problem(f"The guard on {stop.metric} has stopped it", advice, "guard")
     if experiment.is_stopped:
         return
     if results.lift and results.lift.verdict < 0:

@@ -9,6 +9,7 @@ from armstream.results.books.arm_totals import ArmTotals, summed
 from armstream.results.books.ledger import OTHER_ARMS, Ledger
 from armstream.results.bounds import regret_bound
 from armstream.results.figures import winner_name
+from armstream.results.metrics import MetricStatus, metrics_of
 from armstream.results.results import Results
 from armstream.results.standings import Claim, standings_of
 from armstream.results.winner import leader_of
@@ -49,6 +50,9 @@ class Report(Struct):
     lift_verdict: int | None = None
     # The arm that the evidence names, and what it shows of it.
     winner: tuple[str, Claim] | None = None
+    metrics: list[MetricStatus] = []
+    # Whether each guard has stopped the experiment.
+    guards: dict[str, bool] = {}
 
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
@@ -111,6 +115,9 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
         pseudo_regret=ledger.pseudo_regret if ledger.truths else None,
         raw_regret=ledger.raw_regret,
         fates=results.live.fates,
+        metrics=metrics_of(results, live),
+        guards=dict.fromkeys(experiment.guards, False)
+        | {stop.metric: True for stop in experiment.stops},
     )
     if lift := results.lift:
         result.lift_verdict = lift.verdict

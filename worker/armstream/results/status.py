@@ -20,6 +20,7 @@ from armstream.results.health import (
     join_of,
     sources_of,
 )
+from armstream.results.metrics import MetricStatus, metrics_of
 from armstream.results.predictions import in_date
 from armstream.results.problems import Problem, cannot_open, problems_of
 from armstream.results.report import Report, report_of
@@ -29,6 +30,7 @@ from armstream.results.verdict import Verdict, verdict_of
 from armstream.results.winner import chances_at_earlier_conclusion
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.experiment import Conclusion
+from armstream_schemas.experiment_parts import Stop
 
 # Under `arms: any`, so many arms are shown by name, and the rest together.
 NAMED_ARMS = 20
@@ -93,6 +95,9 @@ class Status(Struct):
     sources: list[SourceStatus] = []
     ignored: list[IgnoredInput] = []
     problems: list[Problem] = []
+    metrics: list[MetricStatus] = []
+    # The guards that have stopped it. With any, `paused` is true.
+    stops: tuple[Stop, ...] = ()
 
 
 def status_of(
@@ -149,7 +154,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         name=figures.experiment,
         policy=experiment.policy_name,
         epoch=experiment.epoch,
-        paused=experiment.paused,
+        paused=experiment.is_paused,
         holdout=experiment.holdout,
         model=figures.model,
         updated=figures.time or None,
@@ -172,6 +177,8 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         join=join_of(live, experiment),
         splits=model.describe(),
         concluded=experiment.concluded,
+        metrics=metrics_of(results, _shown_arms(ledger, experiment)),
+        stops=experiment.stops,
         sources=sources_of(live, sources),
         ignored=ignored_of(live, experiment),
         problems=problems_of(results, sources, now),

@@ -53,7 +53,7 @@ def verdict_of(results: Results, now: int) -> Verdict:
         waiting = f"Outcomes come as reward windows of {experiment.reward.window} close."
         verdict = Verdict("open", "too early", _TOO_EARLY, [waiting])
     if experiment.concluded:
-        when = " once resumed" * experiment.paused
+        when = " once resumed" * experiment.is_paused
         verdict.label = f"serves {winner_name(experiment.concluded.winner)}{when}"
     return verdict
 

@@ -1,6 +1,7 @@
 """`armstream conclude`"""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +10,9 @@ from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection, Experiment
 from armstream_schemas.errors import no_such
+
+if TYPE_CHECKING:
+    from armstream.formats.snapshots import Snapshot
 
 
 @with_settings
@@ -31,43 +35,72 @@ def conclude(
     """Serve the winner to everyone, and keep the results as they stand."""
     from armstream.admin.conclusions import in_words
     from armstream.admin.experiments import conclude_experiment
+    from armstream.results.status import in_force
+    from armstream.runtime.reader import read_state
 
     if reopen and winner is not None:
         raise ArmstreamError("give either --winner or --reopen")
-    chosen, evidence, epoch = (None, None, None) if reopen else _choose(connection, name, winner)
-    experiment = conclude_experiment(connection, name, chosen, epoch=epoch)
+    experiments, snapshots = read_state(connection)
+    if (live := experiments.get(name)) is None:
+        raise no_such("experiment", name, experiments)
+    snapshot = in_force(live, snapshots.get(name))
+    chosen, evidence = (None, None) if reopen else _choose(name, live, snapshot, winner)
+    experiment = conclude_experiment(connection, name, chosen, epoch=live.epoch)
+    warnings = _warnings(name, live, snapshot, chosen)
+    is_paused = experiment.paused or live.stops
+    for warning in warnings:
+        output.note(f"warning: {warning}")
     if json:
-        output.print_json({"name": name, "concluded": experiment.concluded, "evidence": evidence})
+        output.print_json(
+            {
+                "name": name,
+                "concluded": experiment.concluded,
+                "evidence": evidence,
+                "warnings": warnings,
+            }
+        )
     elif chosen is None:
-        state = "it is still paused" if experiment.paused else "its policy decides"
+        state = "it is still paused" if is_paused else "its policy decides"
         output.say(f"{name}: open, and {state}")
     else:
         output.say(f"{name}: concluded; {evidence}")
         place = " in the first position" if experiment.positions > 1 else ""
         where = " wherever it is on offer" if experiment.arms else ""
-        when = "Once it is no longer paused," if experiment.paused else "From now on,"
+        when = "Once it is no longer paused," if is_paused else "From now on,"
         output.say(f"  {when} everyone gets {in_words(chosen)}{place}{where}, the holdout too.")
         output.say("  Its results stay as they stood. To undo this, use --reopen.")
 
 
-def _choose(
-    connection: Connection, name: str, given: str | None
-) -> tuple[str | dict[str, float], str, int]:
-    """The winner, what speaks for it, and the epoch whose results those are."""
+def _warnings(name: str, experiment: Experiment, snapshot: "Snapshot", winner: object) -> list[str]:
+    """What speaks against the winner, which was chosen by its reward alone."""
+    from armstream.results.metrics import worse_metrics
     from armstream.results.results import Results
-    from armstream.results.status import in_force
-    from armstream.results.winner import leader_of
-    from armstream.runtime.reader import read_state
 
-    experiments, snapshots = read_state(connection)
-    if (experiment := experiments.get(name)) is None:
-        raise no_such("experiment", name, experiments)
+    found = [
+        f"the guard on {stop.metric} keeps it stopped until `armstream resume {name}`"
+        for stop in experiment.stops
+    ]
+    # Of a model that cannot be opened, the evidence has told already.
+    with suppress(ArmstreamError):
+        if winner is not None:
+            arm = winner if isinstance(winner, str) else None
+            found += worse_metrics(Results(experiment, snapshot), arm)
+    return found
+
+
+def _choose(
+    name: str, experiment: Experiment, snapshot: "Snapshot", given: str | None
+) -> tuple[str | dict[str, float], str]:
+    """The winner, and what speaks for it."""
+    from armstream.results.results import Results
+    from armstream.results.winner import leader_of
+
     if given is None and experiment.concluded:
         concluded = experiment.concluded
-        return concluded.winner, f"it has been since {concluded.time}", experiment.epoch
+        return concluded.winner, f"it has been since {concluded.time}"
     now = now_ms()
     try:
-        results = Results(experiment, in_force(experiment, snapshots.get(name)))
+        results = Results(experiment, snapshot)
         evidence, leader, _, is_starving = leader_of(results, now)
     except ArmstreamError as error:
         evidence, leader, is_starving = f"its model cannot be opened ({error})", None, False
@@ -75,13 +108,13 @@ def _choose(
         if leader is None:
             evidence += "; for an earlier verdict, set goal: winner" * is_starving
             raise ArmstreamError(f"cannot conclude {name}: {evidence}; to choose, give --winner")
-        return leader, evidence, experiment.epoch
+        return leader, evidence
     if given in experiment.out_of_date(now):
         raise ArmstreamError(f"cannot conclude {name}: {given!r} is outside its from and until")
     chosen = _read_action(experiment, given) if experiment.actions else given
     if chosen != leader:
         evidence = f"the winner is your choice; {evidence}"
-    return chosen, evidence, experiment.epoch
+    return chosen, evidence
 
 
 def _read_action(experiment: Experiment, text: str) -> dict[str, float]:

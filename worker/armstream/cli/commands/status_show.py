@@ -1,5 +1,6 @@
 """An experiment's status, as text."""
 
+from armstream.cli.commands.status_metrics import show_metrics
 from armstream.cli.terminal import output
 from armstream.results.figures import duration, figure, odds, winner_name, with_interval
 from armstream.results.health import SourceStatus
@@ -15,6 +16,8 @@ def show(it: Status, now: int) -> None:
     if it.updated:
         learned = f"model {it.model}, {duration(max(now - it.updated, 0))} old"
     output.say(f"{it.name}: {it.policy}{', PAUSED' if it.paused else ''}, {learned}")
+    if guards := " and ".join(stop.metric for stop in it.stops):
+        output.say(f"STOPPED by the guard on {guards}, until `armstream resume {it.name}`.")
     if it.concluded:
         winner = winner_name(it.concluded.winner)
         when = "once it is no longer paused, " * it.paused
@@ -23,6 +26,7 @@ def show(it: Status, now: int) -> None:
     output.say()
     _show_arms(it)
     output.say()
+    show_metrics(it)
     for label, text in _lines(it, now):
         output.say(f"{label:<14}{text}")
     for problem in it.problems:

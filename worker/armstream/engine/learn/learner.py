@@ -85,7 +85,7 @@ class Learner:
                 if item_bytes > _ITEM_BYTES_IN_A_STEP and len(updates) > 1:
                     raise OverBudget
                 # Items and their snapshot share a transaction, so they must not pile up.
-                if trainer.unsent_bytes > out.budget.size:
+                if trainer.unsent_bytes > out.budget.size or trainer.is_urgent:
                     self._save(trainer, now, out)
             elif not self._has_ended(name, update.lineage):
                 self._parking.add(offset, update)

@@ -12,6 +12,7 @@ from armstream.formats.stored import pack, unpack
 from armstream.formats.updates import TEACHING, Closed, Update
 from armstream.model import Model, Shown
 from armstream.policies.offers import take
+from armstream.results.books.guards import new_stops
 from armstream.results.books.ledger import Ledger, scaled_rewards
 from armstream.results.books.positions import by_position
 from armstream_schemas import Experiment
@@ -35,6 +36,9 @@ class Trainer:
         self.batches = dict(snapshot.batches) if snapshot else {}
         # The earliest time for its next snapshot: the larger they are, the further apart.
         self.due = 0
+        self.stops = snapshot.stops if snapshot else ()
+        # Whether a guard has stopped it since its last snapshot, which then must not wait.
+        self.is_urgent = False
 
     @property
     def unsent_bytes(self) -> int:
@@ -55,7 +59,15 @@ class Trainer:
         self.batches[update.shard] = update.batch
         self.ledger.record(update, self.entry.experiment)
         learn_from(update, self.model)
+        if update.closed:
+            self._check_guards(now)
         return True
+
+    def _check_guards(self, now: int) -> None:
+        experiment, holdout = self.entry.experiment, self.ledger.holdout
+        self.stops = experiment.standing(self.stops)
+        if holdout and (found := [*new_stops(holdout.guards, self.stops, experiment, now)]):
+            self.stops, self.is_urgent = (*self.stops, *found), True
 
     def forget_items(self, now: int, most: int) -> int:
         if not self.model.pool:
@@ -70,12 +82,12 @@ class Trainer:
 
     def snapshot(self, now: int) -> tuple[Snapshot, ItemRows]:
         """The next snapshot, and the items that changed since the last."""
-        self.version += 1
+        self.version, self.is_urgent = self.version + 1, False
         items = self.model.pool.items.send(self.version) if self.model.pool else {}
         model, ledger = self.model.dump(), pack(self.ledger)
         self.due = now + max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
         heading = self.entry.terms.lineage, self.version, now, self.offset, self.batches
-        return Snapshot(*heading, model, ledger, self.ledger.decisions), items
+        return Snapshot(*heading, model, ledger, self.ledger.decisions, stops=self.stops), items
 
 
 def learn_from(update: Update, model: Model) -> None:

@@ -15,6 +15,7 @@ from armstream.model import Model
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.contest import Contest
 from armstream.results.books.lift import Holdout
+from armstream.results.books.metric_totals import MetricBook, add_metrics, forget_arm
 from armstream.results.books.offers import add_offers
 from armstream.results.books.positions import by_position
 from armstream.results.books.recent import Recent
@@ -63,6 +64,7 @@ class Ledger(Struct, omit_defaults=True):
     recent: Recent = field(default_factory=Recent)
     # None only until the first update, as in a ledger that release 0.2.0 stored.
     contest: Contest | None = None
+    metrics: MetricBook = {}
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
@@ -190,6 +192,7 @@ class Ledger(Struct, omit_defaults=True):
         low, high = experiment.reward.bounds
         arms, span = self.arms, high - low
         names = ledger_names(closed.arms, experiment)
+        add_metrics(self.metrics, closed, names, experiment.metrics)
         # Most rewards are 0 or 1, so a batch has few different rows.
         rows = Counter(zip(names, closed.statuses, closed.rewards, strict=True))
         mixed = Counter((names[at], closed.statuses[at], closed.rewards[at]) for at in closed.mixed)
@@ -215,6 +218,7 @@ class Ledger(Struct, omit_defaults=True):
         kept = limits.RETIRED_ARMS * 9 // 10 if experiment.any_arms else limits.RETIRED_ARMS
         for name in by_age[:-kept]:
             forgotten = self.arms.pop(name)
+            forget_arm(self.metrics, name, OTHER_ARMS if experiment.any_arms else None)
             if experiment.any_arms:
                 self.arm(OTHER_ARMS).absorb(forgotten)
 

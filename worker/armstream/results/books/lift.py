@@ -7,8 +7,9 @@ from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from armstream.formats.updates import OVERRULED, Closed
-from armstream.policies.arrays import Floats, Indices
+from armstream.policies.arrays import Indices, Mask
 from armstream.results.books.comparison import Comparison, Difference, cells_of
+from armstream.results.books.guards import Guard, OpenEnded
 from armstream_schemas import Experiment
 
 # A failed check takes the verdict's place, so it must seldom fail by chance, or over a trifle:
@@ -65,6 +66,8 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
     missing: Comparison | None = None
     began: int = 0
     marks: list[Mark] = field(default_factory=list)
+    metrics: dict[str, OpenEnded] = field(default_factory=dict)
+    guards: dict[str, Guard] = field(default_factory=dict)
 
     @classmethod
     def start(cls, experiment: Experiment) -> Self:
@@ -82,7 +85,9 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
         A `mixed` outcome counts too. The holdout has none, so leaving them out would take the
         units that come back from the policy's side alone.
         """
-        cells, rewards = _columns(closed)
+        cells, counted = _cells(closed)
+        rewards = closed.shown_rewards()[counted]
+        self._record_metrics(closed, cells, counted, experiment)
         self._mark(closed.times[-1])
         is_missing = np.isnan(rewards)
         if self.missing is None and is_missing.any():
@@ -99,6 +104,22 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
         if self.unclipped:
             self.unclipped.add(cells, rewards.clip(-_LARGEST_REWARD, _LARGEST_REWARD))
         self.add(cells, clipped)
+
+    def _record_metrics(
+        self, closed: Closed, cells: Indices, counted: Mask | slice, experiment: Experiment
+    ) -> None:
+        """Add to the evidence of the metrics and guards, and forget those that were removed."""
+        self.metrics = {name: self.metrics.get(name) or OpenEnded() for name in experiment.metrics}
+        for name, compared in self.metrics.items():
+            compared.add(cells, closed.shown_metric(name)[counted])
+        self.guards = {name: self.guards.get(name) or Guard() for name in experiment.guards}
+        for name in experiment.guards:
+            if self.guards[name].resumed != (resumed := experiment.resumed.get(name, 0)):
+                self.guards[name] = Guard(resumed)
+            values = closed.shown_rewards() if name == "reward" else closed.shown_metric(name)
+            # What was still pending when the guard was resumed is what it has stopped already.
+            values = np.where(np.array(closed.times) < resumed, np.nan, values)
+            self.guards[name].add(cells, values[counted])
 
     def lift(self, experiment: Experiment) -> Lift | None:
         """None until both groups have a reward."""
@@ -135,15 +156,14 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
             self.marks = [*self.marks[-1:], Mark(time, self.copy(_RECENT_BUCKETS))]
 
 
-def _columns(closed: Closed) -> tuple[Indices, Floats]:
-    """The cell and the reward of each outcome that is in a group. NaN is unshown or null."""
+def _cells(closed: Closed) -> tuple[Indices, Mask | slice]:
+    """The cell of each outcome that is in a group, and which outcomes those are."""
     reasons = np.array(closed.reasons, object)
     cells = cells_of(np.array(closed.units, np.intp), reasons == "holdout")
-    rewards = closed.shown_rewards()
     if OVERRULED.isdisjoint(closed.reasons):
-        return cells, rewards
+        return cells, slice(None)
     counted = ~np.isin(reasons, list(OVERRULED))
-    return cells[counted], rewards[counted]
+    return cells[counted], counted
 
 
 def _baseline(experiment: Experiment) -> str | dict[str, float]:
