@@ -26,6 +26,7 @@ def regret() -> Dashboard:
         .with_panel(_shares())
         .with_panel(_means())
         .with_panel(_lift())
+        .with_panel(_verdict().span(24).height(5))
         .with_row(Row("Experiments side by side"))
         .with_panel(_side_by_side("True regret", _true_regret(JOB)))
         .with_panel(_side_by_side("Estimated regret", _level("regret_estimate", JOB)))
@@ -107,7 +108,7 @@ def _means() -> timeseries.Panel:
     return graph(
         "Mean reward by arm",
         f"As `armstream status` shows it, for the {_MOST_LINES} arms with the most outcomes. With"
-        " features, arms see different contexts, so this does not rank them.",
+        " items, rankings or arms: any, arms see different contexts, so this does not rank them.",
         "short",
         {"{{arm}}": f"{_level('arm_mean_reward', by='arm')} and {outcomes}"},
     )
@@ -122,6 +123,16 @@ def _lift() -> timeseries.Panel:
         {"lift": _level("lift"), "lower": _level("lift_lower"), "upper": _level("lift_upper")},
     )
     return band(panel, "lower", "upper")
+
+
+def _verdict() -> timeseries.Panel:
+    return graph(
+        "Verdict",
+        "The lift is at 1 for a sure gain, -1 for a sure loss, and 0 if it is unclear or in doubt."
+        " An arm is at 1 while it is surely the best, or surely within 5% of it (near_best).",
+        "short",
+        {"lift": _level("lift_verdict"), "{{arm}}: {{claim}}": _level("winner", by="arm, claim")},
+    )
 
 
 def _side_by_side(title: str, query: str) -> timeseries.Panel:

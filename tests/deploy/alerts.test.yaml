@@ -148,12 +148,13 @@ tests:
           - exp_labels: {job: j, experiment: real, severity: warning}
             exp_annotations: {summary: "real has stopped improving: its regret grows linearly."}
 
-  - name: a lift whose whole interval is below zero; not one that is only probably so
+  - name: a sure loss; not one that is only probable, or in doubt
     interval: 1m
     input_series:
-      - {series: 'armstream_lift_upper{job="j", experiment="worse"}', values: -0.01+0x20}
+      - {series: 'armstream_lift_verdict{job="j", experiment="worse"}', values: -1+0x20}
       - {series: 'armstream_lift{job="j", experiment="unsure"}', values: -0.05+0x20}
-      - {series: 'armstream_lift_upper{job="j", experiment="unsure"}', values: 0.01x20}
+      - {series: 'armstream_lift_upper{job="j", experiment="unsure"}', values: -0.01+0x20}
+      - {series: 'armstream_lift_verdict{job="j", experiment="unsure"}', values: 0x20}
     alert_rule_test:
       - alertname: ArmstreamWorseThanHoldout
         eval_time: 20m

@@ -145,7 +145,7 @@ groups:
           summary: "{{ $labels.experiment }} has stopped improving: its regret grows linearly."
 
       - alert: ArmstreamWorseThanHoldout
-        expr: max by (job, experiment) (armstream_lift_upper) < 0
+        expr: max by (job, experiment) (armstream_lift_verdict) < 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -58,6 +58,18 @@ LIFT_LOWER = _declare(
 LIFT_UPPER = _declare(
     "lift_upper", "gauge", "experiment", "Upper end of the lift's always-valid 95% interval."
 )
+LIFT_VERDICT = _declare(
+    "lift_verdict",
+    "gauge",
+    "experiment",
+    "1 for a sure gain over the holdout, -1 for a sure loss, and 0 if unclear or in doubt.",
+)
+WINNER = _declare(
+    "winner",
+    "gauge",
+    "experiment arm claim",
+    "1 for the arm that the evidence names. `claim` is `best`, or `near_best` for within 5%.",
+)
 MODEL_AGE = _declare(
     "model_age_seconds", "gauge", "experiment", "Time since the learner's last snapshot."
 )

@@ -149,8 +149,11 @@ def _experiment(it: Report) -> Iterator[Sample]:
         (m.LIFT, it.lift),
         (m.LIFT_LOWER, it.lift_lower),
         (m.LIFT_UPPER, it.lift_upper),
+        (m.LIFT_VERDICT, it.lift_verdict),
     ):
         yield metric, (name,), value
+    if it.winner:
+        yield m.WINNER, (name, *it.winner), 1
     yield m.REWARDS_JOINED, (name,), sum(fates.get("credited", 0) for fates in it.fates.values())
     yield m.REWARDS_DELAYED, (name,), sum(fates.get("delayed", 0) for fates in it.fates.values())
     # The source "" is armstream's own topics.
