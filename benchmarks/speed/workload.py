@@ -55,6 +55,8 @@ def experiment(policy="thompson", *, arms=10, window="1s", features=False, metri
     return {
         "arms": arm_names(arms),
         "policy": policy,
+        # The peers copy all features to their outcomes too, and the audit looks for them.
+        "keep_features": "all",
         "features": FEATURES if features else {},
         "reward": {"window": window, **reward},
     } | ({"metrics": METRICS, "reward": {"window": window, "range": [0, 1]}} if metrics else {})

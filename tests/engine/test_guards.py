@@ -79,6 +79,7 @@ def test_a_guard_stops_every_shape_without_waiting_for_a_snapshots_turn(shape):
     assert not any(len(slot.shard.locks) for slot in rig.slots.values())
     found = status(rig)
     assert found.paused
+    assert found.verdict.tone == "bad"
     assert [stop.metric for stop in found.stops] == ["refund"]
     assert found.problems[0].what == "The guard on refund has stopped it"
 

@@ -17,6 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from armstream.formats.relay import Relayed
 from armstream.formats.stored import unpack
 from armstream.model import Model, Offers, Shown
+from armstream.results.books.metric_totals import MetricTotals
 from armstream_schemas import slot_of
 from testkit.engine import INPUTS, Rig
 
@@ -45,6 +46,17 @@ reward_settings = st.fixed_dictionaries(
         ]
     )
 )
+metric_settings = st.dictionaries(
+    st.sampled_from(["cost", "days"]),
+    st.fixed_dictionaries(
+        {
+            "combine": st.sampled_from(["first", "last", "sum", "max"]),
+            "default": st.sampled_from([0, 2, None]),
+        }
+    ),
+)
+# An epoch that is odd has this metric too, with a weight.
+SALES = {"sales": {"weight": 0.5, "combine": "sum", "default": 0}}
 
 
 class Reference:
@@ -77,6 +89,7 @@ class Reference:
                 "held": now + min(now - time, 30_000),
                 "answer": answer,
                 "epoch": experiment["epoch"],
+                "metrics": experiment["metrics"],
             }
             self.decisions[*key, time, experiment["epoch"], *answer, False] += 1
             for waiter in [it for it in self.waiting if it[0] == key]:
@@ -97,19 +110,26 @@ class Reference:
     def reward(self, record, event, now):
         key = event["experiment"], str(event["id"])
         event = event | {"time": min(event.get("time", record.timestamp), now)}
-        decision = self.open.get(key)
+        decision, sent = self.open.get(key), event.get("metrics", {})
+        declared = self.experiments.get(key[0], {}).get("metrics", {})
         if decision is None and key[0] not in self.experiments:
             self.refuse(record, "unknown_experiment")
         elif decision is None:
             self.waiting.append((key, record, event, now))
-        elif decision["done"] or event["reward_id"] in {
-            it["reward_id"] or "none" for it in decision["events"]
+        elif event["reward_id"] in {
+            earlier["reward_id"] or "none" for earlier in decision["events"]
         }:
+            self.duplicates += 1
+        elif decision["done"] and sent and event["reward"] is None:
+            self.refuse(record, "late")
+        elif decision["done"]:
             self.duplicates += 1
         elif event["time"] >= decision["time"] + int(decision["window"][:-2]):
             self.refuse(record, "late")
         elif not 0 <= (event["reward"] or 0) <= 1 or event["time"] < record.timestamp - DAY:
             self.refuse(record, "out_of_range")
+        elif sent.keys() - decision["metrics"].keys() - declared.keys():
+            self.refuse(record, "malformed")
         else:
             decision["events"].append(event)
             if decision.get("learn") == "on_reward" and event["reward"] is not None:
@@ -132,21 +152,43 @@ class Reference:
         events = sorted(decision["events"], key=lambda it: it["time"])
         rewards = [it["reward"] for it in events if it["reward"] is not None]
         said = [it["shown"] for it in events if it["shown"] is not None and "fallback" not in it]
-        unrewarded = takewhile(lambda it: it["reward"] is None, events)
+        values = {
+            name: [event["metrics"][name] for event in events if name in event.get("metrics", ())]
+            for name in decision["metrics"]
+        }
+        weighted = SALES.keys() & decision["metrics"].keys()
+        unrewarded = takewhile(
+            lambda event: event["reward"] is None and weighted.isdisjoint(event.get("metrics", ())),
+            events,
+        )
         all_fell_back = sum("fallback" in it for it in unrewarded) >= decision["requests"]
         shown = [False if all_fell_back else None, *said][-1]
-        if rewards:
-            ways = {"first": rewards[0], "last": rewards[-1], "sum": sum(rewards)}
-            reward = ways.get(decision["combine"], max(rewards))
+        if rewards or values.get("sales"):
+            reward = combined(rewards, decision) or 0
+            reward += 0.5 * sum(values.get("sales", ()))
             status = "not_shown" if shown is False else "rewarded"
         elif shown is False or (decision["needs_shown"] and not shown):
             reward, status = None, "not_shown"
         else:
             reward, status = decision["default"], "defaulted"
-        self.outcomes[*key, decision["time"], reward, status, decision["mixed"]] += 1
+        metrics = tuple(
+            (
+                name,
+                combined(values[name], metric) if values[name] or status != "not_shown" else None,
+            )
+            for name, metric in decision["metrics"].items()
+        )
+        self.outcomes[*key, decision["time"], reward, status, metrics, decision["mixed"]] += 1
 
     def refuse(self, record, reason):
         self.dead[record.topic, record.partition, record.offset, reason] += 1
+
+
+def combined(values, settings):
+    if not values:
+        return settings["default"]
+    ways = {"first": values[0], "last": values[-1], "sum": sum(values), "max": max(values)}
+    return ways[settings["combine"]]
 
 
 def overruled(experiment, eligible):
@@ -173,22 +215,24 @@ class Engine(RuleBasedStateMachine):
         firsts = (it for it in reversed(self.rig.decisions) if "repeat" not in it)
         return next(it["arm"] for it in firsts if (it["experiment"], it["id"]) == (name, id))
 
-    @initialize(reward=reward_settings)
-    def start(self, reward):
-        self.apply("e", ["a", "b"], reward, reset=True, paused=False, winner=None)
+    @initialize(reward=reward_settings, metrics=metric_settings)
+    def start(self, reward, metrics):
+        self.apply("e", ["a", "b"], reward, metrics, reset=True, paused=False, winner=None)
 
     @rule(
         name=names,
         arms=st.lists(st.sampled_from("abc"), min_size=1, unique=True),
         reward=reward_settings,
+        metrics=metric_settings,
         reset=st.sampled_from([False, False, False, True]),
         paused=st.sampled_from([False, False, False, True]),
         winner=st.sampled_from([None, None, None, 0, -1]),
     )
-    def apply(self, name, arms, reward, reset, paused, winner):
+    def apply(self, name, arms, reward, metrics, reset, paused, winner):
         if reset or name not in self.reference.experiments:
             self.epochs[name] = self.epochs.get(name, 0) + 1
         settings = {"epoch": self.epochs[name], "arms": arms, "reward": reward, "paused": paused}
+        settings["metrics"] = metrics | (SALES if self.epochs[name] % 2 else {})
         winner = None if winner is None else arms[winner]
         self.reference.experiments[name] = settings | {"winner": winner}
         concluded = winner and {"winner": winner, "time": "2027-01-01"}
@@ -217,9 +261,11 @@ class Engine(RuleBasedStateMachine):
         shown=st.sampled_from([None, None, True, False]),
         reward_id=st.sampled_from([None, "x", "y"]),
         ago=st.sampled_from([None, None, None, 700, -(10**12), 30 * DAY]),
+        metrics=st.sampled_from([{}, {}, {"sales": 1}, {"cost": 3}, {"days": 1, "sales": 0.5}]),
     )
-    def rewards(self, name, some, partition, value, shown, reward_id, ago):
-        fields = {"shown": True if value is shown is None else shown, "reward_id": reward_id}
+    def rewards(self, name, some, partition, value, shown, reward_id, ago, metrics):
+        is_empty = value is shown is None and not metrics
+        fields = {"shown": True if is_empty else shown, "reward_id": reward_id, "metrics": metrics}
         if ago:
             fields["time"] = self.rig.now - ago
         self.sent += [
@@ -293,10 +339,12 @@ class Engine(RuleBasedStateMachine):
         rig, reference = self.rig, self.reference
         answers = tally(rig.decisions, "experiment id time epoch arm reason", repeat=False)
         assert answers == reference.decisions
-        assert (
-            tally(rig.outcomes, "experiment id time reward status", mixed=False)
-            == reference.outcomes
-        )
+        outcomes = [
+            outcome | {"metrics": tuple(outcome.get("metrics", {}).items())}
+            for outcome in rig.outcomes
+        ]
+        closed = tally(outcomes, "experiment id time reward status metrics", mixed=False)
+        assert closed == reference.outcomes
         assert tally(rig.dead_letters, "topic partition offset reason") == reference.dead
         assert rig.counts["duplicates", ("rewards",)] == reference.duplicates
         pending = sum(slot.shard.windows.pending for slot in rig.slots.values())
@@ -341,6 +389,13 @@ class Engine(RuleBasedStateMachine):
                 len(own),
                 sum(own),
             )
+            # The other metrics come and go, and their totals with them.
+            sales = [
+                outcome["metrics"]["sales"] or 0
+                for outcome in outcomes
+                if outcome["arm"] == arm and "weights" in outcome
+            ]
+            assert ledger.metrics.get("sales", {}).get(arm, MetricTotals()).sent == sum(sales)
         experiment = self.rig.catalog.entries[name].experiment
         learned, expected = (
             Model(experiment, self.rig.snapshots.latest[name].model),

@@ -1,6 +1,6 @@
 """The experiments in force, built from the records of the `experiments` topic."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 from itertools import islice
 from typing import Self
 
@@ -191,10 +191,10 @@ class Catalog:
         entry = self.entries.get(name)
         return entry.terms.lineage if entry else None
 
-    def metrics(self, name: str) -> Collection[str]:
+    def metrics(self, name: str) -> Set[str]:
         """The names of the metrics that an experiment declares now."""
         entry = self.entries.get(name)
-        return entry.experiment.metrics if entry else ()
+        return entry.experiment.metrics.keys() if entry else frozenset()
 
     def unknown(self, name: str, suggest: bool = True) -> Refused:
         """Why a name that is not among the entries is refused. Suggesting another is slow."""

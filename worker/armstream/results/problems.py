@@ -104,7 +104,7 @@ def cannot_open(error: object) -> Problem:
 def _of_results(results: Results) -> Iterator[Problem]:
     experiment, ledger = results.experiment, results.live
     for stop in experiment.stops:
-        advice = f"{stop_words(stop)} Everyone gets the baseline until you run `armstream resume`."
+        advice = f"{stop_words(stop)} Everyone gets the baseline until you run armstream resume."
         yield Problem(f"The guard on {stop.metric} has stopped it", advice, "guard")
     if experiment.is_stopped:
         return

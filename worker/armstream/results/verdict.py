@@ -55,6 +55,10 @@ def verdict_of(results: Results, now: int) -> Verdict:
     if experiment.concluded:
         when = " once resumed" * experiment.is_paused
         verdict.label = f"serves {winner_name(experiment.concluded.winner)}{when}"
+    if guards := " and ".join(stop.metric for stop in experiment.stops):
+        verdict.details.insert(0, verdict.sentence)
+        verdict.tone, verdict.label = "bad", "stopped by a guard"
+        verdict.sentence = f"The guard on {guards} has stopped this experiment."
     return verdict
 
 

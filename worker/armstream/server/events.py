@@ -113,7 +113,7 @@ class Events:
     def _check_terms(self, name: str, reward: StoredReward) -> None:
         if (entry := self._client.entry(name)) is None:
             return
-        declared = entry.experiment.metrics
+        declared = entry.experiment.metrics.keys()
         refusal = refusal_under(entry.terms, reward, declared)
         # A pending decision keeps the terms that it was made under, so those may still take it.
         if refusal and all(refusal_under(terms, reward, declared) for terms in entry.former_terms):

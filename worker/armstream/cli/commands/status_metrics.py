@@ -37,6 +37,6 @@ def _against_holdout(metric: MetricStatus) -> list[str]:
         figure(lift.policy_mean),
         figure(lift.holdout_mean),
         with_interval(lift.value, lift.lower, lift.upper),
-        "too early" if lift.lower is None else _VERDICTS[metric.verdict],
+        "too early" if lift.lower is None and lift.value else _VERDICTS[metric.verdict],
         guard,
     ]

@@ -1,6 +1,6 @@
 """Why a reward cannot join its decision. The HTTP server refuses some of these at once."""
 
-from collections.abc import Collection
+from collections.abc import Set
 
 from armstream.engine.chunking import MINUTE_MS
 from armstream.engine.ingest.logged import CLOCK_SKEW_MS
@@ -22,7 +22,7 @@ def refusal_of(
     window: Window,
     reward: StoredReward,
     earlier: tuple[StoredReward, ...],
-    declared: Collection[str],
+    declared: Set[str],
 ) -> Refused | None:
     """None if it may join. `earlier` is what has joined the same decision.
 
@@ -43,7 +43,7 @@ def refusal_of(
     return None
 
 
-def refusal_under(terms: Terms, reward: StoredReward, declared: Collection[str]) -> Refused | None:
+def refusal_under(terms: Terms, reward: StoredReward, declared: Set[str]) -> Refused | None:
     """What these terms alone have against a reward, whichever decision it is for."""
     if reward.mark == "unit" and not terms.by_unit:
         return NOT_BY_UNIT
@@ -57,7 +57,7 @@ def has_values(reward: StoredReward) -> bool:
     return reward.reward is not None or reward.metrics is not None
 
 
-def bad_values(reward: StoredReward, terms: Terms, declared: Collection[str]) -> Refused | None:
+def bad_values(reward: StoredReward, terms: Terms, declared: Set[str]) -> Refused | None:
     """What is wrong with the event's reward or metrics, if anything is.
 
     A metric that was `declared` after the decision was made is no fault, or adding one would cost
@@ -67,7 +67,7 @@ def bad_values(reward: StoredReward, terms: Terms, declared: Collection[str]) ->
         return Refused("out_of_range", f"the reward is {_OUTSIDE}")
     if reward.metrics is None:
         return None
-    for name in reward.metrics:
+    for name in () if reward.metrics.keys() <= declared else reward.metrics:
         if name not in declared and all(name != metric.name for metric in terms.metrics):
             hint = did_you_mean(name, declared)
             return Refused("malformed", f"the experiment has no metric {name!r}{hint}")

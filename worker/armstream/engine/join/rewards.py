@@ -1,7 +1,7 @@
 """Join rewards to their decisions, and close the windows that the watermark has passed."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Set
 
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.outcomes import close
@@ -208,9 +208,7 @@ def _refuse(
         out.refuse(record, refusal, cause="delayed" if refusal is _DELAYED else None)
 
 
-def _is_usual(
-    reward: StoredReward, window: Window, by_unit: bool, declared: Collection[str]
-) -> bool:
+def _is_usual(reward: StoredReward, window: Window, by_unit: bool, declared: Set[str]) -> bool:
     """Whether it is a first reward, in time and in range, that only waits for the close."""
     chunk = window.chunk
     terms = chunk.terms
