@@ -1,0 +1,1 @@
+"""Regret and cost with an embedding of real text as the context."""
