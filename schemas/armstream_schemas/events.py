@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Reason = Literal["policy", "holdout", "locked", "paused", "concluded", "substitute"]
+Reason = Literal["policy", "holdout", "locked", "paused", "concluded", "substitute", "excluded"]
 Status = Literal["rewarded", "defaulted", "not_shown"]
 DeadLetterReason = Literal[
     "malformed",
@@ -26,11 +26,12 @@ class OfferedArm(Struct, omit_defaults=True, gc=False):
     features: dict[str, Any] | None = None
 
 
-class Placement(Struct, gc=False):
+class Placement(Struct, omit_defaults=True, gc=False):
     """One position of a ranking. Its probability is given the positions above it."""
 
     arm: str
     probability: float
+    value: Any = None
 
 
 class PlacementOutcome(Struct, omit_defaults=True, gc=False):
@@ -77,7 +78,7 @@ class Context(Struct, omit_defaults=True, gc=False):
 class Decision(Struct, omit_defaults=True, gc=False, kw_only=True):
     """The answer to a context: an arm and its probability, or an action and its density.
 
-    With `positions`, the arm is the first of the `ranking`.
+    With `positions`, the arm is the first of the `ranking`. `value` is the arm's, if it has one.
     """
 
     id: str
@@ -95,6 +96,7 @@ class Decision(Struct, omit_defaults=True, gc=False, kw_only=True):
     meta: Any = None
     item: str | None = None
     ranking: list[Placement] | None = None
+    value: Any = None
 
 
 class Truth(Struct, omit_defaults=True, gc=False):

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from heapq import nlargest
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field, to_builtins
+from msgspec import UNSET, Meta, Raw, Struct, field, to_builtins
 from msgspec.structs import replace
 
 from armstream_schemas import limits
@@ -28,6 +29,7 @@ from armstream_schemas.experiment_parts import (
     need_positive,
 )
 from armstream_schemas.setting_paths import given_keys
+from armstream_schemas.values import value_json
 
 __all__ = [
     "Action",
@@ -72,6 +74,7 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     notice_changes: bool = True
     metrics: Annotated[dict[MetricName, Metric], Meta(max_length=limits.METRICS)] = {}
     resumed: Annotated[dict[str, Instant], Meta(description="Set by `armstream resume`")] = {}
+    rollout: Share = 1.0
 
     def __post_init__(self) -> None:
         need(bool(self.arms) != bool(self.actions), "give either arms or actions")
@@ -86,6 +89,11 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             need_positive(key, getattr(self, key))
         self._check_arm_features()
         self._check_baseline()
+        need(
+            sum(nlargest(self.positions, map(len, self.values.values())))
+            <= limits.RANKING_VALUE_BYTES,
+            f"arms: the values of one ranking could exceed {limits.RANKING_VALUE_BYTES:,} bytes",
+        )
         self._check_metrics()
 
     def _check_metrics(self) -> None:
@@ -198,8 +206,15 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def lifetimes(self) -> dict[str, tuple[float, float]]:
-        """When each arm that was written as a mapping is eligible."""
-        return {str(arm.name): arm.lifetime for arm in self.arms if isinstance(arm, Arm)}
+        """When each arm that has dates is eligible."""
+        dated = (arm for arm in self.arms if isinstance(arm, Arm) and (arm.start or arm.until))
+        return {str(arm.name): arm.lifetime for arm in dated}
+
+    @cached_property
+    def values(self) -> dict[str, Raw]:
+        """The JSON of each value that an arm declares."""
+        valued = (arm for arm in self.arms if isinstance(arm, Arm) and arm.value is not UNSET)
+        return {str(arm.name): Raw(value_json(arm.value)) for arm in valued}
 
     def out_of_date(self, now: int) -> set[str]:
         """The declared arms that are outside their `from` and `until`."""

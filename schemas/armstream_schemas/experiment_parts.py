@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, field
 
 from armstream_schemas import limits
 from armstream_schemas.times import duration_ms, instant_ms
+from armstream_schemas.values import value_json
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_CHARS)]
 MetricName = Annotated[str, Meta(min_length=1, max_length=limits.METRIC_NAME_CHARS)]
@@ -25,14 +26,20 @@ _LONGEST_DEFAULT_GRACE_MS = 30_000
 
 
 class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """An arm that is eligible from `from` up to, but not including, `until`."""
+    """An arm that is eligible from `from` up to, but not including, `until`.
+
+    Its `value` is any JSON, and comes back on its decisions.
+    """
 
     name: Name | int
     start: Date | None = field(default=None, name="from")
     until: Date | None = None
     features: dict[Name, str | float | bool | None] | None = None
+    value: Any = UNSET
 
     def __post_init__(self) -> None:
+        if self.value is not UNSET:
+            value_json(self.value)
         start, until = self.lifetime
         need(start < until, "until: must be later than from")
 

@@ -1,10 +1,13 @@
-"""Read a YAML file with every scalar as text, and then read each as the type of its setting."""
+"""Read a YAML file with every scalar as text, and then read each as the type of its setting.
+
+An arm's value has no declared type, so it alone gets those of YAML 1.2.
+"""
 
 import math
 import re
 import unicodedata
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +16,7 @@ from msgspec import inspect
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from armstream_schemas import limits
 from armstream_schemas.errors import ArmstreamError
@@ -33,10 +37,19 @@ _PROBLEMS = {
 }
 _BOOLEANS = dict.fromkeys(["true", "yes", "on", "1"], True)
 _BOOLEANS |= dict.fromkeys(["false", "no", "off", "0"], False)
+_TAG = "tag:yaml.org,2002:"
 
 
-class _AsTyped(SafeConstructor):
-    """Leaves scalars as text, so that an arm called 14.90 keeps its zero."""
+class _AsJson(SafeConstructor):
+    """Makes JSON's types. Dates and keys stay text."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        if isinstance(node, MappingNode):
+            self.flatten_mapping(node)
+            for key, _ in node.value:
+                if isinstance(key, ScalarNode):
+                    key.tag = f"{_TAG}str"
+        return super().construct_mapping(node, deep)
 
     def construct_text(self, node: Any) -> str:
         text: str = self.construct_yaml_str(node)
@@ -54,8 +67,41 @@ class _AsTyped(SafeConstructor):
             raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
 
 
+class _AsTyped(SafeConstructor):
+    """Leaves scalars as text, so that an arm called 14.90 keeps its zero."""
+
+    def construct_document(self, node: Any) -> Any:
+        arms = [
+            arm
+            for experiments in self._under(node, "experiments")
+            for experiment in self._under(experiments)
+            for listed in self._under(experiment, "arms")
+            if isinstance(listed, SequenceNode)
+            for arm in listed.value
+        ]
+        for arm in {id(arm): arm for arm in arms if any(self._under(arm, "value"))}.values():
+            # An alias may share the value's own node with a name, so it is wrapped, not changed.
+            arm.value = [
+                (key, Node("!json", value, None, None) if key.value == "value" else value)
+                for key, value in arm.value
+            ]
+        return super().construct_document(node)
+
+    def construct_json(self, node: Any) -> Any:
+        return _AsJson(loader=self.loader).construct_document(node.value)
+
+    def _under(self, node: Node, key: str | None = None) -> Iterator[Node]:
+        """A mapping's values, or only those of one key."""
+        if isinstance(node, MappingNode):
+            self.flatten_mapping(node)
+            yield from (value for name, value in node.value if key in (None, name.value))
+
+
+for _tag in ("str", "timestamp", "value"):
+    _AsJson.add_constructor(_TAG + _tag, _AsJson.construct_text)
 for _tag in ("str", "bool", "int", "float", "timestamp"):
-    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_text)
+    _AsTyped.add_constructor(_TAG + _tag, _AsJson.construct_text)
+_AsTyped.add_constructor("!json", _AsTyped.construct_json)
 
 
 def read_yaml(path: Path) -> Any:

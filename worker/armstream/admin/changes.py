@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from armstream.admin.conclusions import check_conclusion, how_to_reopen, in_words
+from armstream.admin.conclusions import check_conclusion, how_to_reopen, in_words, who_takes_part
 from armstream_schemas import ArmstreamError, Experiment, Feature, parse_experiment
 from armstream_schemas.experiment_parts import Stop
 from armstream_schemas.resolve import model_basis, policy_class, tuning_of, untuned
@@ -55,8 +56,9 @@ def plan_change(
     check_conclusion(name, old, change.experiment)
     if old and old.concluded and change.experiment.concluded == old.concluded:
         when = " once it is no longer paused" * change.experiment.paused
+        whom = who_takes_part(change.experiment)
         change.notes.append(
-            f"It stays concluded, and serves {in_words(old.concluded.winner)} to everyone{when}. "
+            f"It stays concluded, and serves {in_words(old.concluded.winner)} to {whom}{when}. "
             f"To go on learning, {how_to_reopen(name)}."
         )
     elif old and old.concluded and not change.experiment.concluded:
@@ -209,16 +211,23 @@ def _compare(path: str, before: Any, after: Any) -> Iterator[Difference]:
     if isinstance(before, dict) and isinstance(after, dict):
         for key in before | after:
             yield from _compare(f"{path}.{key}", before.get(key), after.get(key))
-    elif not _is_same(before, after):
+    elif not _is_same(before, after, path):
         yield Difference(path.removeprefix("."), before, after)
 
 
-def _is_same(one: Any, other: Any) -> bool:
+def _is_same(one: Any, other: Any, path: str = "") -> bool:
     """A program may give the arm 7, or an arm's feature 9.5, which a file can only give as text."""
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_is_same, one, other))
+        return len(one) == len(other) and all(map(_is_same, one, other, repeat(path)))
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_is_same(one[key], other[key]) for key in one)
+        # An arm's value has types of its own, so 1, true and "1" all differ.
+        encode = msgspec.json.encode
+        return one.keys() == other.keys() and all(
+            encode(one[key]) == encode(other[key])
+            if key == "value" and path == ".arms"
+            else _is_same(one[key], other[key])
+            for key in one
+        )
     text, value = (one, other) if isinstance(one, str) else (other, one)
     if not (isinstance(text, str) and isinstance(value, int | float)):
         return bool(one == other)

@@ -7,6 +7,12 @@ from armstream_schemas.times import instant_ms
 Winner = str | dict[str, float]
 
 
+def who_takes_part(experiment: Experiment) -> str:
+    """Those who get its winner. A conclusion exposes no unit that the rollout leaves out."""
+    share = experiment.rollout
+    return "everyone" if share == 1 else f"everyone in its rollout of {share * 100:g}%"
+
+
 def why_not_a_winner(experiment: Experiment, winner: Winner) -> str | None:
     """Why the experiment could not serve it, if it could not."""
     if not experiment.actions:

@@ -15,18 +15,28 @@ class Served(NamedTuple):
     ranking: list[Placement] | None = None
 
 
-def stop_reason(experiment: Experiment) -> Reason | None:
-    """Why the policy decides nothing, if so. A pause overrules a conclusion."""
+def stop_reason(experiment: Experiment, is_excluded: bool = False) -> Reason | None:
+    """Why the policy decides nothing, if so.
+
+    A pause overrules a conclusion, as the way out of a winner that turns out badly. So does a
+    rollout, for the units that it leaves out.
+    """
     if experiment.is_paused:
         return "paused"
+    if is_excluded:
+        return "excluded"
     return "concluded" if experiment.concluded else None
 
 
-def baseline(entry: Entry, offered: list[str] | None, now: int) -> Served | None:
-    """The winner or the baseline, or else the first eligible arm. None if no arm is eligible."""
+def baseline(
+    entry: Entry, offered: list[str] | None, now: int, reason: Reason | None
+) -> Served | None:
+    """The baseline, or else the first eligible arm. None if no arm is eligible.
+
+    For the reason `concluded`, the winner comes before both.
+    """
     experiment = entry.experiment
-    # A pause is the way out of a winner that turns out badly, too.
-    concluded = None if experiment.is_paused else experiment.concluded
+    concluded = experiment.concluded if reason == "concluded" else None
     winner = concluded.winner if concluded else None
     if experiment.actions:
         action = winner if isinstance(winner, dict) else experiment.baseline_action

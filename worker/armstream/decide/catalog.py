@@ -58,6 +58,7 @@ class Entry(Struct, frozen=True):
                 MetricTerms(name, metric.weight, metric.combine, metric.default)
                 for name, metric in experiment.metrics.items()
             ),
+            rollout=experiment.rollout,
         )
         had = (*before.experiment.arm_names, *before.former_arms) if before else ()
         former = tuple(islice((arm for arm in had if arm not in arms), limits.ARMS))

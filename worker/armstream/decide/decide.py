@@ -3,7 +3,7 @@
 from armstream.decide.baseline import baseline, stop_reason
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
-from armstream.decide.holdout import is_held_out
+from armstream.decide.holdout import is_held_out, takes_part
 from armstream.decide.seeds import SeededByIds
 from armstream.model import Model, Offers
 from armstream.model.sampler import Randomness
@@ -53,7 +53,7 @@ def decide(
     if picks.actions is not None:
         names = experiment.actions
         decisions.actions = [dict(zip(names, row, strict=True)) for row in picks.actions.tolist()]
-    if experiment.holdout or experiment.is_stopped:
+    if experiment.holdout or experiment.is_stopped or experiment.rollout < 1:
         _serve_baseline(entry, decisions, now)
     add_shown_arms(decisions, model)
     return decisions
@@ -71,15 +71,18 @@ def add_shown_arms(decisions: Decisions, model: Model) -> None:
 
 
 def _serve_baseline(entry: Entry, decisions: Decisions, now: int) -> None:
-    """A pause comes before the holdout, and both before the policy."""
-    contexts, experiment = decisions.contexts, entry.experiment
+    """A pause comes first, then the rollout, a conclusion, the holdout, and last the policy."""
+    contexts, experiment, rollout = decisions.contexts, entry.experiment, entry.experiment.rollout
     stopped, group = stop_reason(experiment), experiment.holdout_group or entry.name
     for row, (id, unit) in enumerate(zip(contexts.ids, contexts.units, strict=True)):
-        if (stopped or is_held_out(group, unit or id, experiment.holdout)) and (
-            served := baseline(entry, contexts.arms[row], now)
-        ):
+        reason = stopped
+        if rollout < 1 and not takes_part(entry.name, unit or id, rollout):
+            reason = stop_reason(experiment, is_excluded=True)
+        elif not stopped and is_held_out(group, unit or id, experiment.holdout):
+            reason = "holdout"
+        if reason and (served := baseline(entry, contexts.arms[row], now, reason)):
             decisions.arms[row], decisions.actions[row], ranking = served
             decisions.probabilities[row] = 1.0
-            decisions.reasons[row] = stopped or "holdout"
+            decisions.reasons[row] = reason
             if ranking:
                 decisions.rankings[row] = ranking

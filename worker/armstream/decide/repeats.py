@@ -21,7 +21,8 @@ def answer_repeat(
 
     That is `first` again, unless the experiment is paused or concluded, or an arm of `first` is no
     longer on offer. Under `arms: any`, a repeat that lists no arms is taken to offer `first_offer`,
-    or else the arms of `first`. Raises Refused if no offered arm is eligible.
+    or else the arms of `first`. An excluded id gets no winner.
+    Raises Refused if no offered arm is eligible.
 
     >>> from armstream_schemas import parse_experiment
     >>> entry = Entry.of("e", parse_experiment("e", {"arms": ["a", "b", "c"]}))
@@ -34,9 +35,13 @@ def answer_repeat(
         if refusal := bad_offer(offered):
             raise Refused(refusal.reason, refusal.detail)
     reason = stop_reason(entry.experiment)
+    if reason == "concluded" and first.reason == "excluded":
+        reason = None
     if not reason and _is_on_offer(entry, first, offered, now):
         return replace(first, repeat=True)
-    served = baseline(entry, offered, now) if reason else _substitute(entry, first, offered, now)
+    served = (
+        baseline(entry, offered, now, reason) if reason else _substitute(entry, first, offered, now)
+    )
     if served is None:
         raise Refused(NO_ELIGIBLE_ARM.reason, NO_ELIGIBLE_ARM.detail)
     return replace(
@@ -78,7 +83,7 @@ def _substitute(
     entry: Entry, first: Decision, offered: list[str] | None, now: int
 ) -> Served | None:
     """The baseline. A ranking keeps its arms that are still on offer, and is filled up below."""
-    served = baseline(entry, offered, now)
+    served = baseline(entry, offered, now, "substitute")
     if served is None or not served.ranking:
         return served
     [eligible] = entry.eligible([offered], now)

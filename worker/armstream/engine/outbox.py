@@ -189,7 +189,7 @@ class Outbox:
         """Columns of outcomes that have room for `size` more bytes."""
         closed, used = self._closed.get((name, terms), (None, 0))
         if closed is None or used + size > CHUNK_BYTES:
-            closed, used = Closed(holdout=terms.holdout), 0
+            closed, used = Closed(holdout=terms.holdout, rollout=terms.rollout), 0
             self.update(name, terms.lineage).closed = closed
         self._closed[name, terms] = closed, used + size
         return closed

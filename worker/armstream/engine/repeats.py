@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts
 from armstream.decide.repeats import answer_repeat, arms_of, is_mixed
+from armstream.decide.values import with_values
 from armstream.engine.ingest.logged import offer_of
 from armstream.engine.join.rewards import Join
 from armstream.engine.join.windows import Windows
@@ -40,7 +41,7 @@ def answer_repeats(
             except Refused as refusal:
                 out.refuse(record, refusal)
                 continue
-        value = msgspec.json.encode(answer)
+        value = msgspec.json.encode(with_values(answer, entry.experiment.values if entry else {}))
         out.spend(len(value))
         out.decisions.append((id.encode(), value))
         join.mark_repeat(window, id, is_mixed(first, logged or answer), now, out)

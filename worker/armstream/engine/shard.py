@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
+
+from msgspec import Raw
 
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.decide import decide
+from armstream.decide.values import valued_ranking
 from armstream.engine import admission
 from armstream.engine.changelog import Changelog
 from armstream.engine.chunking import to_chunks
@@ -97,7 +100,7 @@ class Shard:
             update = out.update(chunk.experiment, chunk.terms.lineage)
             update.opened = _pulls(part, chunk.time, entry)
             self._shared.models.add_pulls(update)
-        _write(decisions, out)
+        _write(decisions, entry.experiment.values if entry else {}, out)
         self.join.add_waiting(contexts.experiment, contexts.ids, now, out)
 
     def answer_repeats(self, now: int, out: Outbox) -> None:
@@ -134,6 +137,11 @@ class Shard:
 
 
 def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
+    if excluded := decisions.reasons.count("excluded"):
+        rows = [row for row, reason in enumerate(decisions.reasons) if reason != "excluded"]
+        opened = _pulls(decisions.pick(rows), time, entry)
+        opened.excluded = excluded
+        return opened
     arms, reasons = decisions.arms, decisions.reasons
     if decisions.rankings:
         ranked = list(zip(decisions.rankings, reasons, strict=True))
@@ -156,8 +164,12 @@ def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
     )
 
 
-def _write(decisions: Decisions, out: Outbox) -> None:
-    contexts = decisions.contexts
+def _write(decisions: Decisions, values: dict[str, Raw], out: Outbox) -> None:
+    contexts, rankings = decisions.contexts, decisions.rankings
+    if values:
+        served = chain(decisions.arms, (place.arm for ranking in rankings for place in ranking))
+        out.spend(sum(map(len, map(values.get, served, repeat(b"")))))
+        rankings = [valued_ranking(ranking, values) for ranking in rankings]
     out.decisions += keyed_events(
         Decision,
         contexts.ids,
@@ -170,7 +182,8 @@ def _write(decisions: Decisions, out: Outbox) -> None:
         locked_until=decisions.locked_until,
         meta=contexts.metas,
         item=contexts.items,
-        ranking=decisions.rankings,
+        ranking=rankings,
+        value=map(values.get, decisions.arms) if values else [],
     )
     out.count_fates(
         contexts.experiment, "decided", [record for record in contexts.records if record.source]

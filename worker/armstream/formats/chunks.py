@@ -48,6 +48,7 @@ class Terms(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     positions: int = 1
     by_unit: str | None = None
     metrics: tuple[MetricTerms, ...] = ()
+    rollout: float = 1.0
 
 
 class StoredDecision(Struct, omit_defaults=True, gc=False):

@@ -15,7 +15,13 @@ GIVEN_HEADER = "armstream-given"
 # The headers that `read_stored` looks at.
 HEADERS = (GIVEN_HEADER, TUNING_HEADER)
 # Clients of release 0.2.0 refuse a key that they do not know, so these defaults are not stored.
-_LEFT_OUT = [("goal", "reward"), ("notice_changes", True), ("metrics", {}), ("resumed", {})]
+_LEFT_OUT = [
+    ("goal", "reward"),
+    ("notice_changes", True),
+    ("metrics", {}),
+    ("rollout", 1),
+    ("resumed", {}),
+]
 
 
 class UnreadableExperiment(ArmstreamError):

@@ -14,7 +14,7 @@ from armstream_schemas.events import DeadLetterReason, PlacementOutcome, Reason,
 # Decisions made for these reasons count as pending pulls, and their outcomes teach the policy.
 TEACHING: frozenset[Reason] = frozenset({"policy", "locked"})
 # Decisions made for these reasons are evidence neither for the policy nor for the holdout.
-OVERRULED: frozenset[Reason] = frozenset({"paused", "concluded", "substitute"})
+OVERRULED: frozenset[Reason] = frozenset({"paused", "concluded", "substitute", "excluded"})
 # An id that returns gets the same draw. Ids are hashed into buckets, to measure what that does.
 ID_BUCKETS = 64
 
@@ -69,6 +69,8 @@ class Opened(Struct, omit_defaults=True):
     lower: int = 0
     # The pulls that the policy did not choose, such as the holdout's.
     overruled: dict[str, int] = {}
+    # The decisions for units outside the rollout. They are in no other field, and in no `Closed`.
+    excluded: int = 0
 
 
 class Hints(Struct, omit_defaults=True):
@@ -93,7 +95,7 @@ class Closed(Struct, omit_defaults=True):
     actions: bytes = b""
     # The sum of each decision's hints. Empty unless they were made under `learn: early`.
     hinted: list[float] = []
-    # The holdout share that these were decided under and, if it is not 0, `unit_hash` of each.
+    # The holdout share that these were decided under and, if it is not 0, `unit_mark` of each.
     holdout: float = 0.0
     units: list[int] = []
     # True regret, summed over the `truths` outcomes that carried truth.
@@ -114,6 +116,8 @@ class Closed(Struct, omit_defaults=True):
     probabilities: bytes = b""
     id_buckets: bytes = b""
     offers: list[list[str] | None] = []
+    # The rollout that these were decided under.
+    rollout: float = 1.0
 
     def shown_rewards(self) -> NDArray[np.float64]:
         """Each outcome's reward, or NaN if it is null or the decision was not shown."""

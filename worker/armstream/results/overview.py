@@ -60,7 +60,11 @@ def overview_of(
     ledger = results.live
     overview = Overview(
         name,
-        _state(experiment, ledger.decisions, now - (ledger.timeline.latest or snapshot.time)),
+        _state(
+            experiment,
+            ledger.decisions + ledger.excluded,
+            now - (ledger.timeline.latest or snapshot.time),
+        ),
         experiment.policy_name,
         ledger.decisions,
         snapshot.time or None,

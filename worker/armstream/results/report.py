@@ -53,6 +53,8 @@ class Report(Struct):
     metrics: list[MetricStatus] = []
     # Whether each guard has stopped the experiment.
     guards: dict[str, bool] = {}
+    rollout: float = 1.0
+    excluded: int = 0
 
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
@@ -115,6 +117,8 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
         pseudo_regret=ledger.pseudo_regret if ledger.truths else None,
         raw_regret=ledger.raw_regret,
         fates=results.live.fates,
+        rollout=experiment.rollout,
+        excluded=results.live.excluded,
         metrics=metrics_of(results, live),
         guards=dict.fromkeys(experiment.guards, False)
         | {stop.metric: True for stop in experiment.stops},

@@ -98,6 +98,9 @@ class Status(Struct):
     metrics: list[MetricStatus] = []
     # The guards that have stopped it. With any, `paused` is true.
     stops: tuple[Stop, ...] = ()
+    rollout: float = 1.0
+    # The decisions for units outside the rollout. They are in no other figure.
+    excluded: int = 0
 
 
 def status_of(
@@ -156,6 +159,8 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         epoch=experiment.epoch,
         paused=experiment.is_paused,
         holdout=experiment.holdout,
+        rollout=experiment.rollout,
+        excluded=live.excluded,
         model=figures.model,
         updated=figures.time or None,
         decisions=live.decisions,

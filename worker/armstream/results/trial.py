@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from armstream.decide.baseline import baseline
+from armstream.decide.baseline import baseline, stop_reason
 from armstream.decide.catalog import Entry
 from armstream.decide.checks import undecidable
 from armstream.decide.columns import Contexts
@@ -37,7 +37,8 @@ def try_context(
     experiment = entry.experiment
     model, (low, high) = open_snapshot(experiment, snapshot), experiment.reward.bounds
     x, _ = model.encode(contexts.features, now)
-    served = baseline(entry, it.arms, now) if experiment.is_stopped else None
+    stopped = stop_reason(experiment)
+    served = baseline(entry, it.arms, now, stopped) if stopped else None
     [arms] = entry.eligible(contexts.arms, now)
     if experiment.actions:
         fixed = served and served.action

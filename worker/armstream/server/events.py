@@ -18,7 +18,7 @@ from armstream.server.body import read_body
 from armstream.server.errors import RequestError
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient, RefusedError
-from armstream_schemas import Decision, OfferedArm, Reward
+from armstream_schemas import Decision, OfferedArm, Placement, Reward
 
 
 class Context(Struct, gc=False):
@@ -87,7 +87,7 @@ class Events:
             item=context.item,
             timeout=self._timeout,
         )
-        return json_response(decision)
+        return json_response(as_answered(self._client, decision))
 
     async def rewards(self, request: Request) -> Response:
         """One bad reward refuses its whole list, so the mended list can be sent as it is."""
@@ -124,6 +124,18 @@ def fields_of(name: str, value: Raw) -> dict[str, Raw] | None:
     """The fields of an object that may be absent. Raises Refused."""
     checked = as_object(name, value)
     return _features.decode(checked) if checked else None
+
+
+def as_answered(client: AsyncClient, decision: Decision) -> Decision:
+    """The decision with each value that is `null` spelt out, which Python cannot tell from none."""
+    entry = client.entry(decision.experiment)
+    if not (entry and (declared := entry.experiment.values)):
+        return decision
+    places: list[Decision | Placement] = [decision, *(decision.ranking or ())]
+    for place in places:
+        if place.value is None:
+            place.value = declared.get(place.arm or "")
+    return decision
 
 
 def offer_of(arms: list[str | int | RawArm] | None) -> list[str | int | OfferedArm] | None:

@@ -1,7 +1,7 @@
-"""OpenFeature's remote evaluation protocol: an experiment is a flag, and its arm the value."""
+"""OpenFeature's remote evaluation protocol: an experiment is a flag, and its arm the variant."""
 
 from hashlib import sha256
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,7 +12,7 @@ from armstream.decide.reading import NULL, SQUARE, RawArm, decode
 from armstream.formats.records import Refused
 from armstream.server.body import read_body
 from armstream.server.errors import Failure, RequestError, failure_of
-from armstream.server.events import fields_of, offer_of, require_known
+from armstream.server.events import as_answered, fields_of, offer_of, require_known
 from armstream.server.operation import Operation, json_response
 from armstream_producers import AsyncClient
 from armstream_schemas import Decision, limits
@@ -53,10 +53,13 @@ class Metadata(Struct, omit_defaults=True):
 
 
 class Evaluation(Struct):
-    """`value` and `variant` are the arm. `value` is an object for an action or a `ranking`."""
+    """`variant` is the arm, and `value` is the arm's value, or else its name.
+
+    `value` is an object for an action, and for a `ranking`, which has `values` if its arms do.
+    """
 
     key: str
-    value: str | dict[str, float | list[str]]
+    value: Any
     variant: str
     reason: Literal["SPLIT", "STATIC"]
     metadata: Metadata
@@ -123,7 +126,7 @@ class Flags:
             round_trip=not id,
             timeout=self._timeout,
         )
-        return json_response(_evaluation(decision))
+        return json_response(_evaluation(as_answered(self._client, decision)))
 
     def _take_offer(self, name: str, keys: dict[str, Raw]) -> tuple[str | int | None, _Arms]:
         """Take the item and the arms out of the keys, which leaves the features."""
@@ -163,9 +166,11 @@ def _read(body: bytes) -> tuple[str | None, str | None, dict[str, Raw] | None]:
 
 
 def _evaluation(decision: Decision) -> Evaluation:
-    value: str | dict[str, float | list[str]] = decision.arm or dict(decision.action or {})
+    value: Any = (decision.arm or decision.action) if decision.value is None else decision.value
     if decision.ranking:
         value = {"ranking": [placed.arm for placed in decision.ranking]}
+        if any(placed.value is not None for placed in decision.ranking):
+            value["values"] = [placed.value for placed in decision.ranking]
     return Evaluation(
         key=decision.experiment,
         value=value,

@@ -14,6 +14,7 @@ from armstream.decide.privacy import only_declared, with_declared_features
 from armstream.decide.reading import RawContext, read_context
 from armstream.decide.repeats import answer_repeat, arms_of, is_mixed
 from armstream.decide.store import Loaded
+from armstream.decide.values import with_read_values, with_values
 from armstream.formats.records import Refused
 from armstream_producers.client.events import encode
 from armstream_producers.client.local.state import LocalState
@@ -50,8 +51,8 @@ class LocalDecider:
                 # Under `arms: any`, these are the baseline of a repeat that lists no arms.
                 offer = None if entry.arms else checked.arms
                 state.open_ids.add(entry, decision, (offer or [])[: entry.terms.positions])
-        decision.meta = context.meta
-        return decision
+        decision.meta, values = context.meta, entry.experiment.values
+        return with_read_values(decision, values) if values else decision
 
     def as_kept(self, context: Context) -> bytes:
         """A context's JSON for the worker, less what its experiment does not keep. Raises Refused.
@@ -71,7 +72,7 @@ class LocalDecider:
             with self.state.lock:
                 ids, entry = self.state.open_ids, self.state.entry(decision.experiment)
                 if entry and not ids.first(entry.name, decision.id, decision.time):
-                    ids.add(entry, replace(decision, meta=None), [])
+                    ids.add(entry, replace(with_values(decision, {}), meta=None), [])
 
     def forget(self, context: Context) -> None:
         """Forget a decision that nobody saw. If its id comes again, the worker must hear of it."""

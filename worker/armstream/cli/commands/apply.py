@@ -79,8 +79,9 @@ def _say_differences(differences: list["Difference"]) -> None:
 
 def _describe(before: Any, after: Any) -> str:
     if isinstance(before, list) and isinstance(after, list) and len(before + after) > 4:
-        added = [f"+{_json(value)}" for value in after if value not in before]
-        removed = [f"-{_json(value)}" for value in before if value not in after]
+        old, new = list(map(_json, before)), list(map(_json, after))
+        added = [f"+{value}" for value in new if value not in old]
+        removed = [f"-{value}" for value in old if value not in new]
         return " ".join(added + removed) or "in another order"
     return f"{_json(before)} -> {_json(after)}"
 

@@ -33,7 +33,7 @@ def conclude(
     json: Json = False,
 ) -> None:
     """Serve the winner to everyone, and keep the results as they stand."""
-    from armstream.admin.conclusions import in_words
+    from armstream.admin.conclusions import in_words, who_takes_part
     from armstream.admin.experiments import conclude_experiment
     from armstream.results.status import in_force
     from armstream.runtime.reader import read_state
@@ -67,7 +67,8 @@ def conclude(
         place = " in the first position" if experiment.positions > 1 else ""
         where = " wherever it is on offer" if experiment.arms else ""
         when = "Once it is no longer paused," if is_paused else "From now on,"
-        output.say(f"  {when} everyone gets {in_words(chosen)}{place}{where}, the holdout too.")
+        who = who_takes_part(experiment)
+        output.say(f"  {when} {who} gets {in_words(chosen)}{place}{where}, the holdout too.")
         output.say("  Its results stay as they stood. To undo this, use --reopen.")
 
 

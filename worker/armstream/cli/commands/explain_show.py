@@ -18,6 +18,7 @@ _REASONS = {
     "locked": "it kept the unit's earlier arm",
     "paused": "the experiment was paused, or a guard had stopped it",
     "concluded": "the experiment was concluded, so it got the winner if that was on offer",
+    "excluded": "its unit was outside the rollout, so it got the baseline",
     "substitute": "its id was repeated when the first arm was no longer on offer",
 }
 

@@ -107,6 +107,10 @@ def simulate(
     holdout: Annotated[
         float | None, Option(metavar="SHARE", help="The share that is given the baseline.")
     ] = None,
+    rollout: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="The share that takes part. The rest are in no figure."),
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw regret into a .png, .svg or .pdf.")
     ] = None,
@@ -173,12 +177,14 @@ def simulate(
         lock=lock,
         blind=blind,
         holdout=holdout,
+        rollout=rollout,
     )
     named = [Simulation(worlds, name, settings) for name in policy or ()]
     results = play_with_progress(named or field_for(worlds, settings))
     seeds = [settings.seed_of(run) for run in range(settings.runs)]
     title = _title(results[0], data, len(worlds), settings.runs)
-    _show(results, title, even_split(worlds, rounds, seeds), json)
+    even = even_split(worlds, rounds, seeds)
+    _show(results, title, even and even * (1 if rollout is None else rollout), json)
     if plot:
         plotting.plot(results, output.plain(title), plot)
         output.note(f"drew {plot}")

@@ -62,6 +62,11 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
     lines += [*(("", detail) for detail in it.verdict.details), ("regret", _regret(it))]
     if it.holdout:
         lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
+    if it.rollout < 1 or it.excluded:
+        excluded = (
+            f"{it.excluded:,} excluded decisions got the baseline, and are in no other figure"
+        )
+        lines.append(("rollout", f"{it.rollout * 100:g}% of units take part; {excluded}"))
     closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
     lost = f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"
     if join.delayed:

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
 from zlib import crc32
@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
-from armstream.decide.holdout import unit_hash
+from armstream.decide.holdout import unit_mark
 from armstream.engine.chunking import metric_bytes
 from armstream.engine.events import choices, keyed_events
 from armstream.engine.join.settling import Result, hint, settle, settle_ranking
@@ -108,6 +108,35 @@ def _write(
         out.count("outcomes", name, status, by=statuses.count(status))
     out.reward_delays += [delay for delay in delays if delay is not None]
 
+    if "excluded" in reasons:
+        # Units outside the rollout are in no mean, lift or model, so the learner hears of none.
+        if not any(takes_part := [reason != "excluded" for reason in reasons]):
+            return
+        encoded = np.frombuffer(encoded, np.float32).reshape(len(ids), -1)[takes_part].tobytes()
+        ids, times = list(compress(ids, takes_part)), list(compress(times, takes_part))
+        results, rankings = (
+            list(compress(results, takes_part)),
+            list(compress(rankings, takes_part)),
+        )
+        columns = [tuple(compress(column, takes_part)) for column in columns]
+    _tell_learner(chunk, ids, times, columns, results, rankings, encoded, out)
+
+
+def _tell_learner(
+    chunk: Chunk,
+    ids: list[str],
+    times: list[int],
+    columns: list[tuple[Any, ...]],
+    results: list[Result],
+    rankings: list[list[PlacementOutcome]],
+    encoded: bytes,
+    out: Outbox,
+) -> None:
+    """`columns` has each field of the stored decisions."""
+    name, terms = chunk.experiment, chunk.terms
+    arms, probabilities, _, _, _, units, offered, reasons, actions, *_ = columns
+    items = columns[_OFTEN_EMPTY[0]] if any(columns[_OFTEN_EMPTY[0]]) else ()
+    rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
     size = len("".join(arms).encode()) + len(encoded) + _UPDATE_BYTES_PER_ROW * len(arms)
     placed_metrics = []
     if terms.metrics:
@@ -146,7 +175,7 @@ def _write(
     if terms.learn == "early":
         closed.hinted += [hint(result, terms) for result in results]
     if terms.holdout:
-        closed.units += [unit_hash(name, unit or id) for id, unit in zip(ids, units, strict=True)]
+        closed.units += [unit_mark(name, unit or id) for id, unit in zip(ids, units, strict=True)]
     if any(truths):
         _add_regret(closed, results, terms)
 

@@ -82,7 +82,7 @@ class Simulation:
             run(*it, settings.seed_of(number), blind=settings.blind, advance=advance)
             for number, it in enumerate(games * settings.runs)
         ]
-        world = games[0][0]
+        world, counted = games[0][0], max(sum(played.pulls.total() for played in runs), 1)
         bounds = [_bounds(*it, step=1 if len(games) == 1 else 20) for it in games]
         return Result(
             policy=self.name,
@@ -90,13 +90,13 @@ class Simulation:
             rounds=np.mean([marks(timing.rounds) for *_, timing in games], axis=0),
             curves=np.array([it.curve for it in runs]),
             bounds=None if bounds[0] is None else np.mean(np.array(bounds), axis=0),
-            reward=sum(it.reward for it in runs) / self.total_rounds,
+            reward=sum(it.reward for it in runs) / counted,
             shares={
-                arm: sum(it.pulls[arm] for it in runs) / self.total_rounds
+                arm: sum(it.pulls[arm] for it in runs) / counted
                 for arm in (world.arms if len(games) == 1 else [])
             },
             metrics={
-                name: sum(played.metrics[name] for played in runs) / self.total_rounds
+                name: sum(played.metrics[name] for played in runs) / counted
                 for name in runs[0].metrics
             },
         )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from typing import Any
 
 import msgspec
@@ -74,7 +74,7 @@ def run(
         contexts = as_batch(entry, given, len(numbers))
         if blind and not experiment.any_arms:
             contexts.arms = [None] * len(numbers)
-        if experiment.holdout:
+        if experiment.holdout or experiment.rollout < 1:
             contexts.ids = [f"{seed}-{number}" for number in range(start, end)]
         decisions = decide(entry, contexts, model, now, rng)
         if entry.lock_ms:
@@ -84,14 +84,15 @@ def run(
         switched = _switched(world, given, decisions, last_arms)
         feedback = world.play(seed, numbers, chosen_in(decisions), switched)
         delays.open(start, decisions, feedback)
-        pulls.update(decisions.arms)
+        takes_part = np.array([reason != "excluded" for reason in decisions.reasons])
+        pulls.update(compress(decisions.arms, takes_part))
         for name, values in feedback.metrics.items():
-            metrics[name] = metrics.get(name, 0.0) + float(values.sum())
+            metrics[name] = metrics.get(name, 0.0) + float(values[takes_part].sum())
 
-        so_far = regret + np.cumsum(feedback.best_mean - feedback.mean)
+        so_far = regret + np.cumsum((feedback.best_mean - feedback.mean) * takes_part)
         reached = (start < at) & (at <= end)
         curve[reached] = so_far[at[reached] - start - 1]
-        regret, reward = so_far[-1], reward + float(feedback.reward.sum())
+        regret, reward = so_far[-1], reward + float(feedback.reward[takes_part].sum())
         advance(end - start)
     return Run(curve, reward, pulls, metrics)
 

@@ -32,6 +32,7 @@ class Settings:
     lock: str | None = None
     blind: bool = False  # Hide features, items, sleep and lifetimes from the policy.
     holdout: float | None = None
+    rollout: float | None = None
 
     def seed_of(self, run: int) -> int:
         return self.seed * 2**32 + run
@@ -86,6 +87,8 @@ def _experiment(
         given["min_exploration"] = settings.min_exploration
     if settings.holdout is not None:
         given["holdout"] = settings.holdout
+    if settings.rollout is not None:
+        given["rollout"] = settings.rollout
     try:
         experiment = parse_experiment(NAME, _blinded(world, given) if settings.blind else given)
     except ArmstreamError as error:

@@ -3,6 +3,10 @@
 Decisions for one unit are not independent, so units are hashed into buckets, and the variance is
 taken across buckets. The interval is the asymptotic confidence sequence of Waudby-Smith, Arbour,
 Sinha, Kennedy and Ramdas, "Time-uniform central limit theory and asymptotic confidence sequences".
+
+The units that one step of a rollout let in are a cohort. Each cohort is compared with its own
+holdout, and the differences are averaged with the weights of Mantel and Haenszel. The variance is
+that of all cohorts together, so a gap between their means only widens the interval.
 """
 
 import math
@@ -39,9 +43,9 @@ class Difference(Struct):
         return (self.lower > 0) - (self.upper < 0)
 
 
-def cells_of(unit_hashes: Indices, is_held_out: Mask) -> Indices:
+def cells_of(unit_hashes: Indices, is_held_out: Mask, cohorts: Indices | int = 0) -> Indices:
     """Where a `Comparison` counts each outcome. One result serves every column of a batch."""
-    return np.asarray(unit_hashes % BUCKETS + BUCKETS * is_held_out)
+    return np.asarray(unit_hashes % BUCKETS + BUCKETS * (is_held_out + 2 * cohorts))
 
 
 class Comparison(Struct):
@@ -58,17 +62,35 @@ class Comparison(Struct):
 
     counts: list[int] = field(default_factory=lambda: [0] * 2 * BUCKETS)
     sums: list[float] = field(default_factory=lambda: [0.0] * 2 * BUCKETS)
+    # For each cohort but number 0, which has the rest: both groups' counts, and then their sums.
+    cohorts: dict[int, tuple[float, ...]] = {}
 
     def add(self, cells: Indices, values: Floats) -> None:
         """A value of NaN is left out."""
         is_known = ~np.isnan(values)
-        cells = cells[is_known]
-        counts, sums = np.bincount(cells), np.bincount(cells, values[is_known])
+        cells, values = cells[is_known], values[is_known]
+        if cells.max(initial=0) >= 2 * BUCKETS:
+            self._add_to_cohorts(cells // BUCKETS, values)
+            cells = cells % (2 * BUCKETS)
+        counts, sums = np.bincount(cells), np.bincount(cells, values)
         [used] = counts.nonzero()
         added = zip(used.tolist(), counts[used].tolist(), sums[used].tolist(), strict=True)
         for cell, count, total in added:
             self.counts[cell] += count
             self.sums[cell] += total
+
+    def _add_to_cohorts(self, groups: Indices, values: Floats) -> None:
+        size = (groups.max() | 1) + 1
+        added = np.hstack(
+            [np.bincount(groups, column, size).reshape(-1, 2) for column in (None, values)]
+        )
+        for cohort in filter(None, np.unique(groups // 2).tolist()):
+            self.cohorts[cohort] = tuple((added[cohort] + self.cohorts.get(cohort, 0)).tolist())
+
+    def zeros(self) -> "Comparison":
+        """As many values in each place, all of them 0."""
+        cohorts = {cohort: (*own[:2], 0.0, 0.0) for cohort, own in self.cohorts.items()}
+        return Comparison(self.counts.copy(), cohorts=cohorts)
 
     def copy(self, buckets: int = BUCKETS) -> "Comparison":
         """With fewer buckets it is smaller to store, and its interval is a little wider."""
@@ -76,13 +98,17 @@ class Comparison(Struct):
             np.reshape(column, (2, -1, buckets)).sum(axis=1).ravel().tolist()
             for column in (self.counts, self.sums)
         )
-        return Comparison(counts, sums)
+        return Comparison(counts, sums, self.cohorts.copy())
 
     def since(self, earlier: "Comparison") -> "Comparison":
         """Only what was added after `earlier` was copied from it."""
         now = self.copy(len(earlier.counts) // 2)
         counts, sums = np.subtract(now.counts, earlier.counts), np.subtract(now.sums, earlier.sums)
-        return Comparison(counts.tolist(), sums.tolist())
+        cohorts = {
+            cohort: tuple(np.subtract(own, earlier.cohorts.get(cohort, 0)).tolist())
+            for cohort, own in self.cohorts.items()
+        }
+        return Comparison(counts.tolist(), sums.tolist(), cohorts)
 
     def difference(self, span: float, error_rate: float = ERROR_RATE) -> Difference | None:
         """None until both groups have a value. `span` is how far apart two values may well be."""
@@ -90,6 +116,10 @@ class Comparison(Struct):
         if not counts.any(axis=1).all():
             return None
         policy, held = map(_group, counts, sums)
+        if self.cohorts:
+            if not (means := self._means_by_cohort(counts, sums)):
+                return None
+            policy, held = policy._replace(mean=means[0]), held._replace(mean=means[1])
         value = policy.mean - held.mean
         lower = upper = None
         if min(policy.buckets, held.buckets) >= LEAST_BUCKETS:
@@ -99,6 +129,14 @@ class Comparison(Struct):
         return Difference(
             value, lower, upper, policy.mean, held.mean, policy.outcomes, held.outcomes
         )
+
+    def _means_by_cohort(self, counts: Indices, sums: Floats) -> list[float]:
+        """Both groups' means over the same mix of cohorts. Empty if no cohort has both groups."""
+        later = np.array(list(self.cohorts.values()))
+        cohorts = np.vstack([np.append(counts.sum(1), sums.sum(1)) - later.sum(0), later])
+        sizes, totals = np.hsplit(cohorts[cohorts[:, :2].all(axis=1)], 2)
+        weights = sizes.prod(axis=1) / sizes.sum(axis=1)
+        return np.average(totals / sizes, 0, weights).tolist() if len(weights) else []
 
     def share_if_not(self, expected: float, error_rate: float) -> float | None:
         """The holdout's share of the values, if chance does not explain its gap to `expected`."""

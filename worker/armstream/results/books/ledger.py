@@ -65,6 +65,8 @@ class Ledger(Struct, omit_defaults=True):
     # None only until the first update, as in a ledger that release 0.2.0 stored.
     contest: Contest | None = None
     metrics: MetricBook = {}
+    # The decisions for units outside the rollout, which nothing else here counts.
+    excluded: int = 0
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
@@ -142,6 +144,7 @@ class Ledger(Struct, omit_defaults=True):
 
     def _open(self, opened: Opened) -> None:
         before = self.decisions
+        self.excluded += opened.excluded
         self.decisions += sum(opened.pulls.values()) - opened.lower
         for name, count in opened.pulls.items():
             arm = self.arm(name)

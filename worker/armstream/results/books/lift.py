@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from armstream.formats.updates import OVERRULED, Closed
 from armstream.policies.arrays import Indices, Mask
+from armstream.results.books.cohorts import cohorts_of, with_step
 from armstream.results.books.comparison import Comparison, Difference, cells_of
 from armstream.results.books.guards import Guard, OpenEnded
 from armstream_schemas import Experiment
@@ -68,6 +69,7 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
     marks: list[Mark] = field(default_factory=list)
     metrics: dict[str, OpenEnded] = field(default_factory=dict)
     guards: dict[str, Guard] = field(default_factory=dict)
+    rollout_steps: list[float] = []
 
     @classmethod
     def start(cls, experiment: Experiment) -> Self:
@@ -85,13 +87,14 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
         A `mixed` outcome counts too. The holdout has none, so leaving them out would take the
         units that come back from the policy's side alone.
         """
-        cells, counted = _cells(closed)
+        self.rollout_steps = with_step(self.rollout_steps, closed.rollout)
+        cells, counted = _cells(closed, self.rollout_steps)
         rewards = closed.shown_rewards()[counted]
         self._record_metrics(closed, cells, counted, experiment)
         self._mark(closed.times[-1])
         is_missing = np.isnan(rewards)
         if self.missing is None and is_missing.any():
-            self.missing = Comparison(self.counts.copy())
+            self.missing = self.zeros()
         if self.missing:
             self.missing.add(cells, is_missing.astype(float))
         low, high = experiment.outcome_bounds
@@ -156,10 +159,11 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
             self.marks = [*self.marks[-1:], Mark(time, self.copy(_RECENT_BUCKETS))]
 
 
-def _cells(closed: Closed) -> tuple[Indices, Mask | slice]:
+def _cells(closed: Closed, rollout_steps: list[float]) -> tuple[Indices, Mask | slice]:
     """The cell of each outcome that is in a group, and which outcomes those are."""
     reasons = np.array(closed.reasons, object)
-    cells = cells_of(np.array(closed.units, np.intp), reasons == "holdout")
+    units = np.array(closed.units, np.intp)
+    cells = cells_of(units, reasons == "holdout", cohorts_of(units, rollout_steps))
     if OVERRULED.isdisjoint(closed.reasons):
         return cells, slice(None)
     counted = ~np.isin(reasons, list(OVERRULED))

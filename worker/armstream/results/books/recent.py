@@ -156,7 +156,8 @@ class Recent(Struct, omit_defaults=True):
         time = self.time = max(self.time, update.time)
         self.since = self.since or time
         if opened := update.opened:
-            period = self._traffic("contexts").add(sum(opened.pulls.values()) - opened.lower, time)
+            contexts = sum(opened.pulls.values()) - opened.lower + opened.excluded
+            period = self._traffic("contexts").add(contexts, time)
             _add_pulls(period, opened.pulls, opened.overruled)
         if update.ignored:
             self._traffic("contexts").add_ignored(update.ignored, time)
