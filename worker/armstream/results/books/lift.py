@@ -69,7 +69,7 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
     marks: list[Mark] = field(default_factory=list)
     metrics: dict[str, OpenEnded] = field(default_factory=dict)
     guards: dict[str, Guard] = field(default_factory=dict)
-    rollout_steps: list[float] = []
+    rollout_steps: list[float] = field(default_factory=list)
 
     @classmethod
     def start(cls, experiment: Experiment) -> Self:
