@@ -7,6 +7,7 @@ it. Any other answer, as in a pause or to a repeated id, the reference works out
 
 import json
 from collections import Counter
+from hashlib import sha256
 from itertools import takewhile
 
 import pytest
@@ -75,11 +76,16 @@ class Reference:
         elif not (decided or eligible):
             self.refuse(record, "no_eligible_arm")
         elif key in self.open:
-            self.repeat(key, decided, overruled(experiment, eligible), eligible)
+            was_excluded = self.open[key]["answer"][1] == "excluded"
+            stays_out = was_excluded and not experiment["paused"]
+            overruling = None if stays_out else overruled(experiment, eligible)
+            self.repeat(key, decided, overruling, eligible)
         else:
             time = decided["time"] if decided else now
             if decided:
                 answer = decided["arm"], decided["reason"]
+            elif is_excluded(*key, experiment["rollout"]) and not experiment["paused"]:
+                answer = eligible[0], "excluded"
             elif not (answer := overruled(experiment, eligible)):
                 answer = self.arm_of(*key), "policy"
                 assert answer[0] in eligible
@@ -200,6 +206,10 @@ def overruled(experiment, eligible):
     return experiment["winner"] if experiment["winner"] in eligible else eligible[0], "concluded"
 
 
+def is_excluded(name, id, rollout):
+    return int.from_bytes(sha256(f"{name}:{id}".encode()).digest()[4:8]) >= rollout * 2**32
+
+
 def owner(id):
     return slot_of(str(id).encode(), SLOTS)
 
@@ -217,7 +227,9 @@ class Engine(RuleBasedStateMachine):
 
     @initialize(reward=reward_settings, metrics=metric_settings)
     def start(self, reward, metrics):
-        self.apply("e", ["a", "b"], reward, metrics, reset=True, paused=False, winner=None)
+        self.apply(
+            "e", ["a", "b"], reward, metrics, reset=True, paused=False, winner=None, rollout=0.7
+        )
 
     @rule(
         name=names,
@@ -227,11 +239,13 @@ class Engine(RuleBasedStateMachine):
         reset=st.sampled_from([False, False, False, True]),
         paused=st.sampled_from([False, False, False, True]),
         winner=st.sampled_from([None, None, None, 0, -1]),
+        rollout=st.sampled_from([1, 1, 0.7, 0.3]),
     )
-    def apply(self, name, arms, reward, metrics, reset, paused, winner):
+    def apply(self, name, arms, reward, metrics, reset, paused, winner, rollout):
         if reset or name not in self.reference.experiments:
             self.epochs[name] = self.epochs.get(name, 0) + 1
         settings = {"epoch": self.epochs[name], "arms": arms, "reward": reward, "paused": paused}
+        settings["rollout"] = rollout
         settings["metrics"] = metrics | (SALES if self.epochs[name] % 2 else {})
         winner = None if winner is None else arms[winner]
         self.reference.experiments[name] = settings | {"winner": winner}
@@ -278,7 +292,7 @@ class Engine(RuleBasedStateMachine):
         arm=st.sampled_from("ab"),
         probability=st.sampled_from([0.5, 0.5, 1, 1.5]),
         ago=st.sampled_from([0, 2_000, 60_000]),
-        reason=st.sampled_from(["policy", "policy", "concluded", "substitute"]),
+        reason=st.sampled_from(["policy", "policy", "concluded", "substitute", "excluded"]),
     )
     def decisions_made_elsewhere(self, some, partition, arm, probability, ago, reason):
         """Times are whole seconds, since the decisions of one second close together."""
@@ -381,6 +395,8 @@ class Engine(RuleBasedStateMachine):
         if not outcomes:
             return
         ledger = self.rig.ledger(name)
+        assert ledger.excluded == sum(outcome["reason"] == "excluded" for outcome in outcomes)
+        outcomes = [outcome for outcome in outcomes if outcome["reason"] != "excluded"]
         for arm in "abc":
             own = [it["reward"] or 0 for it in outcomes if it["arm"] == arm]
             totals = ledger.arm(arm)

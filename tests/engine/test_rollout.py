@@ -113,7 +113,7 @@ def test_lowering_overrules_a_lock_but_not_an_open_id():
     first = visit(rig, 1, units)
     rig.apply(**TWO, lock="1h", rollout=0.5)
     lowered = visit(rig, 2, units)
-    assert who(lowered, "excluded") and who(lowered, "locked")
+    assert 10 < len(who(lowered, "excluded")) < 50
     assert who(lowered, "excluded", "locked") == who(visit(rig, 1, units), "policy") == set(units)
     rig.apply(**TWO, lock="1h")
     again = visit(rig, 3, units)

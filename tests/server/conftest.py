@@ -23,6 +23,16 @@ _EXPERIMENTS = {
     "discount": {"actions": {"percent": {"min": 0, "max": 30}}, "baseline": {"percent": 0}},
     "locked": {"arms": ["a", "b"], "lock": "1h"},
     "paused": {"arms": ["a", "b"], "baseline": "b", "paused": True},
+    "dark-mode": {"arms": [{"name": "off", "value": False}]},
+    "voucher": {
+        "arms": [{"name": "five-off", "value": {"percent": 5}}, {"name": "none", "value": None}],
+        "rollout": 0,
+    },
+    "vouchers": {
+        "arms": [{"name": "none", "value": None}, {"name": "ten", "value": 10}],
+        "positions": 2,
+        "paused": True,
+    },
     "banner": {"arms": "any"},
     "concluded": {"arms": ["a", "b"], "concluded": {"winner": "b", "time": "2026-01-01T00:00:00Z"}},
     "story": {"arms": "any", "per_item": True, "reward": _CLOSED_BY_REWARD},

@@ -64,6 +64,23 @@ def test_the_python_provider_gets_arms_actions_and_errors(site, id):
     assert flags.get_string_details("headline", "").error_code == ErrorCode.TARGETING_KEY_MISSING
 
 
+def test_the_python_provider_gets_a_boolean_and_an_object_flag(site, id):
+    headers = {"X-API-Key": site.api_key}
+    provider = OFREPProvider(site.server.url, headers_factory=lambda: headers, timeout=PATIENCE)
+    api.set_provider_and_wait(provider, id)
+    flags = api.get_client(id)
+    # The worker decides the first, and the server the second.
+    for context in EvaluationContext(id), EvaluationContext(id, {"id": f"{id}-2"}):
+        dark = flags.get_boolean_details("dark-mode", True, context)
+        assert (dark.value, dark.variant, dark.error_code) == (False, "off", None)
+        voucher = flags.get_object_details("voucher", {}, context)
+        assert (voucher.value, voucher.flag_metadata["reason"]) == ({"percent": 5}, "excluded")
+        both = flags.get_object_value("vouchers", {}, context)
+        assert both == {"ranking": ["none", "ten"], "values": [None, 10]}
+    decision = site.post("/v1/decide", {"experiment": "vouchers"}).json()
+    assert [place["value"] for place in (decision, *decision["ranking"])] == [None, None, 10]
+
+
 def test_the_node_provider_gets_arms_and_errors(site, id, tmp_path):
     if not shutil.which("npm"):
         stop = pytest.fail if os.environ.get("CI") else pytest.skip

@@ -58,6 +58,14 @@ def is_local(client, connection, name):
     return "decision" in context
 
 
+def test_a_value_is_the_callers_own_and_a_repeat_gets_todays(client, new):
+    name = new(arms=[{"name": "a", "value": {"percent": 5}}])
+    client.decide(name, id=1).value["percent"] = 99
+    assert client.decide(name, id=1).value == client.decide(name, id=2).value == {"percent": 5}
+    client.apply(name, {"arms": [{"name": "a", "value": 0}], "reward": AT_ONCE})
+    assert client.decide(name, id=1).value == 0
+
+
 def test_a_local_decision_is_joined_and_learned_like_any_other(served, client, new):
     name = new(policy="linucb", features={"x": {"min": 0, "max": 1}})
     features = {"x": 0.5}
