@@ -18,20 +18,24 @@ from testkit.workers import Worker
 CLIENTS, TRIALS = 16, 8
 
 
+def stops(client, name):
+    return client.state().experiments[name].stops
+
+
 def trial(name, clients):
     do_harm(clients[0], name)
     # Only a client that knows of the stop is asked, as harmless decisions would dilute the harm.
     waiting = set(clients)
 
     def all_serve_the_baseline():
-        knowing = [client for client in waiting if client.entry(name).experiment.stops]
+        knowing = [client for client in waiting if stops(client, name)]
         waiting.difference_update(
             client for client in knowing if client.decide(name).reason == "paused"
         )
         return not waiting
 
     wait_for(all_serve_the_baseline, "the stop", every=0.005)
-    return time.time() * 1000 - clients[0].entry(name).experiment.stops[0].time
+    return time.time() * 1000 - stops(clients[0], name)[0].time
 
 
 def main():

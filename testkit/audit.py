@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from testkit.audit_metrics import check_metrics
 from testkit.audit_units import REWARD_VALUES, Units
 from testkit.topics import records
 
@@ -44,6 +45,8 @@ class Event(msgspec.Struct, gc=False):
     unit: str | int | None = None
     ranking: list[Place] | None = None
     decision: msgspec.Raw = None
+    model: int | None = None
+    metrics: dict[str, float | None] | None = None
 
 
 class Sent(NamedTuple):
@@ -116,6 +119,7 @@ def audit(
     found.report("lost rewards", f"{held:.0f} wait of {unaccounted}", unaccounted - int(held))
     _check_served(found, served or {}, outcomes, experiments)
     _check_ledgers(found, decisions, outcomes, samples, experiments)
+    check_metrics(found, decisions, outcomes, samples, experiments)
     return found
 
 
@@ -150,10 +154,10 @@ class _Input:
 
     def as_sent(self, topic, record, experiment, reward):
         dead = self._is_dead(topic, record, reward, experiment)
-        if not (reward and reward.reward):
+        if not (value := reward and (reward.reward or (reward.metrics or {}).get("sales"))):
             return None
         arrived = self._acknowledged.get((topic, record.partition, record.offset), record.timestamp)
-        return Sent(reward.reward, reward.time or record.timestamp, arrived, dead, reward.arm)
+        return Sent(value, reward.time or record.timestamp, arrived, dead, reward.arm)
 
     def _is_dead(self, topic, record, event, experiment=None):
         place = topic, record.partition, record.offset, experiment
@@ -195,7 +199,11 @@ def _check_decisions(found, key, asked, decisions, window):
     found.report("lost decisions", key, asked - len(decisions))
     kind = "doubled decisions" if asked else "invented decisions"
     found.report(kind, key, max(len(decisions) - asked, overlapping))
-    changed = sum(decision.repeat and _draw(decision) not in made for decision in decisions)
+    # Once a guard has stopped the experiment, a repeat gets the baseline.
+    repeats = (
+        decision for decision in decisions if decision.repeat and decision.reason != "paused"
+    )
+    changed = sum(_draw(decision) not in made for decision in repeats)
     found.report("changed repeats", key, changed)
     return made
 

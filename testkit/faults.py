@@ -12,7 +12,7 @@ from armstream.admin.experiments import apply_experiments, read_experiments
 from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet
-from testkit.load import EXPERIMENTS, GRACE, WINDOW, Load
+from testkit.load import EXPERIMENTS, GRACE, GUARDED, WINDOW, GuardedLane, Load
 from testkit.proxy import END_TRANSACTION, PRODUCE, TRANSACTIONAL, Proxy
 from testkit.shop import Shop
 from testkit.waiting import PATIENCE, wait_for
@@ -25,7 +25,8 @@ class FaultRun:
     """Two workers under load. Call its faults inside a `with` block, and then `finish()`.
 
     Each fault leaves at least two workers started, though perhaps still restoring. With
-    `everything`, the load has local clients and the shop too. Workers reach Kafka through `proxy`.
+    `everything`, the load has local clients, the shop and a guard too. Workers reach Kafka through
+    `proxy`.
     """
 
     def __init__(self, cluster, rate, seed=0, everything=False, **worker_settings):
@@ -33,6 +34,10 @@ class FaultRun:
         apply_experiments(self.connection, EXPERIMENTS)
         self.shop = Shop(self.connection) if everything else None
         self.load = Load(self.connection, rate * (0.6 if everything else 1), seed, everything)
+        if everything:
+            apply_experiments(self.connection, {"guarded": GUARDED})
+            sending = self.connection, 0.1 * rate, {}, self.load.acknowledged
+            self.load.add([GuardedLane(f"guarded-{seed}", *sending)])
         self.dealt = Counter()
         self._random = random.Random(seed)
         self._rate, self._seed, self._worker_settings = rate, seed, worker_settings

@@ -10,6 +10,7 @@ import time
 import msgspec
 from confluent_kafka import KafkaException
 
+from armstream.decide.holdout import is_held_out
 from armstream_producers import Client
 from testkit import topics
 from testkit.audit import REWARD_VALUES
@@ -26,6 +27,13 @@ EXPERIMENTS = {
         "reward": REWARD,
     },
     "sticky": {"arms": ["a", "b", "c"], "policy": "ucb", "lock": "2s", "reward": REWARD},
+}
+# Its rewards come as the metric `sales`. Only the policy's units complain, which stops it.
+GUARDED = {
+    "arms": ["a", "b"],
+    "holdout": 0.5,
+    "reward": REWARD,
+    "metrics": {"sales": {"weight": 1}, "complaints": {"better": "lower", "guard": 0.1}},
 }
 *REAL_VALUES, _ABORTED_VALUE = REWARD_VALUES
 _BAD_VALUES = (b"", b"\xff\xfe", b"[1]", b'{"id": "x", "experiment": "no-such"}')
@@ -82,6 +90,7 @@ class Load:
 
 class Lane(threading.Thread):
     TICK = 0.02
+    NAMES = tuple(EXPERIMENTS)
 
     def __init__(self, name, connection, rate, config, acknowledged):
         super().__init__(name=name, daemon=True)
@@ -109,7 +118,7 @@ class Lane(threading.Thread):
     def _plan_round(self, now):
         chance = self._random.random
         self.contexts += 1
-        name = self._random.choice(list(EXPERIMENTS))
+        name = self._random.choice(self.NAMES)
         about = {"id": f"{self.name}-{self.contexts}", "experiment": name}
         context = {**about, "features": {"x": round(chance(), 3)}, "unit": int(chance() * 500)}
         self._plan(now + 0.1, self._topics.contexts, context)
@@ -119,11 +128,14 @@ class Lane(threading.Thread):
             if chance() < 0.35:
                 # Some come ahead of their context, and some after the window's end.
                 when = now + chance() * (WINDOW + GRACE / 2)
-                reward = {**about, "reward": value, "reward_id": value}
+                reward = {**about, **self._paying(value, context["unit"]), "reward_id": value}
                 for _ in range(1 + (chance() < 0.03)):
                     self._plan(when, self._topics.rewards, reward)
         if chance() < 0.005:
             self._plan(now, self._random.choice(self._topics[:2]), self._random.choice(_BAD_VALUES))
+
+    def _paying(self, value, unit):
+        return {"reward": value}
 
     def _plan(self, when, topic, event):
         heapq.heappush(self._due, (when, next(self._order), topic, event))
@@ -149,6 +161,16 @@ class Lane(threading.Thread):
         now = int(time.time() * 1000) + 1
         if not error and now >= message.timestamp()[1] + GRACE * 1000:
             self._acknowledged[message.topic(), message.partition(), message.offset()] = now
+
+
+class GuardedLane(Lane):
+    """Sends to the experiment "guarded", which is GUARDED."""
+
+    NAMES = ("guarded",)
+
+    def _paying(self, value, unit):
+        is_spared = is_held_out("guarded", str(unit), GUARDED["holdout"])
+        return {"metrics": {"sales": value, "complaints": 0 if is_spared else 1}}
 
 
 class TransactionalLane(Lane):

@@ -27,6 +27,10 @@ def regret() -> Dashboard:
         .with_panel(_means())
         .with_panel(_lift())
         .with_panel(_verdict().span(24).height(5))
+        .with_row(Row("Its metrics and guards"))
+        .with_panel(_metric_means())
+        .with_panel(_metric_lifts())
+        .with_panel(_guards())
         .with_row(Row("Experiments side by side"))
         .with_panel(_side_by_side("True regret", _true_regret(JOB)))
         .with_panel(_side_by_side("Estimated regret", _level("regret_estimate", JOB)))
@@ -132,6 +136,40 @@ def _verdict() -> timeseries.Panel:
         " An arm is at 1 while it is surely the best, or surely within 5% of it (near_best).",
         "short",
         {"lift": _level("lift_verdict"), "{{arm}}: {{claim}}": _level("winner", by="arm, claim")},
+    )
+
+
+def _metric_means() -> timeseries.Panel:
+    busiest = f"topk({_MOST_LINES}, {_level('arm_outcomes', by='arm')})"
+    means = _level("metric_mean", by="metric, arm")
+    return graph(
+        "Mean of each metric by arm",
+        f"For the {_MOST_LINES} arms with the most outcomes. Empty without metrics.",
+        "short",
+        {"{{metric}}: {{arm}}": f"{means} and on (arm) {busiest}"},
+    )
+
+
+def _metric_lifts() -> timeseries.Panel:
+    return graph(
+        "Lift of each metric",
+        "Its mean for a decision, less the holdout's, with a 95% interval that stays valid however"
+        " often you look. Empty without a holdout.",
+        "short",
+        {
+            "{{metric}}": _level("metric_lift", by="metric"),
+            "{{metric}}, lower": _level("metric_lift_lower", by="metric"),
+            "{{metric}}, upper": _level("metric_lift_upper", by="metric"),
+        },
+    )
+
+
+def _guards() -> timeseries.Panel:
+    return graph(
+        "Guards",
+        "A guard is at 1 while it stops the experiment, until `armstream resume`.",
+        "short",
+        {"{{metric}}": _level("guard_stopped", by="metric")},
     )
 
 

@@ -148,6 +148,18 @@ tests:
           - exp_labels: {job: j, experiment: real, severity: warning}
             exp_annotations: {summary: "real has stopped improving: its regret grows linearly."}
 
+  - name: a guard that has stopped its experiment, at once; not one that only watches
+    interval: 1m
+    input_series:
+      - {series: 'armstream_guard_stopped{job="j", experiment="e", metric="refund"}', values: 0x2 1x2}
+      - {series: 'armstream_guard_stopped{job="j", experiment="e", metric="reward"}', values: 0x5}
+    alert_rule_test:
+      - alertname: ArmstreamGuardStopped
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: j, experiment: e, metric: refund, severity: critical}
+            exp_annotations: {summary: The guard on refund has stopped e.}
+
   - name: a sure loss; not one that is only probable, or in doubt
     interval: 1m
     input_series:

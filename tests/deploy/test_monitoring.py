@@ -14,6 +14,7 @@ from armstream.admin.sources import apply_sources
 from armstream_producers import Client
 from deploy.dashboards import FOLDER
 from testkit import orders, topics
+from testkit.guard import GUARDED, do_harm
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker
 from tests.deploy import compose
@@ -45,7 +46,12 @@ def _queries(experiment):
     }
 
 
-QUERIES = _queries(EXPERIMENT)
+# The race has no metrics, so their panels are drawn for an experiment that has.
+QUERIES = _queries(EXPERIMENT) | {
+    line: query
+    for line, query in _queries("guarded").items()
+    if re.search("armstream_(metric|guard)_", query)
+}
 
 
 def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
@@ -53,6 +59,7 @@ def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
         _send_untidy_input_until_counted(stack)
         _damage_a_model(stack.connection)
         _add_a_source(stack.connection)
+        _make_a_guard_stop(stack.connection)
         every_line_of_every_panel_has_data(stack)
         arm_shares_add_up_to_one(stack)
         an_experiment_with_quotes_in_its_name_can_be_chosen(stack)
@@ -97,6 +104,12 @@ def _add_a_source(connection):
     source = {"topic": topic, "contexts": {"experiment": UNTIDY, "id": "cart"}}
     apply_sources(connection, {"carts": source})
     topics.send(connection, topic, [{"cart": "cart-1"}])
+
+
+def _make_a_guard_stop(connection):
+    with Client(connection, local=["guarded"]) as client:
+        client.apply("guarded", GUARDED)
+        do_harm(client, "guarded")
 
 
 def _wait_for_data(prometheus, queries):

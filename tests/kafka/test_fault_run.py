@@ -20,6 +20,8 @@ def assert_exact(cluster, plan):
     assert found.counts["decided locally"] > 250
     assert found.counts["credited by unit"] > 100
     assert found.counts["orders"] > 100
+    assert found.counts["outcomes with metrics"] > 100
+    assert found.counts["stopped by a guard"] > 10
     assert found.counts["dead letters"] > 0
 
 

@@ -108,7 +108,7 @@ groups:
       - alert: ArmstreamNeedsAttention
         expr: |
           max by (job, experiment, cause, problem) (
-            armstream_problem{cause!~"unmatched|late|delayed|without_decision|worse_than_holdout"}
+            armstream_problem{cause!~"unmatched|late|delayed|without_decision|worse_than_holdout|guard"}
           )
         for: 15m
         labels: {severity: warning}
@@ -143,6 +143,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.experiment }} has stopped improving: its regret grows linearly."
+
+      - alert: ArmstreamGuardStopped
+        expr: max by (job, experiment, metric) (armstream_guard_stopped) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The guard on {{ $labels.metric }} has stopped {{ $labels.experiment }}."
 
       - alert: ArmstreamWorseThanHoldout
         expr: max by (job, experiment) (armstream_lift_verdict) < 0

@@ -70,6 +70,25 @@ WINNER = _declare(
     "experiment arm claim",
     "1 for the arm that the evidence names. `claim` is `best`, or `near_best` for within 5%.",
 )
+METRIC_MEAN = _declare(
+    "metric_mean", "gauge", "experiment metric arm", "The mean of one of your metrics for the arm."
+)
+METRIC_AMOUNT = _declare(
+    "metric_amount", "gauge", "experiment metric arm", "Its sum over all of the arm's outcomes."
+)
+METRIC_LIFT = _declare(
+    "metric_lift", "gauge", "experiment metric", "Its mean for a decision, less the holdout's."
+)
+METRIC_LIFT_LOWER = _declare(
+    "metric_lift_lower", "gauge", "experiment metric", "Lower end of its always-valid 95% interval."
+)
+METRIC_LIFT_UPPER = _declare(
+    "metric_lift_upper", "gauge", "experiment metric", "Upper end of its always-valid 95% interval."
+)
+GUARD_STOPPED = _declare(
+    "guard_stopped", "gauge", "experiment metric",
+    "1 while this guard stops the experiment. The metric `reward` is `reward.guard`.",
+)  # fmt: skip
 MODEL_AGE = _declare(
     "model_age_seconds", "gauge", "experiment", "Time since the learner's last snapshot."
 )

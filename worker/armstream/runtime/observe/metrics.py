@@ -165,3 +165,19 @@ def _experiment(it: Report) -> Iterator[Sample]:
         yield m.ARM_OUTCOMES, (name, arm.name), arm.outcomes
         yield m.ARM_REWARD_SUM, (name, arm.name), arm.reward_sum
         yield m.ARM_MEAN_REWARD, (name, arm.name), arm.mean_reward
+    yield from _own_metrics(it)
+
+
+def _own_metrics(report: Report) -> Iterator[Sample]:
+    """The metrics and guards that the experiment declares."""
+    for guard, has_stopped in report.guards.items():
+        yield m.GUARD_STOPPED, (report.experiment, guard), has_stopped
+    for metric in report.metrics:
+        labels = report.experiment, metric.name
+        for arm, figures in metric.arms.items():
+            yield m.METRIC_MEAN, (*labels, arm), figures.mean
+            yield m.METRIC_AMOUNT, (*labels, arm), figures.sum
+        if lift := metric.lift:
+            yield m.METRIC_LIFT, labels, lift.value
+            yield m.METRIC_LIFT_LOWER, labels, lift.lower
+            yield m.METRIC_LIFT_UPPER, labels, lift.upper

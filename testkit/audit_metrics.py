@@ -1,0 +1,48 @@
+"""The part of the audit that is about metrics and guards."""
+
+import math
+from collections import Counter, defaultdict
+
+
+def check_metrics(found, decisions, outcomes, samples, experiments):
+    """`decisions` and `outcomes` are lists of events by (experiment, id)."""
+    _check_totals(found, outcomes, samples, experiments)
+    _check_stops(found, decisions, samples)
+
+
+def _check_totals(found, outcomes, samples, experiments):
+    """A reward is its weighted metrics, which the audit traces, and /metrics has their totals."""
+    expected, shown = Counter(), Counter()
+    for (name, id), closed in outcomes.items():
+        weights = experiments[name].weights
+        for outcome in closed if experiments[name].metrics else ():
+            found.counts["outcomes with metrics"] += 1
+            weighted = sum(weight * outcome.metrics[metric] for metric, weight in weights.items())
+            found.report("wrong objectives", (name, id), outcome.reward != weighted)
+            for metric, value in outcome.metrics.items():
+                expected[name, metric, outcome.arm] += value
+    for sample in samples:
+        if sample.name == "armstream_metric_amount":
+            shown[tuple(map(sample.labels.get, ("experiment", "metric", "arm")))] += sample.value
+    for key in expected.keys() | shown.keys():
+        if not math.isclose(expected[key], shown[key]):
+            found.report("wrong metric totals", (*key, shown[key], "for", expected[key]))
+
+
+def _check_stops(found, decisions, samples):
+    """Nobody pauses or resumes here. So from the model that has a stop on, all are paused."""
+    stopped = {
+        sample.labels["experiment"]
+        for sample in samples
+        if sample.name == "armstream_guard_stopped" and sample.value
+    }
+    paused, others = defaultdict(list), defaultdict(list)
+    for (name, _), answers in decisions.items():
+        for decision in answers:
+            if not decision.repeat:
+                (paused if decision.reason == "paused" else others)[name].append(decision.model)
+    for name, models in paused.items():
+        found.counts["stopped by a guard"] += len(models)
+        found.report("lost stops", name, name not in stopped)
+        first = min(models)
+        found.report("decided after a stop", name, sum(model >= first for model in others[name]))
