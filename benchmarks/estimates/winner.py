@@ -86,6 +86,7 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
         closed = Closed(
             arms=np.array(experiment.arm_names, object)[drawn].tolist(),
             reasons=np.array(["policy", "holdout"], object)[1 * is_held_out].tolist(),
+            rewards=rewards.tolist(),
             times=[start],
             probabilities=np.where(is_held_out, 1, picks.probabilities).astype("<f4").tobytes(),
             id_buckets=buckets.astype(np.uint8).tobytes(),
@@ -96,7 +97,7 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
         shown = Shown.of(experiment, arms, x[taught], rewards[taught], np.full(len(arms), start))
         if late:
             model.closed(late[0])
-            contest.record(*late[1:], experiment)
-        late = shown, closed, rewards
+            contest.record(late[1], experiment)
+        late = shown, closed
         if (start + batch) % _BETWEEN_LOOKS == 0:
             yield start + batch, standings_of(results, start)

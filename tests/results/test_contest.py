@@ -26,7 +26,7 @@ class Traffic:
         self.experiment = parse_experiment("e", {"arms": list(arms), **settings})
         self.ledger, self.rng = Ledger(), np.random.default_rng(seed)
 
-    def send(self, chances, rates, rows=ROWS, reason="policy", points=None, **fields):
+    def send(self, chances, rates, rows=ROWS, reason="policy", points=None, sizes=1.0, **fields):
         """`chances` and `rates` have a column for each arm, and may have a row for each context."""
         shape, each = (rows, len(self.experiment.arms)), np.arange(rows)
         chances, rates = np.broadcast_to(chances, shape), np.broadcast_to(rates, shape)
@@ -34,7 +34,10 @@ class Traffic:
         drawn = (chances.cumsum(axis=1) > points[:, None]).argmax(axis=1)
         closed = outcomes(
             np.array(self.experiment.arm_names)[drawn].tolist(),
-            (1.0 * (self.rng.random(rows) < rates[each, drawn])).tolist(),
+            (
+                np.broadcast_to(sizes, shape)[each, drawn]
+                * (self.rng.random(rows) < rates[each, drawn])
+            ).tolist(),
             reasons=[reason] * rows,
             probabilities=chances[each, drawn].astype("<f4").tobytes(),
             id_buckets=(each % ID_BUCKETS).astype(np.uint8).tobytes(),
@@ -116,6 +119,13 @@ def test_a_winner_has_the_highest_mean_and_chance_and_the_list_names_it():
     assert overview_of("e", traffic.experiment, traffic.snapshot(), 1).verdict == status.verdict
 
 
+@pytest.mark.parametrize(("size", "winner"), [(1.5, "a"), (5.0, None)])
+def test_an_arm_does_not_win_by_what_is_clipped_off_its_rival(size, winner):
+    verdict = Traffic().send([0.6, 0.4], [0.5, 0.2], sizes=[1.0, size]).status().verdict
+    assert verdict.winner == winner
+    assert ("clipping matters" in str(verdict)) == (winner is None)
+
+
 def test_arms_that_are_close_get_the_weaker_claim():
     traffic = Traffic().send([0.6, 0.4], 0.5)
     assert traffic.claim() is None
@@ -149,7 +159,7 @@ def test_the_sums_of_2000_arms_are_small_and_survive_a_restart():
     chances = np.append(np.full(10, 0.08), np.full(1_990, 0.2 / 1_990))
     for _ in range(3):
         traffic.send(chances, 0.1, rows=333)
-    assert len(pack(traffic.ledger.contest)) < 170_000
+    assert len(pack(traffic.ledger.contest)) < 220_000
     assert unpack(pack(traffic.ledger), Ledger).contest == traffic.ledger.contest
 
 

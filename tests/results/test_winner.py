@@ -4,6 +4,7 @@ import pytest
 
 from armstream.results.results import Results
 from armstream.results.winner import leader_of
+from testkit.console import play, status
 from testkit.engine import Rig
 
 AB = {"arms": ["a", "b"]}
@@ -57,3 +58,23 @@ def test_the_winning_action_is_near_the_peak_and_on_a_step():
 def test_there_is_no_winner_among_equals_or_where_it_depends(definition, chance_of_click, cause):
     evidence, winner, *_ = leader_after_traffic(definition, chance_of_click)
     assert (winner, cause in evidence) == (None, True)
+
+
+def test_the_engine_tells_the_contest_of_offers_locks_and_the_holdout():
+    """`b` and `c` always pay, but half of the units are not offered `c`."""
+    rig = Rig(slots=2)
+    rig.apply(arms=["a", "b", "c"], reward={"window": "3s"}, lock="1h", holdout=0.2, goal="winner")
+
+    def context(rng):
+        unit = int(rng.integers(3_000))
+        return {"unit": f"u{unit}"} | ({"arms": ["a", "b"]} if unit % 2 else {})
+
+    play(rig, lambda decision, *_: decision["arm"] != "a", size=150, step_ms=5_000, context=context)
+    found, contest = status(rig), rig.ledger().contest
+    drawn = sum(outcome["reason"] == "policy" for outcome in rig.outcomes)
+    assert 0.9 * drawn < contest.moments[0] <= drawn < 0.8 * len(rig.outcomes)
+    assert [arm.mean_reward for arm in found.arms] == [0, 1, 1]
+    assert all(arm.is_compared for arm in found.arms)
+    assert found.verdict.claim != "best"
+    against_c = contest.gaps(1).radius[2]
+    assert against_c < 0.5, "the offers that lacked `c` must not count as contexts that it missed"

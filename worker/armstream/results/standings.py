@@ -36,10 +36,12 @@ class Standings(NamedTuple):
     claim: Claim | None
     arms: list[str]
     gaps: Gaps
+    # Whether a claim was withheld because the unclipped rewards contradict it.
+    clipping_matters: bool
 
     def means(self, bounds: tuple[float, float]) -> dict[str, Mean]:
         """The leader's own mean, and what each rival would have earned in its place."""
-        own, rival, radius = self.gaps
+        own, rival, radius, _ = self.gaps
         level = own[self.arms.index(self.leader)]
         with np.errstate(divide="ignore", invalid="ignore"):
             growth = np.where((own > 0) & (level > 0), level / own, 1)
@@ -94,7 +96,7 @@ def _standings(
 ) -> Standings:
     # An arm that was added since the last outcome has the place -1, and so no evidence.
     gaps = Gaps(*(np.append(column, np.nan)[places] for column in contest.gaps(candidate)))
-    own, rival, radius = (np.delete(column, places.index(candidate)) for column in gaps)
+    own, rival, radius, clipped_off = np.delete(gaps, places.index(candidate), axis=1)
     low, high = bounds
     margin = MARGIN * np.abs(own + low / (high - low))
     claim: Claim | None = None
@@ -102,8 +104,11 @@ def _standings(
         claim = "best"
     elif len(own) and (rival - own < np.minimum(margin - radius, radius)).all():
         claim = "near_best"
+    allowed = margin if claim == "near_best" else 0
+    clipping_matters = bool(claim and (rival + clipped_off - own > allowed).any())
+    claim = None if clipping_matters else claim
     share = float(contest.recent_shares()[candidate])
-    return Standings(contest.arms[candidate], share, claim, arms, gaps)
+    return Standings(contest.arms[candidate], share, claim, arms, gaps, clipping_matters)
 
 
 def _leads(gaps: Gaps) -> Floats:

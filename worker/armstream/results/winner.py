@@ -44,6 +44,11 @@ def leader_of(results: Results, now: int) -> Leader:
         return Leader(f"“{arms[0]}” is the only eligible arm", arms[0], "best")
     if contest is None or (standings := standings_of(results, now)) is None:
         return Leader("it is too early to tell, as few randomised outcomes have been compared")
+    if standings.clipping_matters:
+        return Leader(
+            "there is no winner, as clipping matters: what leads in clipped rewards is behind in "
+            "rewards as they were sent, so consider a wider reward.range"
+        )
     if experiment.actions:
         return _leading_action(results, standings)
     return _leading_arm(results, standings, contest.moments[0])

@@ -24,8 +24,8 @@ from armstream.policies.shapes import why_no_one_winner
 from armstream_schemas import Experiment
 
 ERROR_RATE = 0.01
-# A block has a quarter of the outcomes so far, within these bounds. A large batch is cut up.
-_SMALLEST_BLOCK, _USUAL_BLOCK, _LARGEST_BLOCK = 50, 400, 1_000
+# A block has a tenth of the outcomes so far, within these bounds. A large batch is cut up.
+_SMALLEST_BLOCK, _USUAL_BLOCK, _LARGEST_BLOCK = 50, 1_000, 2_500
 # Waiting outcomes travel in every snapshot, so a block also ends once its offers list so many arms.
 _MOST_OFFERED = 2_000
 # An arm's recent share is of about so many outcomes.
@@ -39,6 +39,8 @@ _TUNED_FOR = 25
 # Where no id returns, the variance across buckets of ids is up to this much too large by chance.
 _BUCKET_NOISE = 0.35
 _LEAST_PROBABILITY = 1e-9
+# A waiting reward is scaled but not yet clipped, and must fit in a float32.
+_LARGEST = 1e30
 
 _ROW = np.dtype([("arm", "<i2"), ("reward", "<f4"), ("probability", "<f4"), ("bucket", "u1")])
 
@@ -56,6 +58,22 @@ class Pairs(NamedTuple):
     # Of the difference: from the pair's own rewards, and if they were spread like all the others.
     variance: Floats
     pooled_variance: Floats
+    # What was clipped off each side's rewards.
+    own_excess: Floats
+    rival_excess: Floats
+
+
+class _Side(NamedTuple):
+    """One arm's sums in a block. In all but `draws`, a term is divided by its probability."""
+
+    draws: Floats
+    # Of a 1 for every outcome, and for each whose reward is known.
+    every: Floats
+    known: Floats
+    reward: Floats
+    excess: Floats
+    squared_errors: Floats
+    squared_known: Floats
 
 
 class Gaps(NamedTuple):
@@ -68,6 +86,8 @@ class Gaps(NamedTuple):
     own: Floats
     rival: Floats
     radius: Floats
+    # How much further ahead the rival is in rewards as they were sent.
+    clipped_off: Floats
 
 
 class Contest(Struct, omit_defaults=True):
@@ -85,21 +105,21 @@ class Contest(Struct, omit_defaults=True):
     waiting: bytes = b""
     offers: list[list[str] | None] = []
 
-    def record(self, closed: Closed, scaled: Floats, experiment: Experiment) -> None:
-        """`scaled` has each outcome's reward in [0, 1], or NaN.
+    def record(self, closed: Closed, experiment: Experiment) -> None:
+        """Take in the outcomes that were randomised, and add a block if there are enough.
 
         A `mixed` outcome counts for its first arm. Visitors who return are mixed more often under
         a rare arm, so leaving them out would take them from that arm alone.
         """
         if not closed.probabilities or why_no_one_winner(experiment):
             return
-        rows, offers = self._randomised(closed, scaled, experiment)
+        rows, offers = self._randomised(closed, experiment)
         if offers or self.offers:
             earlier = self.offers or [None] * (len(self.waiting) // _ROW.itemsize)
             self.offers = [*earlier, *(offers or [None] * len(rows))]
         self.waiting += rows.tobytes()
         rows = np.frombuffer(self.waiting, _ROW)
-        is_full = len(rows) >= min(max(self.moments[0] // 4, _SMALLEST_BLOCK), _USUAL_BLOCK)
+        is_full = len(rows) >= min(max(self.moments[0] // 10, _SMALLEST_BLOCK), _USUAL_BLOCK)
         if is_full or sum(map(len, filter(None, self.offers))) > _MOST_OFFERED:
             outside = experiment.out_of_date(closed.times[-1])
             is_in_date = np.array([arm not in outside for arm in self.arms])
@@ -135,12 +155,16 @@ class Contest(Struct, omit_defaults=True):
                 pairs.own_reward / pairs.own_weight,
                 pairs.rival_reward / pairs.rival_weight,
             )
-            return Gaps(own, rival, limit / np.minimum(pairs.own_weight, pairs.rival_weight))
+            radius = limit / np.minimum(pairs.own_weight, pairs.rival_weight)
+            excess = pairs.rival_excess / pairs.rival_weight - pairs.own_excess / pairs.own_weight
+        return Gaps(own, rival, radius, excess)
 
     def _randomised(
-        self, closed: Closed, scaled: Floats, experiment: Experiment
+        self, closed: Closed, experiment: Experiment
     ) -> tuple[np.ndarray, list[list[str] | None]]:
         """The outcomes whose arm the policy drew by chance, and their offers."""
+        low, high = experiment.reward.bounds
+        scaled = ((closed.shown_rewards() - low) / (high - low)).clip(-_LARGEST, _LARGEST)
         rows = np.empty(len(scaled), _ROW)
         rows["reward"], rows["bucket"] = scaled, np.frombuffer(closed.id_buckets, np.uint8)
         rows["probability"] = np.frombuffer(closed.probabilities, np.float32)
@@ -152,11 +176,13 @@ class Contest(Struct, omit_defaults=True):
             is_drawn = np.ones(len(rows), bool)
         else:
             self._follow_arms(experiment.arm_names)
-            rows["arm"] = self.places_of(closed.arms)
+            rows["arm"] = np.fromiter(self.places_of(closed.arms), np.int16, len(rows))
             is_drawn = (rows["arm"] >= 0) & (rows["probability"] < 1)
         if closed.reasons.count("policy") < len(rows):
             is_drawn &= np.array(closed.reasons, object) == "policy"
-        return rows[is_drawn], list(compress(closed.offers, is_drawn))
+        if is_drawn.all():
+            return rows, closed.offers
+        return rows.compress(is_drawn), list(compress(closed.offers, is_drawn))
 
     def _places(self) -> dict[str, int]:
         return dict(zip(self.arms, range(len(self.arms)), strict=True))
@@ -202,7 +228,8 @@ class Contest(Struct, omit_defaults=True):
         self, rows: np.ndarray, offers: Sequence[list[str] | None], is_in_date: np.ndarray
     ) -> None:
         drawn, is_known = rows["arm"].astype(np.intp), ~np.isnan(rows["reward"])
-        rewards = np.where(is_known, rows["reward"], 0).astype(float)
+        sent = np.where(is_known, rows["reward"], 0).astype(float)
+        rewards = sent.clip(0, 1)
         count, total, squares = self.moments
         count, total = count + int(is_known.sum()), total + float(rewards.sum())
         self.moments = count, total, squares + float(rewards @ rewards)
@@ -210,15 +237,15 @@ class Contest(Struct, omit_defaults=True):
         spread = errors @ errors / max(is_known.sum(), 1)
         inverse = 1 / np.maximum(rows["probability"].astype(float), _LEAST_PROBABILITY)
         known = inverse * is_known
-        columns = np.array(
-            [np.ones(len(rows)), inverse, known, known * rewards, (known * errors) ** 2, known**2]
-        )
+        amounts = np.ones(len(rows)), inverse, known, known * rewards, known * (sent - rewards)
+        columns = np.array([*amounts, (known * errors) ** 2, known**2])
         is_own = drawn == np.array(self.candidates)[:, None]
         own, rival, chances = self._sums(columns, drawn, is_own, offers)
-        pairs = np.stack(_weighted(own, rival, chances, spread), axis=1) * is_in_date
+        pairs = np.stack(_weighted(_Side(*own), _Side(*rival), chances, spread), axis=1)
+        pairs *= is_in_date
         scores = errors * (is_own - is_own.mean(axis=1, keepdims=True))
         by_id = [np.bincount(rows["bucket"], own_scores, ID_BUCKETS) for own_scores in scores]
-        added = [pairs.reshape(len(pairs), -1), by_id, (scores**2).sum(axis=1, keepdims=True)]
+        added = pairs.reshape(len(pairs), -1), np.array(by_id), (scores**2).sum(axis=1)[:, None]
         self.table = (self._table() + np.concatenate(added, axis=1)).tobytes()
 
     def _sums(
@@ -245,28 +272,29 @@ class Contest(Struct, omit_defaults=True):
         return own @ on_offer, rival @ is_rival, had_candidate @ on_offer
 
 
-def _weighted(own: Floats, rival: Floats, chances: Floats, spread: float) -> Pairs:
+def _weighted(own: _Side, rival: _Side, chances: Floats, spread: float) -> Pairs:
     """One block's part of the sums. `chances` is how many of its outcomes could be either arm's."""
 
     def weight(own_count: Floats, rival_count: Floats) -> Floats:
         """From the two arms' counts, each with one more than the block's other outcomes have."""
         return own_count * rival_count / np.maximum((own_count + rival_count) * chances, 1)
 
-    own_count, own_all, own_known, own_reward, own_squares, own_known_squares = own
-    rival_count, rival_all, rival_known, rival_reward, rival_squares, rival_known_squares = rival
+    own_count, rival_count = own.draws, rival.draws
     of_own, of_rival = weight(own_count, rival_count + 1), weight(own_count + 1, rival_count)
     of_others = weight(own_count + 1, rival_count + 1)
     others = chances - own_count - rival_count
     due = own_count * of_own + rival_count * of_rival + others * of_others
     return Pairs(
-        of_own * own_known,
-        of_own * own_reward,
-        due - of_own * own_all,
-        of_rival * rival_known,
-        of_rival * rival_reward,
-        due - of_rival * rival_all,
-        of_own**2 * own_squares + of_rival**2 * rival_squares,
-        spread * (of_own**2 * own_known_squares + of_rival**2 * rival_known_squares),
+        of_own * own.known,
+        of_own * own.reward,
+        due - of_own * own.every,
+        of_rival * rival.known,
+        of_rival * rival.reward,
+        due - of_rival * rival.every,
+        of_own**2 * own.squared_errors + of_rival**2 * rival.squared_errors,
+        spread * (of_own**2 * own.squared_known + of_rival**2 * rival.squared_known),
+        of_own * own.excess,
+        of_rival * rival.excess,
     )
 
 

@@ -86,9 +86,7 @@ class Ledger(Struct, omit_defaults=True):
             add_offers(self.offers, update.opened.offers)
         if update.closed and update.closed.arms:
             self._close(update.closed, experiment)
-            self.contest.record(
-                update.closed, scale(update.closed.shown_rewards(), experiment), experiment
-            )
+            self.contest.record(update.closed, experiment)
         for reason, count in update.dead_letters.items():
             self.dead_letters[reason] = self.dead_letters.get(reason, 0) + count
         for source, fates in update.fates.items():
