@@ -18,14 +18,16 @@ def edits(changes):
 
 def test_what_the_first_release_applied_keeps_its_defaults(connection, set_options):
     topic, first_release = connection.topics.experiments, topics.producer(connection)
-    for name, record in load(GOLDEN / "0.1.0.json.gz")["experiments"].items():
+    records = load(GOLDEN / "0.1.0.json.gz")["experiments"]
+    file = {name: EXPERIMENTS[name] for name in records}
+    for name, record in records.items():
         first_release.produce(topic, json.dumps(record), name)
     assert first_release.flush(60) == 0
     set_options("linucb", exploration=7.0, added=1.0)
     set_options("ucb-tree", max_leaves=7)
 
-    assert {it.action for it in apply_experiments(connection, EXPERIMENTS)} == {"unchanged"}
-    assert topics.end_offsets(connection, topic) == {0: len(EXPERIMENTS)}
+    assert {it.action for it in apply_experiments(connection, file)} == {"unchanged"}
+    assert topics.end_offsets(connection, topic) == {0: len(file)}
     edited = {
         "linucb": EXPERIMENTS["linucb"] | {"arms": ["new", "a", "b"]},
         "early": {"arms": ["a", "b"], "reward": {"learn": "early"}},
