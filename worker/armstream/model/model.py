@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -355,6 +356,19 @@ class Model:
 
     def _with_actions(self, x: Encoded, actions: ArrayLike) -> Encoded:
         return np.concatenate([x, self._continuous()[0].to_unit(actions)], 1, dtype=np.float32)
+
+
+def changes_in(state: bytes) -> list[Change]:
+    """The changes in a `dump`. It skips the rest, however large. Raises ArmstreamError."""
+    part = memoryview(state)[1:]
+    try:
+        for key in ("watch", "seen", "changes"):
+            if key not in (parts := msgspec.msgpack.decode(part, type=dict[str, msgspec.Raw])):
+                return []
+            part = memoryview(parts[key])
+        return msgspec.msgpack.decode(part, type=list[Change])
+    except msgspec.DecodeError as error:
+        raise ArmstreamError(f"a stored model is damaged ({error})") from None
 
 
 def _adapted(policy: Any, experiment: Experiment) -> Strategy:
