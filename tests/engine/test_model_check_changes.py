@@ -26,7 +26,9 @@ class MovingWorld(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.rig, self.luck = Rig(SLOTS), random.Random(0)
-        self.rig.apply(arms=["a", "b"], reward={"window": "1s", "grace": "0ms"}, min_exploration=0.4)
+        self.rig.apply(
+            arms=["a", "b"], reward={"window": "1s", "grace": "0ms"}, min_exploration=0.4
+        )
         self.experiment = self.rig.catalog.entries["e"].experiment
         self.sent = 0
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from armstream.model import Change, Model
+from armstream.model import Model, NoticedChange
 from armstream.model.changes.seen import MOST_CHANGES, Seen
 from armstream.model.changes.watch import WATCHED_ARMS
 from armstream.policies.linucb import LinUCB
@@ -70,7 +70,9 @@ def test_turning_it_off_leaves_the_policy_to_itself():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"min_exploration": 0}, {"half_life": "1h"}, {"reward": {"learn": "early"}}], ids=str
+    "settings",
+    [{"min_exploration": 0}, {"half_life": "1h"}, {"reward": {"learn": "early"}}],
+    ids=str,
 )
 def test_it_goes_with_other_settings(settings):
     player = settled(**settings)
@@ -144,7 +146,7 @@ def test_a_log_is_learned_whole_in_whatever_order_it_is():
 
 
 def test_among_thousands_of_arms_the_busy_one_is_watched_in_bounded_memory():
-    player = Player("thompson", [], any_arms=True, features={})
+    player = Player("thompson", "a", any_arms=True, features={})
     x = np.empty((200, 0), np.float32)
     for turn in range(30):
         passing = [f"sku-{100 * turn + number}" for number in range(100)]
@@ -158,7 +160,13 @@ def test_among_thousands_of_arms_the_busy_one_is_watched_in_bounded_memory():
 
 def test_a_full_list_keeps_what_lasts_and_what_one_arm_did():
     seen = Seen()
-    kept = [Change("fell", "a", 0, 0.9, 0.0), Change("fell", "b", 1, 0.9, 0.0, ended=2)]
-    for change in [*kept, *(Change("rose", None, time, 0.1, 0.2, time) for time in range(200))]:
+    kept = [
+        NoticedChange("fell", "a", 0, 0.9, 0.0),
+        NoticedChange("fell", "b", 1, 0.9, 0.0, ended=2),
+    ]
+    for change in [
+        *kept,
+        *(NoticedChange("rose", None, time, 0.1, 0.2, time) for time in range(200)),
+    ]:
         seen.add(change)
     assert (len(seen.changes), seen.changes[:2]) == (MOST_CHANGES, kept)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armstream_producers.worlds.changes import DAYS_IN_A_RUN, LOST, Change, Kind
+from armstream_producers.worlds.changes import DAYS_IN_A_RUN, LOST, Movement, Kind
 from armstream_schemas.errors import ArmstreamError
 
 Floats = NDArray[np.float64]
@@ -67,7 +67,7 @@ class World:
     positions = 1  # With more, `play` takes a ranking for each round.
     live = True  # False if it needs the simulator's clock or memory.
     means: list[float] | None = None  # Each arm's mean, if it is the same in every round.
-    change: Change | None = None  # What `moving` has laid over it.
+    change: Movement | None = None  # What `moving` has laid over it.
 
     def __init__(
         self, name: str, arms: Sequence[str], features: dict[str, Any] | None = None
@@ -115,7 +115,7 @@ class World:
             means = self.steady_means(seed, numbers).mean(axis=0)
             best, kept = int(means.argmax()), float(means.min() / (means.max() or 1))
         day = min(moved.rounds, self.rounds) / DAYS_IN_A_RUN
-        moved.change = Change(kind, moved.rounds, day, best, kept)
+        moved.change = Movement(kind, moved.rounds, day, best, kept)
         return moved
 
     def steady_means(self, seed: int, numbers: Integers) -> Floats:

@@ -18,7 +18,7 @@ _SWING_IN_LOG_ODDS, _TREND_IN_ODDS = 0.4, 1.5
 
 
 @dataclass(frozen=True)
-class Change:
+class Movement:
     """What happens to a world during a run of `rounds`. A sudden change comes midway.
 
     - `fall`: the best arm falls to the rate of the worst, and stays there.

@@ -1,8 +1,8 @@
 """The model of an experiment: it wraps any policy, for any shape, and draws from it."""
 
-from armstream.model.changes import Change
+from armstream.model.changes import NoticedChange
 from armstream.model.model import Model, changes_in
 from armstream.model.offers import Offers, Picks
 from armstream.policies.offers import Shown
 
-__all__ = ["Change", "Model", "Offers", "Picks", "Shown", "changes_in"]
+__all__ = ["Model", "NoticedChange", "Offers", "Picks", "Shown", "changes_in"]

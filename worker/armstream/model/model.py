@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armstream.model import sampler
-from armstream.model.changes import Change, Watch
+from armstream.model.changes import NoticedChange, Watch
 from armstream.model.contextual import ContextualArms
 from armstream.model.counts import CountsByArm, CountsByItem
 from armstream.model.features import ArmEncoder, Encoder
@@ -199,7 +199,7 @@ class Model:
             self._strategy.learn(taught)
 
     @property
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[NoticedChange]:
         """The latest changes that were noticed, in the order in which they were."""
         return self._watch.changes
 
@@ -358,7 +358,7 @@ class Model:
         return np.concatenate([x, self._continuous()[0].to_unit(actions)], 1, dtype=np.float32)
 
 
-def changes_in(state: bytes) -> list[Change]:
+def changes_in(state: bytes) -> list[NoticedChange]:
     """The changes in a `dump`. It skips the rest, however large. Raises ArmstreamError."""
     part = memoryview(state)[1:]
     try:
@@ -366,7 +366,7 @@ def changes_in(state: bytes) -> list[Change]:
             if key not in (parts := msgspec.msgpack.decode(part, type=dict[str, msgspec.Raw])):
                 return []
             part = memoryview(parts[key])
-        return msgspec.msgpack.decode(part, type=list[Change])
+        return msgspec.msgpack.decode(part, type=list[NoticedChange])
     except msgspec.DecodeError as error:
         raise ArmstreamError(f"a stored model is damaged ({error})") from None
 

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import unpack
-from armstream.model import Change, Model, changes_in
+from armstream.model import Model, NoticedChange, changes_in
 from armstream.results.books.ledger import Ledger
 from armstream.results.books.lift import Lift
 from armstream_schemas import Experiment
@@ -33,7 +33,7 @@ class Results:
         return self.ledger.holdout.lift(self.experiment) if self.ledger.holdout else None
 
     @cached_property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[NoticedChange]:
         """`model.changes`, without the cost of opening the model."""
         return changes_in(self._state) if self._state and self.experiment.notice_changes else []
 

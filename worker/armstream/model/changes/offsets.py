@@ -18,8 +18,9 @@ _JUMPS = np.array([-6, -2, -0.7, -0.25, 0.25, 0.7, 2, 6])[:, None]
 # The log likelihood ratio of an alarm. It rises slowly once there are more outcomes than this, so
 # that a steady experiment has few false alarms in all, however long it runs.
 _BAR, _BAR_RISES_FROM = 12, 100_000
-# An arm has an offset of its own once it has this much information, or so many outcomes.
-_WARM_INFORMATION, _WARM_OUTCOMES = 20, 500
+# An arm has an offset of its own once it has this much information, or so many outcomes, and it
+# can raise an alarm once it has five times that.
+_KNOWN_INFORMATION, _KNOWN_OUTCOMES, _WELL_KNOWN = 4, 100, 5
 # The variance that an alarm adds, as shares of its jump's square: to all arms, and to its own.
 _COMMON_JUMP, _OWN_JUMP = 0.5, 0.2
 # The variance by which all arms drift together, for each unit of information.
@@ -98,7 +99,7 @@ class Offsets(ArmColumns):
         super().clear(column)
         if self.alarms:
             self.covariance = np.pad(self.covariance, (0, self.arms - len(self.covariance)))
-            self._tie_cold_arms()
+            self._tie_new_arms()
 
     @property
     def edge(self) -> float:
@@ -114,18 +115,31 @@ class Offsets(ArmColumns):
         return min(max((squares - explained + 1e-6) / (abs(total - explained) + 1e-6), 1e-4), 1)
 
     @property
-    def is_warm(self) -> Mask:
-        return (self.information > _WARM_INFORMATION) | (self.outcomes > _WARM_OUTCOMES)
+    def is_known(self) -> Mask:
+        return self._knowledge > 1
+
+    @property
+    def _knowledge(self) -> Floats:
+        return np.maximum(self.information / _KNOWN_INFORMATION, self.outcomes / _KNOWN_OUTCOMES)
 
     @property
     def common(self) -> float:
         """The offset that the arms share: the middle one, and of two the nearer to zero."""
-        offsets = np.sort(self.offset[self.is_warm]).tolist() or [0.0]
+        is_known = self.is_known
+        offsets = np.sort(self.offset[is_known]).tolist()
+        # One arm among several is no evidence of what they share.
+        if not offsets or (len(offsets) == 1 and not is_known[0] and self.arms > 2):
+            return 0.0
         return float(min(offsets[len(offsets) // 2], offsets[(len(offsets) - 1) // 2], key=abs))
 
     @property
     def busiest(self) -> int:
-        return int((self.recent * self.is_warm).argmax())
+        return int((self.recent * self.is_known).argmax())
+
+    @property
+    def surest(self) -> int:
+        """The arm whose offset is best known. Doubt in the others is measured against it."""
+        return int(np.where(self.is_known, self.covariance.diagonal(), np.inf).argmin())
 
     def errors_against(self, other: int) -> Floats:
         """The standard error of each offset's difference from that of another arm."""
@@ -140,19 +154,20 @@ class Offsets(ArmColumns):
 
     def learn(self, sums: Sums, time: int) -> Mask:
         """Take in outcomes whose decisions began at `time`. Returns the arms that alarmed."""
-        is_warm, spread, total = self.is_warm, self.spread, float(sums.outcomes.sum())
+        knowledge, spread, total = self._knowledge, self.spread, float(sums.outcomes.sum())
+        is_known, can_alarm = knowledge > 1, knowledge > _WELL_KNOWN
         prior = 1 / (self.information + 1)
         bias = self.surplus / (self.outcomes + 1)
-        has_predictions = self.information.sum() > _WARM_INFORMATION / 2
+        has_predictions = knowledge.sum() > _WELL_KNOWN / 2
         self.outcomes += sums.outcomes
         self.earned += sums.earned
         self.recent *= np.exp(-total / _RECENT_OUTCOMES)
         self.recent += sums.outcomes
         rates = sums.expected_rates
         # Scaled like this, any rewards say as much as so many clicks.
-        trials, wins = sums.outcomes * is_warm / spread, sums.earned * is_warm / spread
+        trials, wins = sums.outcomes * is_known / spread, sums.earned * is_known / spread
         variances = self.covariance.diagonal() if self.alarms else prior
-        jumps = self._detect(trials, wins, rates, bias, variances, time)
+        jumps = self._detect(trials * can_alarm, wins * can_alarm, rates, bias, variances, time)
         if jumps.any() and not self.alarms:
             self.covariance = np.diag(prior)
         self.alarms += int(np.count_nonzero(jumps))
@@ -160,7 +175,7 @@ class Offsets(ArmColumns):
             self.age[:] = np.where(jumps, 1, self.age + total * (self.age > 0))
             self._doubt(jumps, float(trials @ (rates * (1 - rates))), total)
             self._update(trials, wins, rates)
-            self._tie_cold_arms()
+            self._tie_new_arms()
         elif has_predictions:
             self.surplus += sums.earned - sums.expected
         return jumps.astype(bool)
@@ -227,11 +242,9 @@ class Offsets(ArmColumns):
         shrink = np.sqrt(_LARGEST_VARIANCE / np.maximum(covariance.diagonal(), _LARGEST_VARIANCE))
         self.covariance = (covariance + covariance.T) / 2 * shrink * shrink[:, None]
 
-    def _tie_cold_arms(self) -> None:
+    def _tie_new_arms(self) -> None:
         """An arm that the policy hardly knows moves with the rest, and the policy learns it."""
-        cold, busiest = np.flatnonzero(~self.is_warm), self.busiest
-        self.offset[cold] = self.common
-        follows = np.arange(self.arms)
-        follows[cold] = busiest
+        new, follows = np.flatnonzero(~self.is_known), np.arange(self.arms)
+        self.offset[new], follows[new] = self.common, self.surest
         self.covariance = self.covariance[follows[:, None], follows]
-        self.covariance[cold, cold] += 1 / (_WARM_INFORMATION + 1)
+        self.covariance[new, new] += 1 / (_KNOWN_INFORMATION + 1)

@@ -26,7 +26,7 @@ _TOGETHER = 5.0
 _FIRST_MEASURE, _LAST_MEASURE = 5, 200
 
 
-class Change(msgspec.Struct, frozen=True, array_like=True):
+class NoticedChange(msgspec.Struct, frozen=True, array_like=True):
     """Something that was seen. Times are those of decisions, and rates are scaled to [0, 1]."""
 
     kind: Literal["fell", "rose", "silent"]
@@ -69,7 +69,7 @@ class Seen(ArmColumns):
 
     def __init__(self) -> None:
         super().__init__()
-        self.changes: list[Change] = []
+        self.changes: list[NoticedChange] = []
         # The evidence since the last alarm that the other arms have moved with the busiest.
         self.together = 0.0
         # The recent rate of all arms, with no offset.
@@ -80,14 +80,14 @@ class Seen(ArmColumns):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self.changes = msgspec.convert(state["changes"], list[Change])
+        self.changes = msgspec.convert(state["changes"], list[NoticedChange])
         need(0 <= self.rate <= 1 and self.before.max() <= 1, "rates of arms")
         need(0 <= self.together <= HUGE, "evidence")
         for change in self.changes:
             need(0 <= change.before <= 1 and 0 <= change.after <= 1, "rates of a change")
             need(max(abs(change.time), abs(change.ended or 0)) <= HUGE, "times of a change")
 
-    def add(self, change: Change) -> None:
+    def add(self, change: NoticedChange) -> None:
         """When the list is full, what has ended goes first, and of that what all arms did."""
         self.changes.append(change)
         if len(self.changes) > MOST_CHANGES:
@@ -123,7 +123,7 @@ class Seen(ArmColumns):
 
     def _follow_arm(self, column: int, arm: str, offsets: Offsets, sums: Sums, time: int) -> None:
         # An arm is held against the busiest other one that has not moved, as that is best known.
-        standing = offsets.recent * offsets.is_warm
+        standing = offsets.recent * offsets.is_known
         standing[1:] /= 1 + 1e6 * np.abs(self.told[1:])
         standing[column] = 0
         rival = int(standing.argmax())
@@ -136,9 +136,11 @@ class Seen(ArmColumns):
             self.told[column] = self.untold[column] = 0
         elif is_untold and _is_new(told, gap, *self._measured(column, rival, offsets)):
             after, before = self._rate_since(column, offsets.spread), float(self.before[column])
-            if (after < before) == (gap.size < told):
+            if (after < before) == (gap.size < told) and (told or self._is_own(column, rival)):
                 kind: Any = "fell" if after < before else "rose"
-                self.add(Change(kind, arm, began, before, after, is_down=bool(gap.size < DOWN)))
+                self.add(
+                    NoticedChange(kind, arm, began, before, after, is_down=bool(gap.size < DOWN))
+                )
                 self.told[column], self.untold[column] = gap.size, 0
         elif is_untold and abs(gap.size - told) + gap.error < _NOTABLE:
             self.untold[column] = 0
@@ -154,6 +156,12 @@ class Seen(ArmColumns):
         own, level = np.log(wins / losses * np.maximum(trials - due, 0.5) / due).tolist()
         variances = 1 / wins + 1 / losses + 1 / (offsets.information[[column, rival]] + 1)
         return _Gap(own - level, float(np.sqrt(variances.sum()))), level
+
+    def _is_own(self, column: int, rival: int) -> bool:
+        """If all arms lose the same share of their rewards, their log odds move unequally."""
+        _, earned, expected = (self.since + self.alarming)[:, [column, rival]] + TINY
+        own, other = earned / expected - 1
+        return bool(other / (own or TINY) < 0.6)
 
     def _rate_since(self, column: int, spread: float) -> float:
         """The outcomes that raised an alarm may be partly from before it, so others come first."""
@@ -176,9 +184,9 @@ class Seen(ArmColumns):
                 self.told[column] = max(self.told[column], gap.size, key=abs)
 
     def _weigh_together(self, offsets: Offsets, unmoved: Sums) -> None:
-        others, common = offsets.is_warm, offsets.common
+        others, common = offsets.is_known, offsets.common
         others[1:] &= self.told[1:] == 0
-        others[offsets.busiest] = np.count_nonzero(offsets.is_warm) == 1
+        others[offsets.busiest] = np.count_nonzero(offsets.is_known) == 1
         trials = unmoved.outcomes * np.log1p(unmoved.expected_rates * np.expm1(common))
         gain = float((unmoved.earned * common - trials)[others].sum()) / offsets.spread
         self.together = max(self.together + gain, 0.0)
@@ -193,7 +201,7 @@ class Seen(ArmColumns):
             began = max([int(offsets.onset.max()), *(old.ended or 0 for old in self.changes)])
             kind: Any = "fell" if common < 0 else "rose"
             after = float(tilt(self.rate, offsets.offset[offsets.busiest]))
-            self.add(Change(kind, None, began, self.rate, after))
+            self.add(NoticedChange(kind, None, began, self.rate, after))
             self.told[0] = common
             self.untold[np.abs(offsets.offset - common) < abs(common) / 2] = 0
 
@@ -217,5 +225,5 @@ def _is_new(told: float, filtered: _Gap, measured: _Gap, level: float) -> bool:
     )
 
 
-def _matters(change: Change) -> bool:
+def _matters(change: NoticedChange) -> bool:
     return change.arm is not None or change.kind == "silent"

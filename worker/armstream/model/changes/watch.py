@@ -14,7 +14,7 @@ import numpy as np
 
 from armstream.model.changes.columns import ArmColumns
 from armstream.model.changes.offsets import Offsets, Sums
-from armstream.model.changes.seen import DOWN, Change, Seen
+from armstream.model.changes.seen import DOWN, NoticedChange, Seen
 from armstream.policies import arrays
 from armstream.policies.arrays import TINY, Floats, Indices, Mask
 from armstream.policies.checks import HUGE, need, need_array, need_numbers
@@ -102,7 +102,7 @@ class Watch(ArmColumns):
             need({part.arms for part in self._checkpointed()} == {self.arms}, "checkpoint")
 
     @property
-    def changes(self) -> Sequence[Change]:
+    def changes(self) -> Sequence[NoticedChange]:
         return tuple(self.seen.changes)
 
     @property
@@ -155,7 +155,7 @@ class Watch(ArmColumns):
         if self._by_column is None:
             offsets = self.offsets
             apart = offsets.offset - offsets.common
-            doubt = offsets.errors_against(offsets.busiest) * offsets.is_warm
+            doubt = offsets.errors_against(offsets.surest) * offsets.is_known
             probes = (apart < DOWN) * _PROBES / (1 + offsets.age / _PROBE_OUTCOMES)
             self._by_column = np.array([apart, doubt, probes])
         return self._by_column
@@ -172,7 +172,8 @@ class Watch(ArmColumns):
 
     def learn(self, shown: Shown, predicted: Floats) -> Shown | None:
         """Compare outcomes with what the policy `predicted`, and return what it is to be taught."""
-        columns = self._admit(shown.arms)
+        # A user's policy may predict anything for an arm that it has not met.
+        columns, predicted = self._admit(shown.arms), np.where(np.isnan(predicted), 0, predicted)
         offsets, rewards, weights = self.offsets, shown.rewards, shown.weights
         weighted, squares = weights * rewards, rewards * rewards
         offsets.moments += weights.sum(), weighted.sum(), weighted @ rewards, weighted @ squares
@@ -187,8 +188,10 @@ class Watch(ArmColumns):
         self._listen(shown, columns, predicted)
         if self.is_silent:
             return None
-        outcomes, _, expected_in_all = self.gathered.sum(axis=1).tolist()
-        is_due = expected_in_all >= _REWARDS_DUE * offsets.spread or outcomes >= _MOST_GATHERED
+        outcomes, *earned_and_expected = self.gathered.sum(axis=1).tolist()
+        is_due = (
+            max(earned_and_expected) >= _REWARDS_DUE * offsets.spread or outcomes >= _MOST_GATHERED
+        )
         if outcomes >= _FEWEST_GATHERED and is_due:
             self._step()
         return self._as_it_was(shown, known, offsets.offset[columns]) if self.is_on else shown
@@ -244,7 +247,7 @@ class Watch(ArmColumns):
             self.offsets, self.seen = self._checkpointed()
             self.offsets.cusums[:] = self.gathered[:] = 0
             rate = float(tilt(self.seen.rate, self.offsets.common))
-            self.seen.add(Change("silent", None, self.unpaid_since, rate, self._nothing))
+            self.seen.add(NoticedChange("silent", None, self.unpaid_since, rate, self._nothing))
             self.is_silent = True
             self._changed(is_urgent=True)
 
