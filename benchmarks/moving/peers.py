@@ -119,8 +119,8 @@ def race():
             regrets = dict.fromkeys(settings, 0.0)
             for (name, make), seed in product(settings.items(), range(SEEDS)):
                 regrets[name] += _regret(make(world.arms, seed), world, seed) / SEEDS
-            best = min(regrets, key=regrets.get)
-            yield f"| {change} | {peer} | {best} | {regrets[best]:,.0f} | {ours / regrets[best]:.2f} |"
+            best, regret = min(regrets.items(), key=lambda tried: tried[1])
+            yield f"| {change} | {peer} | {best} | {regret:,.0f} | {ours / regret:.2f} |"
 
 
 def _regret(player, world, seed):

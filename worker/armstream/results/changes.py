@@ -60,7 +60,7 @@ def in_force(results: Results) -> dict[str | None, NoticedChange]:
 
 
 def in_words(change: NoticedChange, bounds: tuple[float, float], now: int) -> str:
-    """A sentence without its full stop. Times are in UTC, and have a date unless they are today's.
+    """A sentence without its full stop. A time has its date unless it is today's.
 
     >>> outage = NoticedChange("fell", "adyen", 50_520_000, 0.97, 0.0, ended=51_180_000, is_down=True)
     >>> in_words(outage, (0, 1), now=60_000_000)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from armstream.formats.updates import Cause
 from armstream.results.books.ledger import Ledger
 from armstream.results.books.recent import Share, Traffic
+from armstream.results.changes import in_force, in_words
 from armstream.results.figures import duration
 from armstream.results.health import ignored_of
 from armstream.results.metrics import stop_words
@@ -89,7 +90,7 @@ FAULTS: dict[Cause, Words] = {
 def problems_of(results: Results, sources: Iterable[str], now: int) -> list[Problem]:
     """An experiment's problems. `sources` are the names of those that feed it now."""
     experiment, ledger = results.experiment, results.live
-    found = [*_of_results(results)]
+    found = [*_of_results(results), *_of_changes(results, now)]
     for kind in ("contexts", "rewards"):
         found += _of_records(kind.capitalize(), kind, ledger.recent.of(kind), FAULTS, now)
     for source in sources:
@@ -116,6 +117,25 @@ def _of_results(results: Results) -> Iterator[Problem]:
     if ledger.statuses.get("defaulted", 0) >= _TELLING_OUTCOMES and not has_rewards:
         advice = "Check that the application sends them, with this experiment's name."
         yield Problem("No reward has joined", advice, "no_rewards")
+
+
+def _of_changes(results: Results, now: int) -> Iterator[Problem]:
+    """A fall that the policy has worked around is forgotten in time, unless the arm is down."""
+    experiment = results.experiment
+    if experiment.is_stopped:
+        return
+    for arm, change in in_force(results).items():
+        words = in_words(change, experiment.reward.bounds, now)
+        matters = change.is_down or now - change.time < _FORGOTTEN_MS
+        if change.kind == "silent":
+            advice = "Check that the application still sends rewards, and that they reach Kafka."
+            yield Problem(words, advice, "silent_feed")
+        elif arm and change.kind == "fell" and matters:
+            advice = "Check the arm. It gets its traffic back by itself once it recovers."
+            if experiment.any_arms:
+                yield Problem("An arm has fallen", f"{words}. {advice}", "arm_fell")
+            else:
+                yield Problem(words, advice, "arm_fell")
 
 
 def _of_records(

@@ -19,6 +19,8 @@ from armstream_schemas import Experiment
 
 SNAPSHOT_MS = 200
 _SNAPSHOT_BYTES_PER_MS = 1_000
+# News of a change may take the turns of so many later snapshots. Those are then further apart.
+_URGENT_SNAPSHOTS = 8
 
 
 class Trainer:
@@ -36,6 +38,8 @@ class Trainer:
         self.batches = dict(snapshot.batches) if snapshot else {}
         # The earliest time for its next snapshot: the larger they are, the further apart.
         self.due = 0
+        # That time for news of a change, and until when the snapshots so far have used their turns.
+        self._due_if_urgent = self._booked_until = 0
         self.stops = snapshot.stops if snapshot else ()
         # Whether a guard has stopped it since its last snapshot, which then must not wait.
         self.is_urgent = False
@@ -58,7 +62,10 @@ class Trainer:
             return True
         self.batches[update.shard] = update.batch
         self.ledger.record(update, self.entry.experiment)
+        alerts = self.model.alerts
         learn_from(update, self.model)
+        if self.model.alerts != alerts:
+            self.due = min(self.due, self._due_if_urgent)
         if update.closed:
             self._check_guards(now)
         return True
@@ -85,7 +92,11 @@ class Trainer:
         self.version, self.is_urgent = self.version + 1, False
         items = self.model.pool.items.send(self.version) if self.model.pool else {}
         model, ledger = self.model.dump(), pack(self.ledger)
-        self.due = now + max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
+        turn = max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
+        # Each ordinary snapshot waits up to a turn longer, to pay for those that urgent ones took.
+        self._booked_until = max(self._booked_until, now) + turn
+        self.due = min(self._booked_until, now + 2 * turn)
+        self._due_if_urgent = max(now + SNAPSHOT_MS, self._booked_until - _URGENT_SNAPSHOTS * turn)
         heading = self.entry.terms.lineage, self.version, now, self.offset, self.batches
         return Snapshot(*heading, model, ledger, self.ledger.decisions, stops=self.stops), items
 
