@@ -17,6 +17,7 @@ from testkit.audit import REWARD_VALUES
 from testkit.waiting import PATIENCE
 
 WINDOW, GRACE = 3.0, 0.5
+_SWING_SECONDS = 8
 REWARD = {"window": "3s", "grace": "500ms", "combine": "sum", "range": [0, 21]}
 EXPERIMENTS = {
     "plain": {"arms": ["a", "b", "c"], "reward": REWARD},
@@ -124,8 +125,10 @@ class Lane(threading.Thread):
         self._plan(now + 0.1, self._topics.contexts, context)
         if chance() < 0.02:
             self._plan(now + 0.1 + chance(), self._topics.contexts, context)
+        # The rate of rewards swings, so that faults also meet models that have noticed a change.
+        rate = 0.5 if now // _SWING_SECONDS % 2 else 0.2
         for value in REAL_VALUES:
-            if chance() < 0.35:
+            if chance() < rate:
                 # Some come ahead of their context, and some after the window's end.
                 when = now + chance() * (WINDOW + GRACE / 2)
                 reward = {**about, **self._paying(value, context["unit"]), "reward_id": value}
@@ -230,8 +233,10 @@ class LocalLane(Lane):
         context = {"experiment": name, "id": id, "features": {"x": round(chance(), 3)}}
         for delay in (0, 0.3) if chance() < 0.02 else (0,):
             self._plan(now + delay, self._topics.contexts, context)
+        # The rate of rewards swings, so that faults also meet models that have noticed a change.
+        rate = 0.5 if now // _SWING_SECONDS % 2 else 0.2
         for value in REAL_VALUES:
-            if chance() < 0.35:
+            if chance() < rate:
                 reward = {"decision": id, "experiment": name, "reward": value, "reward_id": value}
                 self._plan(now + chance(), self._topics.rewards, reward)
 

@@ -8,16 +8,15 @@ SHORT = {"rounds": 10_000, "batch": 100}
 TABLES = {
     "sudden": [
         Case("payments", (None, "fall", "outage", "half-lost", "dead-feed"), 6),
-        Case("clicks", (None, "fall", "outage", "half-lost"), 10),
+        Case("clicks", (None, "fall", "outage", "half-lost"), 8),
         Case("baskets", (None, "fall"), 8),
         Case("cards", (None, "fall", "outage"), 4),
         Case("shelf-plain", (None, "outage"), 6, rounds=40_000, batch=50),
         Case("payments", ("outage",), 3, late=20),
     ],
     "daily": [
-        Case("clicks", ("day-night",), 12),
-        Case("payments", ("day-night",), 4),
-        Case("clicks", ("day-night",), 6, rounds=2_000_000, batch=2_000),
+        Case("clicks", ("day-night",), 10),
+        Case("clicks", ("day-night",), 4, rounds=2_000_000, batch=2_000),
     ],
     "steady": [
         *(Case(world, (None,), 4, **SHORT) for world in ("smooth", "linear", "price", "products")),

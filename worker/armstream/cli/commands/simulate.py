@@ -151,6 +151,9 @@ def simulate(
             "--blind", help="Hide features, items, sleep and lifetimes.", rich_help_panel=_VARIANTS
         ),
     ] = False,
+    notice_changes: Annotated[
+        bool, Option(help="As an experiment's notice_changes.", rich_help_panel=_VARIANTS)
+    ] = True,
     json: Json = False,
 ) -> None:
     """Run policies against a simulated world or a data file, and print or plot their regret."""
@@ -176,6 +179,7 @@ def simulate(
         half_life=half_life,
         lock=lock,
         blind=blind,
+        notice_changes=notice_changes,
         holdout=holdout,
         rollout=rollout,
     )

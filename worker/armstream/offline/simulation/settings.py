@@ -30,6 +30,7 @@ class Settings:
     learn: Literal["at_close", "early"] = "at_close"
     half_life: str | None = None
     lock: str | None = None
+    notice_changes: bool = True
     blind: bool = False  # Hide features, items, sleep and lifetimes from the policy.
     holdout: float | None = None
     rollout: float | None = None
@@ -82,6 +83,7 @@ def _experiment(
         reward={"window": f"{max(timing.delay, 1) * world.round_ms}ms", "learn": settings.learn},
         half_life=settings.half_life,
         lock=settings.lock,
+        notice_changes=settings.notice_changes,
     )
     if settings.min_exploration is not None:
         given["min_exploration"] = settings.min_exploration
