@@ -62,7 +62,7 @@ def in_force(results: Results) -> dict[str | None, NoticedChange]:
 def in_words(change: NoticedChange, bounds: tuple[float, float], now: int) -> str:
     """A sentence without its full stop. A time has its date unless it is today's.
 
-    >>> outage = NoticedChange("fell", "adyen", 50_520_000, 0.97, 0.0, ended=51_180_000, is_down=True)
+    >>> outage = NoticedChange("fell", "adyen", 50_520_000, 0.97, 0.0, 51_180_000, is_down=True)
     >>> in_words(outage, (0, 1), now=60_000_000)
     'adyen fell from 97% to 0 at 14:02 UTC, and got only probes; it came back at 14:13 UTC'
     """
