@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from armstream_producers.worlds.changes import DAYS_IN_A_RUN, LOST, Movement, Kind
+from armstream_producers.worlds.changes import DAYS_IN_A_RUN, LOST, Kind, Movement
 from armstream_schemas.errors import ArmstreamError
 
 Floats = NDArray[np.float64]
