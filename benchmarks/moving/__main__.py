@@ -8,11 +8,12 @@ SHORT = {"rounds": 10_000, "batch": 100}
 TABLES = {
     "sudden": [
         Case("payments", (None, "fall", "outage", "half-lost", "dead-feed"), 6),
-        Case("clicks", (None, "fall", "outage", "half-lost"), 8),
-        Case("baskets", (None, "fall"), 8),
+        Case("clicks", (None, "fall", "half-lost"), 6),
+        Case("baskets", (None, "fall"), 6),
         Case("cards", (None, "fall", "outage"), 4),
         Case("shelf-plain", (None, "outage"), 6, rounds=40_000, batch=50),
         Case("payments", ("outage",), 3, late=20),
+        Case("clicks", ("outage",), 4),
     ],
     "daily": [
         Case("clicks", ("day-night",), 10),
@@ -24,7 +25,7 @@ TABLES = {
         *(Case(world, (None,), 4, rounds=50_000) for world in ("headlines", "prices", "b")),
     ],
     "batches": [
-        Case("payments", ("fall", "outage"), 2, rounds=20_000, batch=1),
+        Case("payments", ("outage",), 2, rounds=20_000, batch=1),
         Case("payments", ("fall", "outage"), 3, batch=5_000),
         Case("payments", ("outage",), 3, late=0),
     ],

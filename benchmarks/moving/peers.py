@@ -15,7 +15,7 @@ from vowpalwabbit import Workspace
 from armstream_producers.worlds import pick_world
 from benchmarks.moving.play import Game
 
-ROUNDS, BATCH, SEEDS = 40_000, 50, 3
+ROUNDS, BATCH, SEEDS = 40_000, 50, 2
 
 
 class River:
@@ -108,9 +108,9 @@ PEERS = {
 }
 
 
-def race():
+def race(changes=("fall", "outage")):
     yield "| Change | Player | Its best setting | Regret | Ours ÷ that |"
-    for change in ("fall", "outage"):
+    for change in changes:
         world = pick_world(world="payments").moving(change, ROUNDS)
         games = (Game(world, seed, BATCH, ledger=False) for seed in range(SEEDS))
         ours = np.mean([game.play_to(ROUNDS).regret for game in games])
