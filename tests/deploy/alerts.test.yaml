@@ -254,6 +254,18 @@ tests:
           - exp_labels: {job: j, experiment: e, cause: source_stopped, problem: The source orders has stopped, severity: warning}
             exp_annotations: {summary: "e: The source orders has stopped. `armstream status` says more."}
 
+  - name: a change that was noticed, in words, soon and once
+    interval: 1m
+    input_series:
+      - {series: 'armstream_problem{job="j", experiment="e", cause="arm_fell", problem="adyen fell from 97% to 0 at 14:02 UTC"}', values: 1x30}
+    alert_rule_test:
+      - alertname: ArmstreamChangeNoticed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: j, experiment: e, cause: arm_fell, problem: "adyen fell from 97% to 0 at 14:02 UTC", severity: warning}
+            exp_annotations: {summary: "e: adyen fell from 97% to 0 at 14:02 UTC."}
+      - {alertname: ArmstreamNeedsAttention, eval_time: 20m, exp_alerts: []}
+
   - name: no worker; not workers with no traffic, nor one that is replaced
     interval: 1m
     input_series:

@@ -105,10 +105,21 @@ groups:
         annotations:
           summary: "{{ $labels.experiment }}: {{ $labels.problem }}. `armstream status` has an example."
 
+      # The learner has already weighed the evidence, so this one hardly waits.
+      - alert: ArmstreamChangeNoticed
+        expr: |
+          max by (job, experiment, cause, problem) (
+            armstream_problem{cause=~"arm_fell|silent_feed"}
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.experiment }}: {{ $labels.problem }}."
+
       - alert: ArmstreamNeedsAttention
         expr: |
           max by (job, experiment, cause, problem) (
-            armstream_problem{cause!~"unmatched|late|delayed|without_decision|worse_than_holdout|guard"}
+            armstream_problem{cause!~"arm_fell|silent_feed|unmatched|late|delayed|without_decision|worse_than_holdout|guard"}
           )
         for: 15m
         labels: {severity: warning}
