@@ -105,7 +105,7 @@ class Upgrade:
             self.shop.create_topics()
             self._settings["schema_registry"] = self._running.enter_context(self.shop.registry).url
             self.witnesses |= WITNESSES_SINCE_0_2
-            file["experiments"] |= shop.EXPERIMENTS | dict.fromkeys(ENDED, ARMS | SILENT)
+            file["experiments"] |= shop.RELEASED | dict.fromkeys(ENDED, ARMS | SILENT)
             file["experiments"]["concluded"] = ARMS | SILENT
             file["sources"] = self.shop.sources()
         file["experiments"] |= {name: own | SILENT for name, (own, _) in self.witnesses.items()}

@@ -8,7 +8,8 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -45,6 +46,7 @@ class Event(msgspec.Struct, gc=False):
     unit: str | int | None = None
     ranking: list[Place] | None = None
     decision: msgspec.Raw = None
+    value: Any = None
     model: int | None = None
     metrics: dict[str, float | None] | None = None
 
@@ -118,6 +120,9 @@ def audit(
     unaccounted = found.counts["rewards still waiting"]
     found.report("lost rewards", f"{held:.0f} wait of {unaccounted}", unaccounted - int(held))
     _check_served(found, served or {}, outcomes, experiments)
+    _check_values(found, decisions, experiments)
+    _check_rollouts(found, outcomes, samples, experiments)
+    decisions, outcomes = map(_taking_part, (decisions, outcomes))
     _check_ledgers(found, decisions, outcomes, samples, experiments)
     check_metrics(found, decisions, outcomes, samples, experiments)
     return found
@@ -265,6 +270,39 @@ def _check_served(found, served, outcomes, experiments):
         floor = experiments[name].min_exploration
         mean, spread = sum(values) / len(values), arms / math.sqrt(floor * len(values))
         found.report("untrue probabilities", (name, mean), abs(mean - arms) > 5 * spread)
+
+
+def _check_values(found, decisions, experiments):
+    for key, made in decisions.items():
+        values = experiments[key[0]].values
+        for decision in made:
+            expected = msgspec.json.decode(values.get(decision.arm, b"null"))
+            found.report("wrong values", key, decision.value != expected)
+
+
+def _check_rollouts(found, outcomes, samples, experiments):
+    """Units are excluded by the documented hash, and the ledger counts each such decision once."""
+    excluded = Counter()
+    for (name, id), closed in outcomes.items():
+        for outcome in closed:
+            digest = sha256(f"{name}:{outcome.unit or id}".encode()).digest()
+            is_outside = int.from_bytes(digest[4:8]) >= experiments[name].rollout * 2**32
+            is_excluded = outcome.reason == "excluded"
+            found.report("wrongly excluded or let in", (name, id), is_excluded != is_outside)
+            excluded[name] += is_excluded
+    found.counts["excluded"] += excluded.total()
+    for sample in samples:
+        if sample.name == "armstream_excluded_decisions":
+            excluded[sample.labels["experiment"]] -= int(sample.value)
+    for name, surplus in excluded.items():
+        found.report("wrong ledger entries", (name, "excluded", surplus), surplus != 0)
+
+
+def _taking_part(by_id):
+    return {
+        key: [event for event in events if event.reason != "excluded"]
+        for key, events in by_id.items()
+    }
 
 
 def _check_ledgers(found, decisions, outcomes, samples, experiments):

@@ -21,7 +21,8 @@ from testkit.server import Server
 
 PRODUCTS = [{"name": f"sku-{at}", "features": {"price": at}} for at in range(12)]
 DEVICES = ["phone", "desktop"]
-EXPERIMENTS = {
+# What release 0.2.0 can run too.
+RELEASED = {
     "stories": {"arms": "any", "per_item": {"forget_after": "30s"}, "reward": REWARD},
     "shelf": {
         "arms": "any",
@@ -45,6 +46,11 @@ EXPERIMENTS = {
         }
         for name, rule in (("coupon", "last"), ("fee", "first"))
     },
+}
+EXPERIMENTS = RELEASED | {
+    "shelf": RELEASED["shelf"] | {"rollout": 0.8},
+    "coupon": RELEASED["coupon"]
+    | {"rollout": 0.7, "arms": ["a", {"name": "b", "value": {"percent": 5}}]},
 }
 BY_UNIT = ["coupon", "fee"]
 _ORDER = {"unit": "string", "amount": ["null", "double"], "status": "string", "time": "long"}

@@ -1,4 +1,4 @@
-"""Who plays a set of labelled vectors. Choosing a vector's own label earns 1, and any other 0."""
+"""Who chooses among ten arms by a vector."""
 
 import msgspec
 import numpy as np
@@ -50,13 +50,13 @@ class VowpalWabbit:
             self._vw.learn([text, *actions])
 
 
-def mistakes(player, vectors, labels, seed, **settings):
-    """The regret of one pass in a random order, in batches of 25."""
-    rng = np.random.default_rng(seed)
-    order, playing = rng.permutation(len(labels)), player(rng, vectors.shape[1], **settings)
-    regret = 0
+def regret(player, world, seed, **settings):
+    """The pseudo-regret of one pass in a random order, in batches of 25."""
+    (vectors, means), rng = world, np.random.default_rng(seed)
+    order, playing = rng.permutation(len(means)), player(rng, vectors.shape[1], **settings)
+    total = 0.0
     for rows in np.array_split(order, len(order) // 25):
-        rewards = (playing.choose(vectors[rows]) == labels[rows]).astype(float)
-        playing.learn(rewards)
-        regret += int(len(rows) - rewards.sum())
-    return regret
+        chosen = means[rows, playing.choose(vectors[rows])]
+        playing.learn(1.0 * (rng.random(len(rows)) < chosen))
+        total += float((means[rows].max(axis=1) - chosen).sum())
+    return total

@@ -15,6 +15,7 @@ from armstream_schemas.experiment_parts import (
     Arm,
     Conclusion,
     Duration,
+    EncodedFeatures,
     Feature,
     Features,
     Metric,
@@ -25,8 +26,10 @@ from armstream_schemas.experiment_parts import (
     RewardSettings,
     Share,
     Stop,
+    encoded,
     need,
     need_positive,
+    vector_length,
 )
 from armstream_schemas.setting_paths import given_keys
 from armstream_schemas.values import value_json
@@ -46,6 +49,10 @@ __all__ = [
 ]
 
 Instant = Annotated[int, Meta(ge=0, le=2**53)]
+
+# How many numbers a policy gets of a vector. Most cost the square of this, or cross it with arms.
+_VECTOR_WIDTH = 32
+_VECTOR_WIDTHS = {"diagonal-ucb": 1_024, "kernel-ucb": 128, "linucb": 128}
 
 
 class Experiment(Struct, forbid_unknown_fields=True, dict=True):
@@ -87,6 +94,11 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             need(isinstance(self.policy.get("name"), str), "policy: needs a name")
         for key in ("max_age", "half_life", "lock"):
             need_positive(key, getattr(self, key))
+        declared = [*self.features.values(), *self.arm_features.values()]
+        need(
+            sum(map(bool, map(vector_length, declared))) <= limits.VECTORS,
+            f"features: at most {limits.VECTORS} may be vectors, those of arms included",
+        )
         self._check_arm_features()
         self._check_baseline()
         need(
@@ -124,6 +136,13 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             for name in features.keys() - self.arm_features.keys():
                 raise ValueError(
                     f"arms: {arm!r} has the feature {name!r}, which arm_features lacks"
+                )
+            for name, given in features.items():
+                length = vector_length(self.arm_features[name])
+                need(
+                    given is None or (len(given) if isinstance(given, list) else 0) == length,
+                    f"arms: the feature {name!r} of {arm!r} must be "
+                    + (f"a list of {length:,} numbers" if length else "one value, not a list"),
                 )
 
     def _check_baseline(self) -> None:
@@ -184,6 +203,18 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
         stopped = replace(self)
         stopped.given_keys, stopped.stops = self.given_keys, stops
         return stopped
+
+    @property
+    def vector_width(self) -> int:
+        return _VECTOR_WIDTHS.get(self.policy_name, _VECTOR_WIDTH)
+
+    @cached_property
+    def encoded_features(self) -> EncodedFeatures:
+        return encoded(self.features, self.vector_width)
+
+    @cached_property
+    def encoded_arm_features(self) -> EncodedFeatures:
+        return encoded(self.arm_features, self.vector_width)
 
     @property
     def any_arms(self) -> bool:
@@ -262,6 +293,9 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             return "ucb-tree"
         if self.per_item:
             return "thompson"
+        has_long_vector = max(map(vector_length, self.features.values()), default=0) > _VECTOR_WIDTH
+        if has_long_vector and not (self.arm_features or self.any_arms):
+            return "diagonal-ucb"
         if self.arm_features or self.positions > 1 or (self.any_arms and self.features):
             return "squarecb"
         return "kernel-ucb" if self.features else "thompson"

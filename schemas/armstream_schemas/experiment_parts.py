@@ -34,7 +34,7 @@ class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     name: Name | int
     start: Date | None = field(default=None, name="from")
     until: Date | None = None
-    features: dict[Name, str | float | bool | None] | None = None
+    features: dict[Name, str | float | bool | list[float] | None] | None = None
     value: Any = UNSET
 
     def __post_init__(self) -> None:
@@ -52,18 +52,22 @@ class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Feature(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """A number (`min`, `max`), a hashed category (`buckets`) or a rhythm in time (`cycle`)."""
+    """A number (`min`, `max`), a hashed category (`buckets`) or a rhythm in time (`cycle`).
+
+    With `vector`, it is a list of so many numbers, such as an embedding.
+    """
 
     min: Number | None = None
     max: Number | None = None
     buckets: Annotated[int, Meta(ge=2, le=limits.CATEGORIES)] | None = None
     cycle: Duration | None = None
+    vector: Annotated[int, Meta(ge=2, le=limits.VECTOR_LENGTH)] | None = None
 
     def __post_init__(self) -> None:
         given = [key for key in self.__struct_fields__ if getattr(self, key) is not None]
         need(
-            given in (["min", "max"], ["buckets"], ["cycle"]),
-            "a feature is a list of categories, {min, max}, {buckets} or {cycle}",
+            given in (["min", "max"], ["buckets"], ["cycle"], ["vector"]),
+            "a feature is a list of categories, {min, max}, {buckets}, {cycle} or {vector}",
         )
         if self.min is not None and self.max is not None:
             need(self.min < self.max, "max: must be above min")
@@ -71,6 +75,22 @@ class Feature(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 Features = Annotated[dict[Name, Categories | Feature], Meta(max_length=limits.FEATURES)]
+# The name and the declaration of the feature behind each number of an encoded row.
+EncodedFeatures = list[tuple[str, Categories | Feature]]
+
+
+def vector_length(feature: Categories | Feature) -> int:
+    """It is 0 for any other kind of feature."""
+    return 0 if isinstance(feature, list) else feature.vector or 0
+
+
+def encoded(features: Features, vector_width: int) -> EncodedFeatures:
+    """A vector takes up to `vector_width` numbers of a row, and any other feature takes one."""
+    return [
+        (name, feature)
+        for name, feature in features.items()
+        for _ in range(min(vector_length(feature), vector_width) or 1)
+    ]
 
 
 class Action(Struct, forbid_unknown_fields=True, omit_defaults=True):

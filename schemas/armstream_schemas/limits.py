@@ -24,6 +24,9 @@ VALUE_NESTING = 20
 ACTIONS = 4
 FEATURES = 128
 CATEGORIES = 256
+# The vectors among an experiment's features and arm features, and the numbers in one.
+VECTORS = 8
+VECTOR_LENGTH = 4_096
 POSITIONS = 50
 METRICS = 32
 METRIC_NAME_CHARS = 64

@@ -14,6 +14,7 @@ from armstream_schemas.experiment import Experiment
 _GROUP = "armstream.policies"
 # Each is loaded only when an experiment names it. Users' policies come as entry points.
 _BUILT_IN = {
+    "diagonal-ucb": "diagonal_ucb:DiagonalUCB",
     "epsilon-greedy": "epsilon_greedy:EpsilonGreedy",
     "kernel-ucb": "kernel_ucb:KernelUCB",
     "kl-ucb": "kl_ucb:KLUCB",

@@ -122,6 +122,7 @@ def test_a_feature_that_is_left_out_gets_a_note(values, cause):
     ("values", "kind"),
     [
         (["vip", None], ["vip"]),
+        ([[0.5, 1, 2], [0.25, 0, 1]], Feature(vector=3)),
         ([1, None], ["1"]),
         ([1, 2, "NA", ""], Feature(min=1, max=2)),
         (["", "x" * 300, "X"], ["", "X", "x" * 300]),

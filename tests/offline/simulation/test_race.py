@@ -13,6 +13,15 @@ def play(world, policy=None, **settings):
     return Simulation([world], policy, Settings(**settings)).play()
 
 
+def test_rounds_outside_a_rollout_are_in_no_figure():
+    world = Means([0.1, 0.9])
+    result = Simulation([world], None, Settings(rounds=2_000, rollout=0.2)).play()
+    # The baseline loses 0.8 in each of the 1,600 other rounds.
+    assert result.regret < 20
+    assert result.reward == pytest.approx(0.9, abs=0.06)
+    assert sum(result.shares.values()) == pytest.approx(1)
+
+
 @pytest.mark.parametrize("policy", policy_names())
 def test_every_policy_learns_in_the_simulator(policy):
     world = Means([0.2, 0.8], rounds=2_000)

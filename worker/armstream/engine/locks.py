@@ -65,7 +65,7 @@ class Locks:
         if experiment.arm_features:
             # The model must learn from the features of the arms that are served, not those drawn.
             unreadable = decisions.unreadable
-            decisions.encoded = decisions.encoded[:, : len(experiment.features)]
+            decisions.encoded = decisions.encoded[:, : len(experiment.encoded_features)]
             add_shown_arms(decisions, model)
             decisions.unreadable = unreadable
 

@@ -1,4 +1,4 @@
-"""From the JSON features of a context or an arm to one float32 each."""
+"""From the JSON features of a context or an arm to a row of float32."""
 
 import math
 import zlib
@@ -12,9 +12,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
+from armstream.model.vectors import encode_vectors, read_vector
 from armstream.policies.arrays import Encoded, Mask
 from armstream_schemas import Experiment
 from armstream_schemas.experiment import Features
+from armstream_schemas.experiment_parts import encoded
 from armstream_schemas.times import duration_ms
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -26,19 +28,24 @@ _read_scalar = msgspec.json.Decoder(_CATEGORY).decode
 class Encoder:
     """A number becomes its place in its range, a category its index, and a cycle its phase.
 
-    A value that is missing or unreadable becomes NaN.
+    A vector becomes up to `vector_width` numbers. What is missing or unreadable becomes NaN.
     """
 
-    def __init__(self, features: Features) -> None:
-        self.width = len(features)
+    def __init__(self, features: Features, vector_width: int = 1) -> None:
+        layout = encoded(features, vector_width)
+        self.width = len(layout)
+        # Each vector's length, and its columns.
+        self._vectors: dict[str, tuple[int, list[int]]] = {}
         self._cycles: list[tuple[int, int]] = []
         self._coders: list[tuple[int, str, Callable[[Any], float]]] = []
         numbers: dict[str, tuple[int, float, float]] = {}
-        for column, (name, feature) in enumerate(features.items()):
+        for column, (name, feature) in enumerate(layout):
             if isinstance(feature, list):
                 self._coders.append((column, name, _Categories(feature).__getitem__))
             elif feature.buckets:
                 self._coders.append((column, name, _hasher(feature.buckets)))
+            elif feature.vector:
+                self._vectors.setdefault(name, (feature.vector, []))[1].append(column)
             elif feature.cycle:
                 self._cycles.append((column, duration_ms(feature.cycle)))
             else:
@@ -55,8 +62,9 @@ class Encoder:
         x = np.empty((len(features), self.width), np.float32)
         for column, period in self._cycles:
             x[:, column] = np.asarray(times) % period / period
+        bad_vectors = self._encode_vectors(features, x) if self._vectors else 0
         if not self._names or not features:
-            return x, 0
+            return x, bad_vectors
         values, unreadable = self._read(features)
         step, numbers = len(self._names), len(self._numbers)
         # Taking the categories out, from the last, leaves the numbers.
@@ -71,7 +79,28 @@ class Encoder:
                 given[np.isinf(given)] = np.nan
             given = np.minimum(np.maximum(given, self._low), self._high)
             x[:, self._numbers] = (given - self._low) / self._span
-        return x, unreadable
+        return x, unreadable + bad_vectors
+
+    def _encode_vectors(self, features: Sequence[Any], x: Encoded) -> int:
+        """Fill their columns, and count the values that are no list of the declared length."""
+        objects: list[dict[str, msgspec.Raw]] = [{}] * len(features)
+        for row, item in enumerate(features):
+            with suppress(*_UNREADABLE):
+                objects[row] = _read_object(item or b"{}") or {}
+        unreadable = 0
+        for name, (length, columns) in self._vectors.items():
+            vectors = np.full((len(features), length), np.nan)
+            for row, given in enumerate(objects):
+                try:
+                    vector = read_vector(given.get(name, b"null"))
+                except _UNREADABLE:
+                    vector = []
+                if vector and len(vector) == length:
+                    vectors[row] = vector
+                else:
+                    unreadable += vector is not None
+            x[:, columns[0] : columns[-1] + 1] = encode_vectors(vectors, len(columns))
+        return unreadable
 
     def _read(self, features: Sequence[Any]) -> tuple[list[Any], int]:
         """All values, row after row: typed decoding of the whole batch, else of each row."""
@@ -113,10 +142,10 @@ class ArmEncoder:
     """Encodes the features of arms: those that a context gives, or else the declared ones."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.width = len(experiment.arm_features)
+        self.width = len(experiment.encoded_arm_features)
         if self.width:
             self._encoder, declared = (
-                Encoder(experiment.arm_features),
+                Encoder(experiment.arm_features, experiment.vector_width),
                 experiment.declared_arm_features,
             )
             self._declared = {arm: msgspec.json.encode(own) for arm, own in declared.items()}

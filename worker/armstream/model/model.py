@@ -41,7 +41,10 @@ class Model:
 
     def __init__(self, experiment: Experiment, state: bytes | None = None) -> None:
         """`experiment` is resolved. `state` is from `dump`, perhaps under other arms."""
-        self.experiment, self._encoder = experiment, Encoder(experiment.features)
+        self.experiment, self._encoder = (
+            experiment,
+            Encoder(experiment.features, experiment.vector_width),
+        )
         self._arm_encoder = ArmEncoder(experiment)
         self._space = ActionSpace(experiment) if experiment.actions else None
         # The effect of each position, once there have been rankings for a policy that needs it.

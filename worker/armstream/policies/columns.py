@@ -13,13 +13,14 @@ class Columns:
 
     A missing number is the middle of its range. A cycle is its cosine and sine, or with `phases`
     just its phase. A category is a column for each value, all zero for "other" and for missing.
+    A vector is several numbers.
     """
 
     def __init__(self, experiment: Experiment, *, phases: bool = False) -> None:
         numbers, self._cycles, self._categories, sizes = [], [], [], []
         self.labels: list[tuple[str, Feature | str]] = []
         values: list[tuple[str, Feature | str]] = []
-        for column, (name, feature) in enumerate(experiment.features.items()):
+        for column, (name, feature) in enumerate(experiment.encoded_features):
             if isinstance(feature, list) or feature.buckets:
                 names = feature if isinstance(feature, list) else _bucket_names(feature)
                 self._categories.append(column)
@@ -29,8 +30,15 @@ class Columns:
                 self._cycles.append(column)
             else:
                 numbers.append(column)
-        declared: list[Any] = list(experiment.features.items())
+        declared: list[Any] = experiment.encoded_features
         self.labels = [declared[column] for column in numbers + self._cycles * 2] + values
+        # The columns of each vector.
+        self.vectors: dict[str, slice] = {}
+        for column, (name, number) in enumerate(declared[source] for source in numbers):
+            if number.vector:
+                self.vectors[name] = slice(
+                    self.vectors.get(name, slice(column, 0)).start, column + 1
+                )
         self._numbers = np.array(numbers, np.intp)
         self.numbers, self.cycles, self.sizes = len(numbers), len(self._cycles), sizes
         self.ordered = self.numbers + 2 * self.cycles
@@ -38,9 +46,9 @@ class Columns:
         self._sources = np.repeat(np.array(self._categories, np.intp), sizes)
         self._values = np.array([i for size in sizes for i in range(size)], np.float32)
 
-    def expand(self, x: Encoded) -> Encoded:
+    def expand(self, x: Encoded, missing: float = 0.5) -> Encoded:
         numbers = x.take(self._numbers, axis=1)
-        numbers[np.isnan(numbers)] = 0.5
+        numbers[np.isnan(numbers)] = missing
         if self.count == self.numbers:
             return numbers
         angles = x[:, self._cycles] * np.float32(2 * np.pi)

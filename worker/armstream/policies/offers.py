@@ -87,10 +87,10 @@ class Shown(NamedTuple):
         `rewards` have an entry for each position, and the rest one for each decision, whose
         `features` are those of `Model.with_arm_features`.
         """
-        rows, split = len(arms), len(experiment.features)
+        rows, split = len(arms), len(experiment.encoded_features)
         if sizes:
             owners, positions = np.nonzero(np.arange(max(sizes)) < np.array(sizes)[:, None])
-            width = len(experiment.arm_features)
+            width = len(experiment.encoded_arm_features)
             columns = split + width * positions[:, None] + np.arange(width)
             features = np.hstack([features[owners, :split], features[owners[:, None], columns]])
             times = np.asarray(times)[owners]

@@ -71,7 +71,7 @@ class SquareCB(OfferPolicy):
         self._waiting: list[Shown] = []
         self._waiting_rows = 0
         super().__init__(experiment)
-        contexts, arms = Side(experiment.features), Side(experiment.arm_features)
+        contexts, arms = Side(experiment.encoded_features), Side(experiment.encoded_arm_features)
         options = self.options = sizes.filled_in(self.options, contexts, arms)
         terms = contexts.width if options.cross_names else 1
         names = Names(terms, options.max_names, duration_ms(options.forget_after))
@@ -89,7 +89,7 @@ class SquareCB(OfferPolicy):
 
     @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
-        contexts, arms = Side(experiment.features), Side(experiment.arm_features)
+        contexts, arms = Side(experiment.encoded_features), Side(experiment.encoded_arm_features)
         options = sizes.filled_in(super().resolve(experiment), contexts, arms)
         try:
             if duration_ms(options.forget_after) <= 0:

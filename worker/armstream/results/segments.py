@@ -1,5 +1,6 @@
 """Which arm wins for whom: sampled contexts are grouped by each feature, and put to the model."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -50,8 +51,11 @@ def segments_of(results: Results) -> dict[str, list[Segment]]:
     predicted = None if experiment.actions else predictions(results)
     x = (predicted.sample if predicted else thinned_sample(results)).features
     found = {}
-    for values, (name, feature) in zip(x.T, experiment.features.items(), strict=True):
-        groups = [it for it in _groups(values, feature) if it[1].sum() >= _LEAST_ROWS]
+    # Any one of a vector's columns tells whether it was given.
+    columns = {name: column for column, (name, _) in enumerate(experiment.encoded_features)}
+    for name, feature in experiment.features.items():
+        every = _groups(x[:, columns[name]], feature, predicted)
+        groups = [(label, rows) for label, rows in every if rows.sum() >= _LEAST_ROWS]
         found[name] = [
             _best_arm(results, predicted, *group) if predicted else _best_action(results, x, *group)
             for group in groups
@@ -93,13 +97,22 @@ def _in_units(results: Results, scaled: float) -> float:
     return low + (high - low) * float(np.clip(scaled, 0, 1))
 
 
-def _groups(values: Encoded, feature: list[str | int] | Feature) -> Iterator[tuple[str, Mask]]:
+def _groups(
+    values: Encoded, feature: list[str | int] | Feature, predicted: Predictions | None
+) -> Iterator[tuple[str, Mask]]:
     """Each has a label, and marks its rows. `values` are as the model reads them."""
     given = values[~np.isnan(values)]
     if isinstance(feature, list) or feature.buckets:
         codes, counts = np.unique(given.astype(int), return_counts=True)
         for code in sorted(codes[np.argsort(-counts)[:_MOST_GROUPS]]):
             yield _category(feature, code), values == code
+    elif feature.vector and predicted:
+        # A vector's numbers mean nothing to a reader, so its rows go by the arm that suits them.
+        best = np.where(np.isnan(values), -1, predicted.means.argmax(axis=1))
+        for arm, _ in Counter(best[best >= 0].tolist()).most_common(_MOST_GROUPS):
+            yield f"those that suit {predicted.arms[arm]}", best == arm
+    elif feature.vector:
+        yield "given", ~np.isnan(values)
     elif feature.cycle:
         labels = _phases(duration_ms(feature.cycle))
         yield from ((it, np.floor(values * len(labels)) == at) for at, it in enumerate(labels))

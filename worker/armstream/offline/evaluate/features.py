@@ -2,17 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from armstream.csv.values import is_missing
+from armstream.model.vectors import read_vector
 from armstream.offline.logs.from_json import cell_of, read_object
 from armstream.offline.logs.log import Log, quoted
 from armstream_schemas import limits
 
 _VALUES_INSPECTED = 20_000
+_VECTORS_INSPECTED = 200
 _LISTED_CATEGORIES = 32
 _NUMERIC_SHARE = 0.9
 
@@ -55,6 +59,8 @@ def _values(log: Log) -> dict[str, Counter[bytes]]:
 def _declare(log: Log, name: str, values: Counter[bytes]) -> Any:
     if not 0 < len(name) <= limits.NAME_CHARS:
         raise _Useless(f"whose names do not have 1 to {limits.NAME_CHARS} characters")
+    if length := _vector_length(values):
+        return {"vector": length}
     scalars = Counter({it: rows for it, rows in values.items() if it[:1] not in b"[{"})
     if not scalars:
         raise _Useless("that hold lists or objects" if values else "that have no value")
@@ -69,6 +75,19 @@ def _declare(log: Log, name: str, values: Counter[bytes]) -> Any:
             log.notes.append(f"in the feature {name!r}, {shown} and the like count as missing")
         return {"min": min(numbers.values()), "max": max(numbers.values())}
     return _categories(scalars, len(log.rows))
+
+
+def _vector_length(values: Counter[bytes]) -> int:
+    """The length of nearly all values, if they are lists of numbers that are not ids. Else 0."""
+    lengths, inspected = Counter[int](), list(islice(values, _VECTORS_INSPECTED))
+    for value in inspected:
+        with suppress(ValueError):
+            if (vector := read_vector(value)) and not all(map(float.is_integer, vector)):
+                lengths[len(vector)] += 1
+    for length, count in lengths.most_common(1):
+        if count >= _NUMERIC_SHARE * len(inspected) and 1 < length <= limits.VECTOR_LENGTH:
+            return length
+    return 0
 
 
 def _categories(values: Counter[bytes], rows: int) -> Any:

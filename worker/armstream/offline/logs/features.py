@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Raw
 
 from armstream.csv.sheet import Sheet
-from armstream.csv.values import same_name, same_text
+from armstream.csv.values import is_missing, same_name, same_text
 from armstream.offline.logs.cells import json_cells, name_cells, optional, same_numbers
 from armstream.offline.logs.columns import Columns, Wanted
 from armstream.offline.logs.from_json import cell_of, read_object
 from armstream_schemas import Feature
 from armstream_schemas.errors import did_you_mean
+from armstream_schemas.experiment_parts import vector_length
 
 _NULL = Raw(b"null")
 
@@ -95,6 +96,10 @@ def _feature_columns(
 
 
 def _values(sheet: Sheet, name: str, kind: list[str | int] | Feature | None) -> Sequence[Any]:
+    is_listed = kind is None and any(cell.startswith("[") for cell in sheet.cells(name))
+    if is_listed or (kind and vector_length(kind)):
+        # A model reads a vector in a string too, and counts those that it cannot read.
+        return [None if is_missing(cell) else cell for cell in sheet.cells(name)]
     if kind is None:
         if sheet.is_numeric(name):
             return optional(sheet.numbers(name, strict=False))

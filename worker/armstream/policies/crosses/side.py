@@ -6,7 +6,7 @@ import numpy as np
 
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful
 from armstream.policies.checks import need_array
-from armstream_schemas.experiment import Features
+from armstream_schemas.experiment_parts import EncodedFeatures
 
 
 class Side(Stateful):
@@ -18,9 +18,9 @@ class Side(Stateful):
 
     stored = ("sums", "origins")
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: EncodedFeatures) -> None:
         numbers, cycles, sizes = list[int](), list[int](), {}
-        for source, feature in enumerate(features.values()):
+        for source, (_, feature) in enumerate(features):
             if isinstance(feature, list):
                 sizes[source] = len(feature) + 1
             elif feature.buckets:

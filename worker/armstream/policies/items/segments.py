@@ -25,6 +25,7 @@ from armstream.policies.items.rows import Rows, arm_ids
 from armstream.policies.offers import Menu, Shown
 from armstream.policies.squarecb import SquareCB
 from armstream_schemas import Experiment
+from armstream_schemas.experiment_parts import vector_length
 
 # Each feature adds a cell to the item's row for every outcome, and work to every decision.
 MOST_FEATURES = 16
@@ -46,7 +47,10 @@ class Segments(Stateful):
     stored = ("regression", "taught", "fits")
 
     def __init__(self, experiment: Experiment) -> None:
-        features = experiment.features.values()
+        # A vector has no segments, so only the regression reads it.
+        kinds = [kind for _, kind in experiment.encoded_features]
+        self._segmented = [column for column, kind in enumerate(kinds) if not vector_length(kind)]
+        features = [kinds[column] for column in self._segmented]
         self.regression = SquareCB(regression_experiment(experiment))
         # The weight of the outcomes that the regression was taught, and their weighted sum.
         self.taught: Floats = np.zeros(2)
@@ -127,6 +131,7 @@ class Segments(Stateful):
 
     def _cell_ids(self, x: Encoded, arms: list[str]) -> Indices:
         """A column for each arm: the id of its own cell, then of its cell in each segment."""
+        x = x[:, self._segmented]
         values = np.where(self._is_number, np.minimum(x * _BINS, _BINS - 1), x)
         segments = np.nan_to_num(values + 1).astype(np.intp) + 1_024 * np.arange(1, x.shape[1] + 1)
         salts = np.vstack([np.zeros(len(x), np.intp), segments.T]) * 2_654_435_761

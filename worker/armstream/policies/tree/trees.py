@@ -30,7 +30,7 @@ class Trees(Stateful):
     def __init__(self, experiment: Experiment, *, linear: bool, max_leaves: int) -> None:
         self.columns = columns = Columns(experiment, phases=True)
         self.linear, self._max_leaves = linear, max_leaves
-        self._width = len(experiment.features)
+        self._width = len(experiment.encoded_features)
         # A category's column has two values, and so has a stepped action a few. Zero: any value.
         cells = np.repeat([0.0, 2.0], [columns.numbers, columns.count - columns.numbers])
         self._cells = np.append(cells, ActionSpace(experiment).cells)

@@ -56,6 +56,9 @@ def _sides(trees: Trees, experiment: Experiment, column: int, at: float) -> tupl
     name, feature = trees.columns.labels[column]
     if isinstance(feature, str):
         return f"{name} is not {feature}", f"{name} is {feature}"
+    if feature.vector:
+        direction = f"direction {column - trees.columns.vectors[name].start + 1} of {name}"
+        return f"{direction} is low", f"{direction} is high"
     low, high = feature.min or 0, feature.max or 0
     value = f"{at:.0%} of {feature.cycle}" if feature.cycle else f"{low + at * (high - low):.4g}"
     return f"{name} < {value}", f"{name} ≥ {value}"

@@ -19,6 +19,8 @@ SAMPLE_ROWS = 5_000
 SAMPLE_BYTES = 520_000
 # The other shapes have no regret estimate. Their sample only shows which arm wins for whom.
 OFFERS_SAMPLE_BYTES = 16_000
+# Rows with long vectors may take more bytes than that.
+_FEWEST_ROWS = 10
 
 _HEAD = struct.Struct("<If")
 _THREE_WORDS = struct.Struct("<3I")
@@ -62,7 +64,7 @@ class Sample(Struct, omit_defaults=True):
                 and closed.statuses[at] != "not_shown"
                 and at not in mixed
             ]
-        features = 4 * (len(experiment.features) + len(experiment.arm_features))
+        features = 4 * (len(experiment.encoded_features) + len(experiment.encoded_arm_features))
         stride, actions = len(closed.features) // len(closed.arms), 4 * len(experiment.actions)
         first = self.seen
         self.seen += len(usable)
@@ -76,7 +78,7 @@ class Sample(Struct, omit_defaults=True):
             )
 
     def _keep(self, row: bytes, room: int) -> None:
-        capacity = min(SAMPLE_ROWS, room // len(row))
+        capacity = min(SAMPLE_ROWS, max(room // len(row), _FEWEST_ROWS))
         number = self.next_kept
         self.next_kept += 1
         if number < capacity - 1:
@@ -90,8 +92,8 @@ class Sample(Struct, omit_defaults=True):
         self.next_kept += int(math.log((jump + 0.5) / 2**32) / math.log1p(-self.threshold))
 
     def columns(self, experiment: Experiment) -> Sampled:
-        split = 2 + len(experiment.features)
-        end = split + len(experiment.arm_features)
+        split = 2 + len(experiment.encoded_features)
+        end = split + len(experiment.encoded_arm_features)
         table = np.frombuffer(bytes(self.rows), "<f4").reshape(-1, end + len(experiment.actions))
         features, arm_features, actions = table[:, 2:split], table[:, split:end], table[:, end:]
         return Sampled(table[:, 0].view("<u4"), table[:, 1], features, actions, arm_features)

@@ -49,6 +49,12 @@ ARM_MEAN_REWARD = _declare(
 CLIPPED_REWARDS = _declare(
     "clipped_rewards", "gauge", "experiment", "Outcomes whose reward was clipped to the range."
 )
+ROLLOUT = _declare(
+    "rollout", "gauge", "experiment", "The share of units that take part, while it is below 1."
+)
+EXCLUDED_DECISIONS = _declare(
+    "excluded_decisions", "gauge", "experiment", "Decisions for units outside the rollout."
+)
 LIFT = _declare(
     "lift", "gauge", "experiment", "Mean reward of a decision, less that of a held-out one."
 )

@@ -146,6 +146,8 @@ def _experiment(it: Report) -> Iterator[Sample]:
         (m.REGRET_ESTIMATE_UPPER, it.regret_estimate_upper),
         (m.REGRET_BOUND, it.regret_bound),
         (m.CLIPPED_REWARDS, it.clipped_rewards),
+        (m.ROLLOUT, it.rollout if it.rollout < 1 else None),
+        (m.EXCLUDED_DECISIONS, it.excluded or None),
         (m.LIFT, it.lift),
         (m.LIFT_LOWER, it.lift_lower),
         (m.LIFT_UPPER, it.lift_upper),

@@ -1,15 +1,20 @@
 """From the fields of the form "Try a context" to a context."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from armstream.formats.records import Refused
+from armstream.model.vectors import read_vector
 from armstream_schemas import Experiment
 from armstream_schemas.experiment import Feature, Features
+from armstream_schemas.experiment_parts import vector_length
 
 FEATURE_FIELD = "f."
+# One of an arm's features. A comma in brackets belongs to a vector.
+_ARM_FEATURE = re.compile(r"(?:\[[^][]*]|[^,])+")
 
 
 def context_of(experiment: Experiment, fields: Mapping[str, str]) -> dict[str, Any]:
@@ -31,21 +36,30 @@ def _arm(line: str, experiment: Experiment) -> str | dict[str, Any]:
     name = name.strip()
     if not (experiment.any_arms or name in experiment.arm_names):
         raise Refused("malformed", f"the experiment has no arm {name!r:.200}")
-    pairs = [part.partition("=") for part in rest.split(",") if part.strip()]
+    pairs = [part.partition("=") for part in _ARM_FEATURE.findall(rest) if part.strip()]
     given = {key.strip(): value.strip() for key, _, value in pairs}
     return {"name": name, "features": _checked(given, experiment.arm_features)} if given else name
 
 
-def _checked(given: Mapping[str, str], declared: Features) -> dict[str, str | float]:
+def _checked(given: Mapping[str, str], declared: Features) -> dict[str, Any]:
     """A worker takes a value that it cannot read for a missing one. Here that would mislead."""
-    values: dict[str, str | float] = {}
+    values: dict[str, Any] = {}
     for name, text in given.items():
         if (feature := declared.get(name)) is None:
             raise Refused("malformed", f"{name!r:.200} is not one of {', '.join(declared)}")
-        if text:
+        if text and (length := vector_length(feature)):
+            values[name] = _vector(name, text, length)
+        elif text:
             is_number = isinstance(feature, Feature) and feature.min is not None
             values[name] = _number(name, text) if is_number else text
     return values
+
+
+def _vector(name: str, text: str, length: int) -> list[float]:
+    with suppress(ValueError):
+        if (vector := read_vector(f"[{text.strip('[] ')}]".encode())) and len(vector) == length:
+            return vector
+    raise Refused("malformed", f"{name} must be {length:,} numbers, with commas between them")
 
 
 def _number(name: str, text: str) -> float:
