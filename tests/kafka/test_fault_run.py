@@ -19,6 +19,7 @@ def assert_exact(cluster, plan):
     assert found.counts["rewards joined"] > 500
     assert found.counts["decided locally"] > 250
     assert found.counts["credited by unit"] > 100
+    assert found.counts["excluded"] > 20
     assert found.counts["orders"] > 100
     assert found.counts["outcomes with metrics"] > 100
     assert found.counts["stopped by a guard"] > 10

@@ -73,6 +73,12 @@ def test_hostile_json_is_refused(mapped):
     assert all(it.startswith("source 'orders': ") and "secret" not in it for it in details)
 
 
+def test_a_feature_may_be_a_vector(mapped):
+    contexts = {"experiment": "e", "id": "view", "features": {"text": "query.embedding"}}
+    [event] = mapped([{"view": 1, "query": {"embedding": [0.5, -1]}}], contexts=contexts)
+    assert event["features"] == {"text": [0.5, -1]}
+
+
 def test_contexts_have_items_arms_and_features(mapped):
     contexts = {"experiment": "e", "id": "view", "unit": "user", "item": "story.id"}
     contexts |= {"arms": "skus[].{name: id, features: {price: price}}", "features": {"a.b": "n"}}

@@ -87,10 +87,11 @@ class DiagonalUCB(ContextualPolicy):
         self.losses = np.minimum(losses - losses.min(), _MOST_DOUBT * self.noise.size**2)
 
     def predict(self, x: Encoded, arms: int) -> Floats:
-        return self._estimate(x, arms)[0]
+        return self.predict_with_errors(x, arms)[0]
 
     def predict_with_errors(self, x: Encoded, arms: int) -> tuple[Floats, Floats]:
-        return self._estimate(x, arms)
+        means, errors = self._estimate(x, arms)
+        return means.clip(0, 1), errors
 
     def probabilities(self, x: Encoded, eligible: Mask, evidence: Evidence) -> Floats:
         means, errors = self._estimate(x, eligible.shape[1])
