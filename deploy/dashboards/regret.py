@@ -31,6 +31,7 @@ def regret() -> Dashboard:
         .with_panel(_metric_means())
         .with_panel(_metric_lifts())
         .with_panel(_guards())
+        .with_panel(_changes().span(24))
         .with_row(Row("Experiments side by side"))
         .with_panel(_side_by_side("True regret", _true_regret(JOB)))
         .with_panel(_side_by_side("Estimated regret", _level("regret_estimate", JOB)))
@@ -170,6 +171,16 @@ def _guards() -> timeseries.Panel:
         "A guard is at 1 while it stops the experiment, until `armstream resume`.",
         "short",
         {"{{metric}}": _level("guard_stopped", by="metric")},
+    )
+
+
+def _changes() -> timeseries.Panel:
+    return graph(
+        "Changes that were noticed",
+        "How far a change has moved the mean reward, for as long as it lasts. A line with no arm is"
+        " for all arms together. `armstream status` says each in words.",
+        "short",
+        {"{{arm}} {{kind}}": _level("reward_change", by="arm, kind")},
     )
 
 

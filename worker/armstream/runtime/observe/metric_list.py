@@ -109,6 +109,11 @@ SOURCE_RECORDS = _declare(
     "source_records", "gauge", "experiment source fate",
     "A source's records that were `read`, and what became of them.",
 )  # fmt: skip
+REWARD_CHANGE = _declare(
+    "reward_change", "gauge", "experiment arm kind",
+    "By how much a noticed change that lasts has moved the mean reward. `kind` is `fell`, `rose` "
+    "or `silent`, and `arm` is empty for all arms together.",
+)  # fmt: skip
 PROBLEM = _declare(
     "problem", "gauge", "experiment cause problem",
     "1 while `status` warns of this. `problem` has its words, and `cause` a name that stays.",

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from armstream.engine.outbox import Counted
 from armstream.formats.updates import Fate
+from armstream.results.changes import in_force
 from armstream.results.problems import PROBLEMS_STAND_MS, problems_of
 from armstream.results.report import Report
 from armstream.results.report_cache import ReportCache
@@ -132,6 +133,12 @@ class Metrics:
             # A snapshot that has just turned unreadable has a metric of its own.
             with suppress(ArmstreamError):
                 results = Results(entry.experiment, snapshot)
+                low, high = entry.experiment.reward.bounds
+                for arm, change in in_force(results).items():
+                    # Anyone can send a new name under `arms: any`, so those are no labels.
+                    if not (arm and entry.experiment.any_arms):
+                        moved = (high - low) * (change.after - change.before)
+                        yield m.REWARD_CHANGE, (name, arm or "", change.kind), moved
                 for problem in problems_of(results, shared.catalog.sources_of(name), now):
                     yield m.PROBLEM, (name, problem.cause, problem.what), 1
 
