@@ -66,7 +66,8 @@ class Guard(Struct):
     def add(self, cells: Indices, values: Floats) -> None:
         if self.unmarked >= _VALUES_BETWEEN_MARKS:
             self._mark()
-        self.unmarked += int(np.count_nonzero(~np.isnan(values[cells >= BUCKETS])))
+        is_held_out = cells // BUCKETS % 2 == 1
+        self.unmarked += int(np.count_nonzero(is_held_out & ~np.isnan(values)))
         self.values.add(cells, values)
 
     def breach(self, margin: float, higher_is_better: bool) -> Difference | None:
