@@ -12,6 +12,7 @@ from armstream.model import Model, Offers, Shown
 from armstream.offline.logs.outcome import LoggedOutcome
 from armstream.results.books.ledger import Ledger
 from armstream.results.books.offers import count_offers
+from armstream.results.judging import judge, start_tally_if_due
 from armstream.results.report import report
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
@@ -28,6 +29,7 @@ class Game:
         self.rows = [] if keep_log else None
         self._rng = np.random.default_rng([seed, 4])
         self._open = deque()
+        start_tally_if_due(self.ledger, self.model)
 
     def play_to(self, rounds):
         while self.rounds < rounds:
@@ -50,6 +52,7 @@ class Game:
                     )
                 )
                 self.ledger.record(Update("game", "", 0, 0, closed=closed), self.experiment)
+                judge(closed, self.ledger, self.model)
         return self
 
     def snapshot(self):

@@ -19,7 +19,8 @@ from armstream.formats.updates import ID_BUCKETS, TEACHING, Closed, Opened, Upda
 from armstream.model import Model
 from armstream.offline.simulation.delays import actions_of
 from armstream.offline.simulation.run import as_batch, chosen_in
-from armstream.results.books.offers import count_offers
+from armstream.results.books.ledger import is_one_choice
+from armstream.results.books.offers import count_offers, sample_offers
 from armstream_producers.worlds import START_MS
 from armstream_schemas import parse_experiment
 from armstream_schemas.events import PlacementOutcome
@@ -87,11 +88,12 @@ class Game:
         lower = sum(pulls.values()) - decisions.count
         if self.experiment.per_item and self.experiment.any_arms:
             return Opened(self.now, {"": decisions.count + lower}, {}, lower=lower)
-        offers = {} if self.experiment.any_arms else count_offers(decisions.contexts.arms)
+        offers = count_offers(decisions.contexts.arms) if is_one_choice(self.experiment) else {}
         return Opened(self.now, pulls, teaching, offers, lower)
 
     def _closed(self, decisions, feedback):
         contexts, count, actions = decisions.contexts, decisions.count, actions_of(decisions)
+        ids = [str(self.rounds + row) for row in range(count)] if any(contexts.arms) else []
         closed = Closed(
             arms=decisions.arms,
             reasons=decisions.reasons,
@@ -103,6 +105,7 @@ class Game:
             actions=b"" if actions is None else actions.astype(np.float32).tobytes(),
             holdout=self.experiment.holdout,
             items=list(contexts.items),
+            sampled_offers=sample_offers(ids, contexts.arms, contexts.arm_features),
             probabilities=np.array(decisions.probabilities, np.float32).tobytes(),
             id_buckets=(np.arange(count) % ID_BUCKETS).astype(np.uint8).tobytes(),
             offers=list(contexts.arms) if any(contexts.arms) else [],

@@ -119,6 +119,18 @@ def test_the_sample_is_uniform_however_the_outcomes_are_batched():
     assert tenths.tolist() == pytest.approx([500] * 10, abs=70)
 
 
+def test_a_sample_that_was_stored_with_more_room_shrinks_and_stays_uniform(monkeypatch):
+    features = {f"x{n}": {"min": 0, "max": 1} for n in range(13)}
+    experiment, ledger = parse_experiment("e", {"arms": ["a"], "features": features}), Ledger()
+    with monkeypatch.context() as before:
+        before.setattr("armstream.results.books.sample.SAMPLE_BYTES", 520_000)
+        ledger.record(numbered(0, 10_000, 13), experiment)
+    ledger.record(numbered(10_000, 20_000, 13), experiment)
+    assert len(ledger.sample.rows) == SAMPLE_BYTES
+    quarters = np.histogram(ledger.sample.columns(experiment).features[:, 0], 4, (0, 20_000))[0]
+    assert quarters.tolist() == pytest.approx([250] * 4, abs=50)
+
+
 def test_the_sample_leaves_out_unusable_rewards():
     experiment = parse_experiment("e", {"arms": ["a"], "features": {"x": {"min": 0, "max": 1}}})
     news = numbered(0, 4)
@@ -130,7 +142,7 @@ def test_the_sample_leaves_out_unusable_rewards():
 
 def test_a_ledger_stays_small():
     wide = {f"x{n}": {"min": 0, "max": 1} for n in range(limits.FEATURES)}
-    for features, most in ({}, 200), (wide, SAMPLE_BYTES + 300):
+    for features, most in ({}, 260), (wide, SAMPLE_BYTES + 300):
         experiment = parse_experiment("e", {"arms": ["a"], "features": features})
         ledger = Ledger()
         ledger.record(numbered(0, 6_000, len(features)), experiment)

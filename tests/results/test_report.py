@@ -88,20 +88,12 @@ def test_an_arm_that_was_not_on_offer_causes_no_regret():
     assert report_of(ledger, experiment).regret_estimate == pytest.approx(80, rel=0.1)
 
 
-def test_with_too_many_sets_of_arms_there_is_no_estimate_and_no_growth():
+def test_the_sets_of_arms_that_are_counted_do_not_grow_without_end():
     experiment, ledger = parse_experiment("e", {"arms": ["a", "b"]}), Ledger()
     for batch in range(4):
         offers = [["a", f"{batch}-{n}"] for n in range(200)]
         play(ledger, experiment, {"a": clicks(0.5, 200)}, offers=offers)
     assert (len(ledger.offers), sum(ledger.offers.values())) == (MOST_OFFERS + 1, 800)
-    assert report_of(ledger, experiment).regret_estimate is None
-
-
-@pytest.mark.parametrize(("offer", "estimated"), [(["b", "a"], True), (["a"], False)])
-def test_with_features_there_is_no_estimate_if_contexts_limit_the_arms(offer, estimated):
-    experiment = parse_experiment("e", {"arms": ["a", "b"], "features": {"x": ["on"]}})
-    ledger = play(Ledger(), experiment, {"a": [1]}, offers=[offer], features=bytes(4))
-    assert (report_of(ledger, experiment).regret_estimate is not None) == estimated
 
 
 def test_decisions_that_were_not_shown_cost_nothing():

@@ -3,7 +3,6 @@
 import pytest
 
 from armstream.cli.commands.status_show import show
-from armstream.results.curves import curves_of
 from armstream.results.overview import overview_of
 from armstream.results.report import report, report_of
 from armstream.results.results import Results
@@ -28,7 +27,7 @@ def test_undeclared_arms_are_no_labels_and_only_the_busiest_are_named():
         "",
     )
     assert sum(it.pulls for it in found.arms) == 600
-    assert not found.regret.estimable
+    assert found.regret.estimate is not None
 
 
 def test_open_arms_are_regretted_only_against_those_on_offer():
@@ -44,17 +43,15 @@ def test_open_arms_are_regretted_only_against_those_on_offer():
     assert status(rig).regret.estimate == pytest.approx(true, rel=0.3)
 
 
-@pytest.mark.parametrize(
-    ("settings", "why"), [({"per_item": True}, "each item"), ({"positions": 2}, "in a ranking")]
-)
-def test_items_and_rankings_say_why_they_have_no_regret(settings, why, capsys):
+@pytest.mark.parametrize("settings", [{"per_item": True}, {"positions": 2}])
+def test_items_and_rankings_have_an_estimate_of_regret_with_no_interval(settings, capsys):
     rig = Rig(1)
     rig.apply(arms=["a", "b", "c"], **settings)
     play(rig, lambda *_: 1, steps=1, context=lambda _: {"item": "i"})
     found = status(rig)
     assert (found.decisions, sum(it.share for it in found.arms)) == (60, pytest.approx(1))
     show(found, rig.now)
-    assert f"no estimate: {why}" in capsys.readouterr().out
+    assert "by what the model knows" in capsys.readouterr().out
 
 
 def test_rewards_show_before_their_windows_close_and_a_silent_source_shows_too(capsys):
@@ -89,7 +86,7 @@ def test_results_stand_from_a_conclusion_until_it_is_undone(features):
     def results():
         it, found, (_, snapshot) = status(rig), Results(*opened(rig)), opened(rig)
         figures = report_of("e", found, snapshot)
-        return it.arms, it.regret, it.lift, figures.lift, curves_of(found, figures)
+        return it.arms, it.lift, figures.lift
 
     rig.apply(**settings)
     go_on(6)

@@ -28,9 +28,8 @@ from armstream.engine.units.messages import send_candidates
 from armstream.formats.records import Refused
 from armstream.formats.relay import Relayed
 from armstream.formats.updates import TEACHING, Opened
-from armstream.results.books.ledger import ledger_names
+from armstream.results.books.ledger import is_one_choice, ledger_names
 from armstream.results.books.offers import count_offers
-from armstream.results.estimate import is_one_choice
 from armstream_schemas import Decision
 
 
@@ -157,8 +156,8 @@ def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
     if experiment and (experiment.any_arms or experiment.per_item):
         # Pending pulls are counted only for a single list of declared arms.
         teaching = Counter()
-    has_estimate = experiment and (not experiment.needs_offers or is_one_choice(experiment))
-    offers = count_offers(decisions.contexts.arms) if has_estimate else {}
+    counts_offers = experiment and is_one_choice(experiment)
+    offers = count_offers(decisions.contexts.arms) if counts_offers else {}
     return Opened(
         time, pulls, teaching, offers, lower=len(arms) - decisions.count, overruled=overruled
     )

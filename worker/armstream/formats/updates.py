@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from armstream.formats.history import History
@@ -81,6 +82,21 @@ class Hints(Struct, omit_defaults=True):
     times: list[int] = []
 
 
+class SampledOffer(Struct, array_like=True):
+    """What the context of one `row` offered. It stands for the rows from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    row: int
+    arms: list[str] | None = None
+    # A JSON object for each arm that was given features.
+    arm_features: dict[str, bytes] = {}
+
+    def after(self, rows: int) -> "SampledOffer":
+        """The same offer, with so many more rows before it."""
+        return replace(self, start=self.start + rows, stop=self.stop + rows, row=self.row + rows)
+
+
 class Closed(Struct, omit_defaults=True):
     """Outcomes, one column a field. Rewards are in the user's units and not clipped."""
 
@@ -116,6 +132,8 @@ class Closed(Struct, omit_defaults=True):
     probabilities: bytes = b""
     id_buckets: bytes = b""
     offers: list[list[str] | None] = []
+    # For the regret estimate. Rows that none of these stands for had every arm on offer.
+    sampled_offers: list[SampledOffer] = []
     # The rollout that these were decided under.
     rollout: float = 1.0
 

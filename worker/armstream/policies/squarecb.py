@@ -133,7 +133,7 @@ class SquareCB(OfferPolicy):
         return divide
 
     def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
-        self._catch_up()
+        # Like `expect`, it is asked after each small batch, and so does not catch up.
         means, errors = self.regression.estimate(menu)
         return (means + self._zero).clip(0, 1), errors
 
@@ -141,6 +141,7 @@ class SquareCB(OfferPolicy):
         return self.regression.scale
 
     def predict(self, menu: Menu, now: int) -> Floats:
+        self._catch_up()
         return self.predict_with_errors(menu, now)[0]
 
     def expect(self, shown: Shown) -> Floats:

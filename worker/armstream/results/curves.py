@@ -28,8 +28,8 @@ class Curves(NamedTuple):
 
 def curves_of(results: Results, report: Report) -> Curves | None:
     """None until the ledger has a timeline."""
-    ledger, now = results.ledger, results.ledger.point()
-    earlier = [it for it in ledger.timeline.points() if it.time < now.time]
+    ledger, now = results.live, results.live.point()
+    earlier = [point for point in ledger.timeline.points() if point.time < now.time]
     # The newest stretch is joined to the one before while it has too few decisions to tell shares.
     if len(earlier) > 1 and now.decisions < ledger.timeline.due_after:
         earlier.pop()
@@ -37,22 +37,28 @@ def curves_of(results: Results, report: Report) -> Curves | None:
         return None
     points = [*earlier, now]
     pulls = _pulls(ledger, points)
-    found = Curves([it.time for it in points], _shares(ledger, pulls))
+    found = Curves([point.time for point in points], _shares(ledger, pulls))
     if report.pseudo_regret is not None:
-        found = found._replace(pseudo_regret=[it.pseudo_regret for it in points])
+        found = found._replace(pseudo_regret=[point.pseudo_regret for point in points])
     if report.regret_estimate is None:
         return found
-    if report.regret_estimate_lower is None:
-        return found._replace(regret=_spread(report.regret_estimate, points))
     low, high = results.experiment.reward.bounds
-    decisions = [it.decisions for it in points]
+    if report.regret_estimate_lower is None:
+        # A ledger from before tallies knows no more of its curve than the two ends.
+        ends = [(points[0].time, 0.0), (now.time, report.regret_estimate / (high - low))]
+        times, totals = np.array(ledger.tally.marks if ledger.tally else ends).T
+        before = (high - low) * np.interp(found.times[:-1], times, totals, left=0)
+        # The first point is from before the first decision, though it has that decision's time.
+        before[0] *= points[0].decisions > 0
+        return found._replace(regret=[*before.tolist(), report.regret_estimate])
+    decisions = [point.decisions for point in points]
     lower, median, upper = ((high - low) * estimate.regret_by(results, decisions, pulls)).tolist()
     return found._replace(regret=median, regret_lower=lower, regret_upper=upper)
 
 
 def _pulls(ledger: Ledger, points: list[Point]) -> dict[str, Floats]:
     """Each arm's pulls by each point. Where a point left an arm out, they came at an even pace."""
-    decisions = np.array([it.decisions for it in points])
+    decisions = np.array([point.decisions for point in points])
     totals = decisions * sum(arm.pulls for arm in ledger.arms.values()) / max(ledger.decisions, 1)
     noted: dict[int, dict[int, float]] = {}
     for at, point in enumerate(points[:-1]):
@@ -79,11 +85,3 @@ def _shares(ledger: Ledger, pulls: dict[str, Floats]) -> dict[str, list[float]]:
         rows[OTHER_ARMS] = np.sum(others, axis=0)
     steps = np.maximum(np.diff(list(rows.values())), 0)
     return dict(zip(rows, (steps / np.maximum(steps.sum(axis=0), 1e-9)).tolist(), strict=True))
-
-
-def _spread(regret: float, points: list[Point]) -> list[float]:
-    """The best arms pay the same throughout, so regret fell where the rewards were below par."""
-    outcomes, rewards = np.array([(it.outcomes, it.reward_sum) for it in points]).T
-    best = (rewards[-1] + regret) / max(outcomes[-1], 1)
-    rising = np.maximum.accumulate(np.clip(best * outcomes - rewards, 0, regret))
-    return [*rising[:-1].tolist(), regret]

@@ -6,7 +6,7 @@ from armstream.formats.snapshots import Snapshot
 from armstream.formats.updates import Fates
 from armstream.results import estimate
 from armstream.results.books.arm_totals import ArmTotals, summed
-from armstream.results.books.ledger import OTHER_ARMS, Ledger
+from armstream.results.books.ledger import OTHER_ARMS, Ledger, is_one_choice
 from armstream.results.bounds import regret_bound
 from armstream.results.figures import winner_name
 from armstream.results.metrics import MetricStatus, metrics_of
@@ -28,7 +28,7 @@ class ArmReport(Struct):
 
 
 class Report(Struct):
-    """A field is None where its metric is absent. After a conclusion, only the totals go on."""
+    """A field is None where its metric is absent. After a conclusion, totals and regret go on."""
 
     experiment: str
     model: int
@@ -70,8 +70,7 @@ def report_of(name: str, results: Results, snapshot: Snapshot) -> Report:
     leader = leader_of(results, results.time)
     if leader.winner and leader.claim:
         result.winner = winner_name(leader.winner), leader.claim
-    if estimate.why_no_estimate(results.ledger, results.experiment) is None:
-        _add_estimates(result, results)
+    _add_estimates(result, results)
     return result
 
 
@@ -114,8 +113,8 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
             for arm, of in live.items()
         ],
         results.live.clipped,
-        pseudo_regret=ledger.pseudo_regret if ledger.truths else None,
-        raw_regret=ledger.raw_regret,
+        pseudo_regret=results.live.pseudo_regret if results.live.truths else None,
+        raw_regret=results.live.raw_regret,
         fates=results.live.fates,
         rollout=experiment.rollout,
         excluded=results.live.excluded,
@@ -132,15 +131,12 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
 def _add_estimates(result: Report, results: Results) -> None:
     ledger, experiment = results.ledger, results.experiment
     low, high = experiment.reward.bounds
-    if experiment.features or experiment.actions:
-        if ledger.sample.seen:
-            regret = estimate.regret_with_context(results)
-            result.regret_estimate = (high - low) * regret
-        return
-    if points := estimate.regret_without_context(results):
-        result.regret_estimate_lower, result.regret_estimate, result.regret_estimate_upper = (
-            (high - low) * regret for regret in points
+    if found := estimate.regret_of(results):
+        result.regret_estimate, result.regret_estimate_lower, result.regret_estimate_upper = (
+            regret and (high - low) * regret for regret in found
         )
+    if results.live.tally or not is_one_choice(experiment):
+        return
     live = [ledger.arm(name) for name in experiment.arm_names]
     means = [arm.total / arm.count for arm in live if arm.count]
     if (bound := regret_bound(experiment, ledger.decisions, means)) is not None:

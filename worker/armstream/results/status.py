@@ -59,14 +59,14 @@ class ArmStatus(Struct):
 class Regret(Struct):
     """The estimate's interval is from its 5% to its 95% point."""
 
-    estimable: bool
     estimate: float | None
     lower: float | None
     upper: float | None
     bound: float | None
     pseudo: float | None
     raw: float | None
-    why_none: str | None = None
+    # If the estimate leaves out the first decisions, which an older release made: when it begins.
+    since: int | None = None
 
 
 class Status(Struct):
@@ -90,7 +90,7 @@ class Status(Struct):
     splits: list[str]
     # Why the stored model cannot be opened. The figures are then those of an empty one.
     unreadable: str | None = None
-    # With this, `arms`, `regret`, `lift`, `verdict` and `splits` are as they stood at its time.
+    # With this, `arms`, `lift`, `verdict` and `splits` are as they stood at its time.
     concluded: Conclusion | None = None
     sources: list[SourceStatus] = []
     ignored: list[IgnoredInput] = []
@@ -152,7 +152,6 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         results.live,
         results.model,
     )
-    why_none = estimate.why_no_estimate(ledger, experiment)
     return Status(
         name=figures.experiment,
         policy=experiment.policy_name,
@@ -168,14 +167,13 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         warm_start_rows=live.taught_rows,
         arms=_arms(results, results.time if experiment.concluded else now),
         regret=Regret(
-            why_none is None,
             figures.regret_estimate,
             figures.regret_estimate_lower,
             figures.regret_estimate_upper,
             figures.regret_bound,
             figures.pseudo_regret,
             figures.raw_regret,
-            why_none,
+            live.tally.since if live.tally else None,
         ),
         lift=results.lift,
         verdict=verdict_of(results, now),

@@ -7,6 +7,7 @@ import numpy as np
 from armstream.policies.actions import ActionSpace
 from armstream.policies.shapes import why_no_one_winner
 from armstream.results import estimate
+from armstream.results.books.ledger import is_one_choice
 from armstream.results.figures import chance_in_words, winner_name
 from armstream.results.predictions import in_date
 from armstream.results.results import Results
@@ -57,7 +58,7 @@ def leader_of(results: Results, now: int) -> Leader:
 def chances_at_earlier_conclusion(results: Results) -> dict[str, float]:
     """What an experiment that release 0.2.0 concluded showed. It has no contest, nor will have."""
     experiment, ledger = results.experiment, results.ledger
-    if ledger.contest or not (experiment.concluded and estimate.is_one_choice(experiment)):
+    if ledger.contest or not (experiment.concluded and is_one_choice(experiment)):
         return {}
     arms = list(filter(None, ledger.arms)) if experiment.any_arms else None
     if not (ledger.statuses and (arms := arms or in_date(experiment, results.time))):

@@ -22,7 +22,7 @@ def show(it: Status, now: int) -> None:
         winner = winner_name(it.concluded.winner)
         when = "once it is no longer paused, " * it.paused
         output.say(f"CONCLUDED at {it.concluded.time}: {when}everyone gets {winner}.")
-        output.say("Arms, regret and lift are as they stood then.")
+        output.say("Arms and lift are as they stood then. Regret goes on.")
     output.say()
     _show_arms(it)
     output.say()
@@ -59,7 +59,7 @@ def _show_arms(it: Status) -> None:
 
 def _lines(it: Status, now: int) -> list[tuple[str, str]]:
     join, lines = it.join, [("verdict", it.verdict.sentence)]
-    lines += [*(("", detail) for detail in it.verdict.details), ("regret", _regret(it))]
+    lines += [*(("", detail) for detail in it.verdict.details), ("regret", _regret(it, now))]
     if it.holdout:
         lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
     if it.rollout < 1 or it.excluded:
@@ -102,12 +102,13 @@ def _fates(it: SourceStatus) -> str:
     )
 
 
-def _regret(it: Status) -> str:
+def _regret(it: Status, now: int) -> str:
     regret = it.regret
     if regret.estimate is None:
-        parts = ["no estimate yet" if regret.estimable else f"no estimate: {regret.why_none}"]
+        parts = ["no estimate yet"]
     elif regret.lower is None:
-        parts = [f"estimated {figure(regret.estimate)}, against the current model"]
+        since = f" in the last {duration(max(now - regret.since, 0))}" if regret.since else ""
+        parts = [f"estimated {figure(regret.estimate)}{since}, by what the model knows"]
     else:
         interval = f"90% interval {figure(regret.lower)} to {figure(regret.upper)}"
         parts = [f"estimated {figure(regret.estimate)} ({interval})"]

@@ -19,6 +19,7 @@ from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
 from armstream.formats.chunks import Chunk, StoredDecision, Terms
 from armstream.formats.updates import ID_BUCKETS, Closed
+from armstream.results.books.offers import sample_offers
 from armstream_schemas import Outcome
 from armstream_schemas.events import PlacementOutcome
 
@@ -135,7 +136,7 @@ def _tell_learner(
     """`columns` has each field of the stored decisions."""
     name, terms = chunk.experiment, chunk.terms
     arms, probabilities, _, _, _, units, offered, reasons, actions, *_ = columns
-    items = columns[_OFTEN_EMPTY[0]] if any(columns[_OFTEN_EMPTY[0]]) else ()
+    items, arm_features = (columns[at] if any(columns[at]) else () for at in _OFTEN_EMPTY)
     rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
     size = len("".join(arms).encode()) + len(encoded) + _UPDATE_BYTES_PER_ROW * len(arms)
     placed_metrics = []
@@ -145,10 +146,12 @@ def _tell_learner(
         for place in chain.from_iterable(rankings):
             placed_metrics.append(place.metrics)
             place.metrics = None
-    if items or rankings:
-        size += len(msgspec.msgpack.encode((items, rankings)))
+    sampled = sample_offers(ids, offered, arm_features)
+    if items or rankings or sampled:
+        size += len(msgspec.msgpack.encode((items, rankings, sampled)))
     offers = offered if out.has_contest(name) else ()
     closed = out.closed(name, terms, size + len(msgspec.msgpack.encode(offers)))
+    closed.sampled_offers += [offer.after(len(closed.arms)) for offer in sampled]
     _add_draws(closed, ids, probabilities, offers)
     if items:
         # Only where the experiment is not `per_item` can some rows have none.

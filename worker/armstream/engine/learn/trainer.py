@@ -15,6 +15,7 @@ from armstream.policies.offers import take
 from armstream.results.books.guards import new_stops
 from armstream.results.books.ledger import Ledger, scaled_rewards
 from armstream.results.books.positions import by_position
+from armstream.results.judging import judge, start_tally_if_due
 from armstream_schemas import Experiment
 
 SNAPSHOT_MS = 200
@@ -61,12 +62,14 @@ class Trainer:
             teach(update, self.model, self.ledger, self.entry.experiment)
             return True
         self.batches[update.shard] = update.batch
+        start_tally_if_due(self.ledger, self.model)
         self.ledger.record(update, self.entry.experiment)
         alerts = self.model.alerts
         learn_from(update, self.model)
         if self.model.alerts != alerts:
             self.due = min(self.due, self._due_if_urgent)
         if update.closed:
+            judge(update.closed, self.ledger, self.model)
             self._check_guards(now)
         return True
 

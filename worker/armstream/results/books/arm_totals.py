@@ -65,3 +65,13 @@ def summed(arms: Iterable[ArmTotals]) -> ArmTotals:
     for arm in arms:
         total.absorb(arm)
     return total
+
+
+def dispersion(arms: Iterable[ArmTotals]) -> float:
+    """The rewards' variance, as a share of what rewards of 0 or 1 would have."""
+    spread = most = 1.0
+    for arm in arms:
+        explained = arm.total**2 / max(arm.count, 1)
+        spread += max(arm.squares - explained, 0.0)
+        most += max(arm.total - explained, 0.0)
+    return spread / most

@@ -17,9 +17,11 @@ from armstream.results.books.contest import Contest
 from armstream.results.books.lift import Holdout
 from armstream.results.books.metric_totals import MetricBook, add_metrics, forget_arm
 from armstream.results.books.offers import add_offers
+from armstream.results.books.periods import Periods
 from armstream.results.books.positions import by_position
 from armstream.results.books.recent import Recent
 from armstream.results.books.sample import Sample
+from armstream.results.books.tally import Tally
 from armstream.results.books.timeline import Point, Timeline, busiest_shares
 from armstream_schemas import Experiment, limits
 from armstream_schemas.times import duration_ms
@@ -67,6 +69,9 @@ class Ledger(Struct, omit_defaults=True):
     metrics: MetricBook = {}
     # The decisions for units outside the rollout, which nothing else here counts.
     excluded: int = 0
+    # Regret is estimated from the periods, in hindsight, unless and until there is a tally.
+    periods: Periods = field(default_factory=Periods)
+    tally: Tally | None = None
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
@@ -171,6 +176,8 @@ class Ledger(Struct, omit_defaults=True):
             self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
         has_clipped = self.clipped > 0
         self._count(by_position(closed)[0] if closed.rankings else closed, experiment)
+        if not self.tally and is_one_choice(experiment):
+            self.periods.add(closed, experiment, self.arms)
         delays = self.delays
         for delay in closed.delays:
             if delay is not None:
@@ -222,6 +229,12 @@ class Ledger(Struct, omit_defaults=True):
             forget_arm(self.metrics, name, OTHER_ARMS if experiment.any_arms else None)
             if experiment.any_arms:
                 self.arm(OTHER_ARMS).absorb(forgotten)
+
+
+def is_one_choice(experiment: Experiment) -> bool:
+    """Whether an arm has one mean reward, the same for every context, item and position."""
+    varies = experiment.features or experiment.arm_features or experiment.per_item
+    return not (varies or experiment.actions or experiment.positions > 1)
 
 
 def ledger_names(arms: list[str], experiment: Experiment) -> list[str]:

@@ -1,4 +1,4 @@
-"""A uniform sample of outcomes, for the regret estimate of experiments with features or actions."""
+"""A uniform sample of outcomes, for experiments with features or actions."""
 
 import math
 import struct
@@ -15,9 +15,9 @@ from armstream.formats.updates import Closed
 from armstream_schemas import Experiment
 
 SAMPLE_ROWS = 5_000
-# The sample travels in every snapshot, so with over 24 features it has fewer rows.
-SAMPLE_BYTES = 520_000
-# The other shapes have no regret estimate. Their sample only shows which arm wins for whom.
+# The sample travels in every snapshot, so with more than one feature it has fewer rows.
+SAMPLE_BYTES = 60_000
+# With offers, rankings or arm features, the sample only shows which arm wins for whom.
 OFFERS_SAMPLE_BYTES = 16_000
 # Rows with long vectors may take more bytes than that.
 _FEWEST_ROWS = 10
@@ -66,6 +66,11 @@ class Sample(Struct, omit_defaults=True):
             ]
         features = 4 * (len(experiment.encoded_features) + len(experiment.encoded_arm_features))
         stride, actions = len(closed.features) // len(closed.arms), 4 * len(experiment.actions)
+        row_bytes = _HEAD.size + features + actions
+        room = OFFERS_SAMPLE_BYTES if experiment.needs_offers else SAMPLE_BYTES
+        capacity = min(SAMPLE_ROWS, max(room // row_bytes, _FEWEST_ROWS))
+        if len(self.rows) > capacity * row_bytes:
+            self._shrink(capacity, row_bytes)
         first = self.seen
         self.seen += len(usable)
         while self.next_kept < self.seen:
@@ -74,11 +79,16 @@ class Sample(Struct, omit_defaults=True):
                 _HEAD.pack(arm_code(closed.arms[at]), closed.rewards[at])
                 + closed.features[at * stride : at * stride + features]
                 + closed.actions[at * actions : (at + 1) * actions],
-                OFFERS_SAMPLE_BYTES if experiment.needs_offers else SAMPLE_BYTES,
+                capacity,
             )
 
-    def _keep(self, row: bytes, room: int) -> None:
-        capacity = min(SAMPLE_ROWS, max(room // len(row), _FEWEST_ROWS))
+    def _shrink(self, capacity: int, row_bytes: int) -> None:
+        """Keep evenly spaced rows of a sample that had more room when it was stored."""
+        rows = np.frombuffer(bytes(self.rows), np.uint8).reshape(-1, row_bytes)
+        self.rows = bytearray(rows[np.arange(capacity) * len(rows) // capacity].tobytes())
+        self.threshold *= capacity / len(rows)
+
+    def _keep(self, row: bytes, capacity: int) -> None:
         number = self.next_kept
         self.next_kept += 1
         if number < capacity - 1:
