@@ -144,8 +144,12 @@ class Seen(ArmColumns):
                 self.told[column], self.untold[column] = gap.size, 0
         elif is_untold and abs(gap.size - told) + gap.error < _NOTABLE:
             self.untold[column] = 0
-        elif told and not is_untold and offsets.age[column] <= offsets.age[offsets.age > 0].min():
-            self._measure_again(column, arm, gap, sums, offsets.spread)
+        elif told and not is_untold:
+            for place in self._lasting(arm)[-1:]:
+                self.changes[place] = replace(self.changes[place], is_down=bool(gap.size < DOWN))
+            # The sums since the last alarm are this arm's to use only if that alarm was its own.
+            if offsets.age[column] <= offsets.age[offsets.age > 0].min(initial=np.inf):
+                self._measure_again(column, arm, gap, sums, offsets.spread)
 
     def _measured(self, column: int, rival: int, offsets: Offsets) -> tuple[_Gap, float]:
         """The gap by the outcomes since the last alarm alone, and the rival's own offset."""
@@ -179,8 +183,7 @@ class Seen(ArmColumns):
             is_turning = sums.earned[column] > 2 * sums.expected[column] + spread / 2
             is_early = earlier * change.before < _LAST_MEASURE * spread
             if is_early and not is_turning and (after < change.before) == (change.kind == "fell"):
-                is_down = change.is_down or bool(gap.size < DOWN)
-                self.changes[place] = replace(change, after=after, is_down=is_down)
+                self.changes[place] = replace(change, after=after)
                 self.told[column] = max(self.told[column], gap.size, key=abs)
 
     def _weigh_together(self, offsets: Offsets, unmoved: Sums) -> None:
