@@ -202,7 +202,8 @@ def _add_draws(
     if closed.offers or any(offers):
         closed.offers += [*repeat(None, len(closed.arms) - len(closed.offers)), *offers]
     closed.probabilities += array("f", probabilities).tobytes()
-    closed.id_buckets += bytes([crc32(id.encode()) % ID_BUCKETS for id in ids])
+    checksums = np.fromiter(map(crc32, map(str.encode, ids)), np.uint32, len(ids))
+    closed.id_buckets += (checksums % ID_BUCKETS).astype(np.uint8).tobytes()
 
 
 def _add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
