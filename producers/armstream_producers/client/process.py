@@ -7,6 +7,7 @@ wrapped, and SIGTERM is handled if nothing else handles it. The process ends as 
 """
 
 import atexit
+import ctypes
 import os
 import signal
 import sys
@@ -35,6 +36,11 @@ _mask_before_fork: set[Any] = set()
 # Whether `_on_sigterm` stands in for SIGTERM's default action in this process.
 _handles_sigterm = False
 _get_handler, _set_handler, _raise_signal = signal.getsignal, signal.signal, signal.raise_signal
+# Unlike `signal.getsignal`, this also sees a handler that was set in C, as uWSGI's are.
+_handler_in_c = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+# By default, these signals do not end a process.
+_HARMLESS = {"SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU"}
+_FATAL = signal.valid_signals() - {number for number in signal.Signals if number.name in _HARMLESS}
 
 
 def opened(client: OpenClient) -> None:
@@ -51,10 +57,11 @@ def closed(client: OpenClient) -> None:
 
 @cache
 def _wrap_the_ways_to_end() -> None:
-    for name in ("_exit", "execv", "execve"):
-        _deliver_before(os, name, lambda *_, **__: True)
-    _deliver_before(signal, "raise_signal", _has_default_action)
-    _deliver_before(os, "kill", lambda pid, sent: pid == os.getpid() and _has_default_action(sent))
+    _deliver_before(os, "_exit", lambda *_, **__: True)
+    for name in ("execv", "execve"):
+        _deliver_before(os, name, lambda *_, **__: True, lives_on=True)
+    _deliver_before(signal, "raise_signal", _ends_the_process)
+    _deliver_before(os, "kill", lambda pid, sent: pid == os.getpid() and _ends_the_process(sent))
     _stand_in_for_the_default_action()
 
 
@@ -72,7 +79,7 @@ def handle_sigterm() -> None:
     """Handle SIGTERM whenever nothing else does. Only the main thread can set a handler."""
     global _handles_sigterm
     _handles_sigterm = True
-    if _has_default_action(signal.SIGTERM):
+    if _ends_the_process(signal.SIGTERM):
         with suppress(ValueError):
             _set_handler(signal.SIGTERM, _on_sigterm)
 
@@ -112,11 +119,14 @@ def _end_by_sigterm() -> None:
         _raise_signal(signal.SIGTERM)
 
 
-def _has_default_action(number: int) -> bool:
-    return number in signal.valid_signals() and _get_handler(number) == signal.SIG_DFL
+def _ends_the_process(number: int) -> bool:
+    """Whether this signal would, because it has its default action, which is a null pointer."""
+    return number in _FATAL and _handler_in_c(number) is None
 
 
-def _deliver_before(module: Any, name: str, is_ending: Callable[..., bool]) -> None:
+def _deliver_before(
+    module: Any, name: str, is_ending: Callable[..., bool], *, lives_on: bool = False
+) -> None:
     """Wrap a function of the module, so that the clients deliver before it ends the process."""
     function = getattr(module, name)
 
@@ -125,22 +135,27 @@ def _deliver_before(module: Any, name: str, is_ending: Callable[..., bool]) -> N
         with ExitStack() as delivered:
             try:
                 if _open and is_ending(*arguments, **options):
-                    delivered.enter_context(_delivered())
+                    delivered.enter_context(_delivered(lives_on))
             finally:
                 # Whatever went wrong, a forked child must not go on into its parent's code.
                 result = function(*arguments, **options)
         return result
 
+    # Pickle finds a function by its module and name, as when it is given to a pool of processes.
+    delivering.__module__ = module.__name__
     setattr(module, name, delivering)
 
 
 @contextmanager
-def _delivered() -> Iterator[None]:
-    """Deliver every client's records. SIGTERM is ignored meanwhile, as it would cut that short."""
+def _delivered(lives_on: bool = False) -> Iterator[None]:
+    """Deliver every client's records. SIGTERM is ignored meanwhile, as it would cut that short.
+
+    A process that `lives_on` as another program must not miss the request to stop.
+    """
     handler = _get_handler(signal.SIGTERM)
     with ExitStack() as held:
         with ExitStack() as afterwards:
-            if handler is not None:
+            if handler is not None and not lives_on:
                 with suppress(ValueError):  # This is not the main thread.
                     _set_handler(signal.SIGTERM, signal.SIG_IGN)
                     afterwards.callback(_set_handler, signal.SIGTERM, handler)
