@@ -63,8 +63,9 @@ def source_warnings(name: str, sources: Mapping[str, Source]) -> Iterator[str]:
         if shared and other_name != name and _reward_id_form(other) == form:
             yield (
                 f"rewards.reward_id: the source {other_name!r} may give {min(shared)!r} the same "
-                "ids, and of two rewards with one id only the first to be read counts; unless they "
-                "are copies, give one a prefix, as in join('-', ['refund', to_string(id)])"
+                "ids, and of two rewards with one id and one sign only the first to be read "
+                "counts; unless they are copies, give one a prefix, as in "
+                "join('-', ['tip', to_string(id)])"
             )
 
 

@@ -60,6 +60,17 @@ metric_settings = st.dictionaries(
 SALES = {"sales": {"weight": 0.5, "combine": "sum", "default": 0}}
 
 
+def is_copy(event, earlier):
+    """They have one `reward_id` and a value in common. No value here is negative."""
+
+    def names(reward):
+        metrics = set(reward.get("metrics", ()))
+        return metrics if metrics and reward["reward"] is None else metrics | {"reward"}
+
+    has_its_id = event["reward_id"] and event["reward_id"] == earlier["reward_id"]
+    return has_its_id and names(event) & names(earlier)
+
+
 class Reference:
     def __init__(self, arm_of):
         self.arm_of = arm_of
@@ -122,9 +133,7 @@ class Reference:
             self.refuse(record, "unknown_experiment")
         elif decision is None:
             self.waiting.append((key, record, event, now))
-        elif event["reward_id"] in {
-            earlier["reward_id"] or "none" for earlier in decision["events"]
-        }:
+        elif any(is_copy(event, earlier) for earlier in decision["events"]):
             self.duplicates += 1
         elif decision["done"] and sent and event["reward"] is None:
             self.refuse(record, "late")

@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
+from armstream.formats.state import StoredReward
 from armstream_schemas import slot_of
 from testkit.engine import START, Rig
 
@@ -96,6 +97,37 @@ def test_a_reward_id_counts_once_though_its_copy_would_reach_a_later_decision(ri
     rig.reward_unit("ann", -3, reward_id="refund")
     assert rewarded(rig) == {"0": 7, "1": -3}
     assert rig.ledger().fates == {"": {"credited": 2, "duplicate": 1}}
+
+
+@pytest.mark.parametrize("by_unit", [True, False])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_orders_refund_and_return_count_under_its_id_and_their_copies_do_not(
+    rig, by_unit, order
+):
+    settings = {"window": "1m", "combine": "sum", "range": [-99, 99], "by_unit": "last"}
+    rig.apply(arms=["a", "b"], epoch=2, reward=settings, metrics={"returns": {}})
+    decide_at(rig, 0)
+    send, subject = (rig.reward_unit, "ann") if by_unit else (rig.reward, 0)
+    for reward, metrics in [(80, None), (-30, None), (None, {"returns": 1})][::order] * 2:
+        send(subject, reward, metrics=metrics, reward_id="order")
+        rig.run(2_000)
+        for slot in rig.slots:
+            rig.restore(slot)
+    assert rewarded(rig) == {"0": 50}
+    assert rig.outcomes[0]["metrics"] == {"returns": 1}
+    assert rig.counts["duplicates", ("rewards",)] == 3
+
+
+def test_a_refund_that_an_earlier_release_counted_is_not_counted_again(rig):
+    apply(rig)
+    decide_at(rig, 0)
+    # Those releases stored the unit and the id alone.
+    with patch.object(StoredReward, "kinds", lambda _: {""}):
+        rig.reward_unit("ann", -3, reward_id="refund")
+        rig.run(10_000)
+    decide_at(rig, 1)
+    rig.reward_unit("ann", -3, reward_id="refund")
+    assert rewarded(rig) == {"0": -3}
 
 
 def test_rewards_show_in_the_ledger_long_before_the_window_ends(rig):

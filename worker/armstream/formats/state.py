@@ -44,6 +44,20 @@ class StoredReward(Struct, array_like=True, omit_defaults=True, gc=False):
     margin: int = 0
     metrics: dict[str, float] | None = None
 
+    def kinds(self) -> set[str]:
+        """The sign and the name of each of its values. The reward's name is empty.
+
+        Two events with one `reward_id` are copies if they share a kind. So an order counts once
+        from any number of topics, and its refund or its return counts beside it.
+
+        >>> sorted(StoredReward("view-1", 0, -30, metrics={"returns": 1}).kinds())
+        ['+returns', '-']
+        """
+        values = self.metrics or {}
+        if self.reward is not None or not values:
+            values = values | {"": self.reward or 0}
+        return {("-" if value < 0 else "+") + name for name, value in values.items()}
+
 
 def sent_metrics(rewards: Iterable[StoredReward]) -> Iterator[dict[str, float]]:
     """The metrics of those rewards that have any."""

@@ -154,7 +154,8 @@ class Join:
             self._shared.catalog.metrics(chunk.experiment),
         )
         is_copy = reward.reward_id is not None and any(
-            event.reward_id == reward.reward_id for event in earlier
+            event.reward_id == reward.reward_id and event.kinds() & reward.kinds()
+            for event in earlier
         )
         if is_closed and not is_copy and reward.reward is None and reward.metrics:
             _refuse(chunk.experiment, record, _AFTER_REWARD, out, by_unit)

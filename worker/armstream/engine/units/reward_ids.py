@@ -27,7 +27,9 @@ class CountedIds:
             heapq.heappush(self._expiry[ids.experiment], (ids.until, key))
 
     def has(self, name: str, reward: StoredReward) -> bool:
-        return _key(reward) in self._keys.get(name, ())
+        counted = self._keys.get(name, ())
+        # 0.2.0 stored ids with no kind, which stand for every kind.
+        return any(_key(reward, kind) in counted for kind in ("", *reward.kinds()))
 
     def add(self, name: str, reward: StoredReward, until: int) -> None:
         """Call `store` before the step ends."""
@@ -35,11 +37,11 @@ class CountedIds:
             self.store()
         if name not in self._new:
             self._new[name] = self._changelog.new_key(), RewardIds(name, until, [])
-        ids, key = self._new[name][1], _key(reward)
+        ids, keys = self._new[name][1], [_key(reward, kind) for kind in sorted(reward.kinds())]
         ids.until = max(ids.until, until)
-        ids.keys.append(key)
-        self._keys[name].add(key)
-        self.count += 1
+        ids.keys += keys
+        self._keys[name].update(keys)
+        self.count += len(keys)
 
     def store(self) -> None:
         for name, (key, ids) in self._new.items():
@@ -61,5 +63,7 @@ class CountedIds:
                 del self._expiry[name], self._keys[name]
 
 
-def _key(reward: StoredReward) -> str:
-    return f"{len(reward.id)}/{reward.id}{reward.reward_id}"
+def _key(reward: StoredReward, kind: str) -> str:
+    """The lengths keep the parts apart."""
+    key = f"{len(reward.id)}/{reward.id}{reward.reward_id}"
+    return f"{len(kind)}{kind}{key}" if kind else key
