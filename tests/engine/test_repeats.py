@@ -75,13 +75,15 @@ def test_small_repeats_of_a_large_decision_do_not_make_a_huge_step(rig):
         rig.run()
 
 
-def test_a_repeat_moves_no_lock():
-    rig = Rig(1)
+@pytest.mark.parametrize("partition", range(3))
+@pytest.mark.parametrize("unit", "uvwx")
+def test_a_repeat_moves_no_lock_in_whichever_partition_it_comes(partition, unit):
+    rig = Rig()
     rig.apply(arms=["a", "b"], lock="1h")
     for id, arms in ((1, ["a"]), (1, ["b"]), (2, None)):
-        rig.context(id, unit="u", arms=arms)
+        rig.context(id, unit=unit, arms=arms, partition=partition)
         rig.run()
-    assert [it["arm"] for it in rig.decisions] == ["a", "b", "a"]
+    assert [decision["arm"] for decision in rig.decisions] == ["a", "b", "a"]
 
 
 def served(event):

@@ -51,6 +51,27 @@ def test_no_topic_gets_them_from_a_context_that_is_decided(lock):
     assert ignored(rig) == {("email", None): (18, None), ("seller", None): (18, None)}
 
 
+@pytest.mark.parametrize("lock", [None, "1h"])
+@pytest.mark.parametrize(
+    "misplaced",
+    [{"feature": FEATURES}, {"email": SECRET}, {"arms": ["a", {"name": "b", "seller": SECRET}]}],
+)
+def test_no_topic_gets_what_is_under_a_key_that_a_context_does_not_have(lock, misplaced):
+    rig = Rig()
+    rig.apply(arms=["a", "b"], features=DECLARED, lock=lock)
+    for id in range(12):
+        rig.context(id, unit=f"unit-{id}", meta={"email": "kept"}, partition=0, **misplaced)
+    rig.finish()
+    assert [outcome["meta"] for outcome in rig.outcomes] == [{"email": "kept"}] * 12
+    assert SECRET.encode() not in all_written(rig)
+
+
+def test_a_rewards_dead_letter_keeps_its_misspelt_key(rig):
+    record = rig.send("rewards", {"id": "x", "experiment": "e", "rewrad": 1})
+    rig.finish()
+    assert [b64decode(letter["payload_base64"]) for letter in rig.dead_letters] == [record.value]
+
+
 @pytest.mark.parametrize(
     ("value", "is_truncated"),
     [
@@ -66,8 +87,11 @@ def test_no_topic_gets_them_from_a_context_that_is_decided(lock):
         (b"[%b]" % context(), True),
         (context().decode().encode("utf-16"), True),
         (b"\0\0\0\0\x07\x02x\x02e\x1e" + SECRET.encode(), True),
+        (context(unit=1.5, features=None, feature=FEATURES), True),
+        (context(unit=1.5, arms=[{"name": "b", "seller": SECRET}]), True),
+        (b'{"id": 1, "experiment": "e", "attributes": {"email": "%b"' % SECRET.encode(), True),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_no_dead_letter_has_them(rig, value, is_truncated):
     rig.apply(epoch=2, arms=["a", "b"], features=DECLARED)

@@ -143,7 +143,9 @@ class Outbox:
         # A source's records may be private, so nothing of them is copied.
         key, value = (None, b"") if record.source else (record.key, record.value or b"")
         entry = self._catalog.entries.get(name or "")
-        payload, is_cut = dead_letter_payload(value, entry.experiment if entry else None)
+        payload, is_cut = dead_letter_payload(
+            value, entry.experiment if entry else None, record.topic == self._contexts_topic
+        )
         letter = DeadLetter(
             reason=refusal.reason,
             detail=refusal.detail[:1000],

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from armstream.decide.catalog import Catalog
 from armstream.decide.columns import Contexts, Decisions
+from armstream.decide.privacy import drop_unused
 from armstream.engine.chunking import to_chunks
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.windows import Windows
@@ -35,11 +36,17 @@ class Router:
         self._contexts: defaultdict[int, list[Record]] = defaultdict(list)
         self._rewards: defaultdict[int, list[Record]] = defaultdict(list)
 
-    def own_contexts(self, contexts: Contexts) -> Iterator[Contexts]:
-        """Those that this slot decides for: by their ids, and then by their units."""
-        for part in self._by_id_or_unit(contexts):
+    def own_contexts(self, contexts: Contexts, relayed: int) -> Iterator[Contexts]:
+        """Those that this slot decides for: by their ids, and then by their units.
+
+        The first `relayed` of the contexts have come from another slot.
+        """
+        for part in self._by_id_or_unit(contexts, relayed):
             keys = [unit or "" for unit in part.units] if part.by_unit else part.ids
-            if own := self._keep(keys, part.records, self._contexts, "contexts"):
+            own = self._keep(keys, part.records, self._contexts, "contexts")
+            if len(own) < part.count:
+                self._drop_unused(part)
+            if own:
                 yield part.pick(own)
 
     def own_decisions(self, decisions: Decisions) -> Decisions:
@@ -51,6 +58,7 @@ class Router:
         for slot, their_rows in rows.items():
             self._out.count("relayed", "contexts", by=len(their_rows))
             others = decisions.pick(their_rows)
+            self._drop_unused(others.contexts)
             for run in runs(others.contexts.records):
                 for chunk, part in to_chunks(others.pick(run), decisions.times[0]):
                     self._out.send(slot, Relayed(contexts=part.contexts.records, chunk=chunk))
@@ -70,15 +78,22 @@ class Router:
             for run in runs(records):
                 self._out.send(slot, Relayed(rewards=records[run]))
 
-    def _by_id_or_unit(self, contexts: Contexts) -> Iterator[Contexts]:
+    def _drop_unused(self, contexts: Contexts) -> None:
+        name, catalog = contexts.experiment, self._catalog
+        drop_unused(contexts.records, (catalog.entries.get(name) or catalog.ended[name]).experiment)
+
+    def _by_id_or_unit(self, contexts: Contexts, relayed: int) -> Iterator[Contexts]:
+        """Under `lock`, a context goes by its id's slot first, so that a repeat moves no lock."""
         entry = self._catalog.entries.get(contexts.experiment)
         if not (entry and entry.lock_ms):
             yield contexts
             return
         pending = self._windows.by_id.get(entry.name, {})
         rows: defaultdict[bool, list[int]] = defaultdict(list)
+        owners = slots_of(contexts.ids, self._out.slots)
         for row, (id, unit) in enumerate(zip(contexts.ids, contexts.units, strict=True)):
-            rows[unit is not None and not contexts.decided[row] and id not in pending].append(row)
+            is_new = id not in pending if owners[row] == self._out.slot else row < relayed
+            rows[is_new and unit is not None and not contexts.decided[row]].append(row)
         for by_unit, part in sorted(rows.items()):
             yield replace(contexts.pick(part), by_unit=by_unit)
 

@@ -77,7 +77,7 @@ class Slot:
         for decisions in intake.drawn:
             shard.open(decisions, now, out)
         for contexts in known:
-            for own in router.own_contexts(contexts):
+            for own in router.own_contexts(contexts, intake.relayed_contexts[contexts.experiment]):
                 for decisions in shard.decide(own, now, out):
                     shard.open(router.own_decisions(decisions), now, out)
         shard.answer_repeats(now, out)

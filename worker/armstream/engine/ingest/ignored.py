@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Raw
 
 from armstream.decide.columns import Contexts
-from armstream.decide.privacy import safe_category_name, safe_feature_name, with_declared_features
-from armstream.decide.reading import NULL, read_context
+from armstream.decide.privacy import safe_category_name, safe_feature_name
+from armstream.decide.reading import NULL
 from armstream.formats.updates import Ignored, Section
 from armstream.model.features import Encoder
 from armstream_schemas import Experiment
@@ -22,16 +22,15 @@ _Objects = list[dict[str, Raw]]
 _Categories = tuple[str | int, ...]
 
 _read_objects = msgspec.json.Decoder(_Objects).decode
+_read_list = msgspec.json.Decoder(list[Raw]).decode
 
 
 def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ignored]:
     """Count the ignored features and categories, and drop the undeclared ones unless all are kept.
 
-    The first `relayed` contexts were counted by the shard that read them. The records change too,
-    because they are what `relay` copies.
+    The first `relayed` contexts were counted by the shard that read them.
     """
     counts: Counter[Ignored] = Counter()
-    with_undeclared: set[int] = set()
     for section, rows, json in _features_of(contexts):
         declared: Features = getattr(experiment, section)
         if _is_as_declared(json, declared):
@@ -47,17 +46,20 @@ def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ig
             for name, count in Counter(chain.from_iterable(fresh)).items():
                 if name not in declared:
                     counts[section, safe_feature_name(name), None] += count
-            both = zip(rows, objects, strict=True)
-            with_undeclared.update(row for row, own in both if not own.keys() <= declared.keys())
-    if experiment.keep_features == "declared":
-        for row in with_undeclared:
-            record = contexts.records[row]
-            record.value = with_declared_features(record.value or b"", experiment)
-            kept = read_context(record.value)
-            contexts.features[row] = kept.features
-            if contexts.arm_features:
-                contexts.arm_features[row] = kept.arm_features
+            if experiment.keep_features == "declared":
+                kept = [{name: own[name] for name in own if name in declared} for own in objects]
+                _put_back(contexts, section, iter(_read_list(msgspec.json.encode(kept))))
     return counts
+
+
+def _put_back(contexts: Contexts, section: Section, kept: Iterator[Raw]) -> None:
+    """Replace the objects that `_features_of` listed."""
+    if section == "features":
+        contexts.features = [features and next(kept) for features in contexts.features]
+    else:
+        contexts.arm_features = [
+            by_arm and {arm: next(kept) for arm in by_arm} for by_arm in contexts.arm_features
+        ]
 
 
 def _is_of(epoch: int, logged: Decided | None) -> bool:
