@@ -11,6 +11,8 @@ from typing import NamedTuple
 from armstream.formats.records import Offsets
 from armstream_schemas import Topics
 
+# Under `lock`, a context may be relayed to its id's slot, to its unit's, and back.
+CONTEXT_HOPS = 3
 _MOST_MARKS = 1_000
 _LONGEST_STANDSTILL_MS = 20_000
 
@@ -114,7 +116,7 @@ class SourceMarks(_Marks):
 class Watermarks(_Marks):
     """Works out the `current` watermark from the offsets of the worker's own topics and sources.
 
-    A reward may be relayed once, and under `lock` a context twice. A notice or a candidate then
+    A reward may be relayed once, and a context CONTEXT_HOPS times. A notice or a candidate then
     takes one more hop, to its unit's shard.
     """
 
@@ -123,7 +125,7 @@ class Watermarks(_Marks):
         self.current = Watermark()
         self._relay = topics.relay
         self._rewards = _Route(topics.rewards, *[topics.relay] * 2)
-        self._contexts = _Route(topics.contexts, *[topics.relay] * 3)
+        self._contexts = _Route(topics.contexts, *[topics.relay] * (CONTEXT_HOPS + 1))
         self._sources: dict[str, _Route] = {}
 
     def observe(
@@ -140,7 +142,8 @@ class Watermarks(_Marks):
         *_, rewards, notices = self._rewards.times
         *_, contexts, candidates = self._contexts.times
         self._sources = {
-            name: self._sources.get(name) or _Route(self._relay, self._relay) for name in sources
+            name: self._sources.get(name) or _Route(*[self._relay] * CONTEXT_HOPS)
+            for name in sources
         }
         relayed = {}
         for name, (time, hops) in sources.items():

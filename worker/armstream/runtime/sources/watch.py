@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from armstream.decide.catalog import Catalog
-from armstream.engine.join.watermark import SourceMarks
+from armstream.engine.join.watermark import CONTEXT_HOPS, SourceMarks
 from armstream.formats.records import Offsets, Record
 from armstream.runtime.clock import now_ms
 from armstream.runtime.kafka.cluster import OUTAGE, raise_if_denied
@@ -129,7 +129,7 @@ class Watch:
         # An offset past the end is in records that are gone, and says nothing of the new ones.
         read = {at: offset for at, offset in (shared | own).items() if offset <= ends.get(at, 0)}
         self._marks.observe(now, ends, read)
-        hops = 1 if self.stored.source.rewards else 2
+        hops = 1 if self.stored.source.rewards else CONTEXT_HOPS
         self._progress.source_times[self.name] = self._marks.time, hops
         self.lag = sum(end - read.get(at, 0) for at, end in ends.items())
         if changed := {at: offset for at, offset in own.items() if shared.get(at) != offset}:
