@@ -65,6 +65,10 @@ class IgnoredInput(Struct):
     closest: str | None
 
     @property
+    def how_often(self) -> str:
+        return "once" if self.count == 1 else f"{self.count:,} times"
+
+    @property
     def words(self) -> str:
         kind = "arm feature" if self.section == "arm_features" else "feature"
         if self.category is None:

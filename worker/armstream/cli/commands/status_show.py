@@ -86,7 +86,7 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
         counts = (f"{count:,} {reason}" for reason, count in sorted(join.dead_letters.items()))
         lines.append(("dead letters", ", ".join(counts)))
     for place, ignored in enumerate(it.ignored):
-        lines.append(("" if place else "ignored", f"{ignored.count:,} times: {ignored.words}"))
+        lines.append(("" if place else "ignored", f"{ignored.how_often}: {ignored.words}"))
     if it.warm_start_rows:
         lines.append(("warm start", f"{it.warm_start_rows:,} rows"))
     return lines + [("" if at else "splits", split) for at, split in enumerate(it.splits)]
