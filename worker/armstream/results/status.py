@@ -12,6 +12,7 @@ from armstream.results import estimate
 from armstream.results.books.arm_totals import ArmTotals, summed
 from armstream.results.books.ledger import OTHER_ARMS, Ledger
 from armstream.results.books.lift import Lift
+from armstream.results.changes import ChangeStatus, changes_of
 from armstream.results.health import (
     IgnoredInput,
     Join,
@@ -101,6 +102,7 @@ class Status(Struct):
     rollout: float = 1.0
     # The decisions for units outside the rollout. They are in no other figure.
     excluded: int = 0
+    changes: list[ChangeStatus] = []
 
 
 def status_of(
@@ -183,6 +185,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         metrics=metrics_of(results, _shown_arms(ledger, experiment)),
         stops=experiment.stops,
         sources=sources_of(live, sources),
+        changes=changes_of(results, now),
         ignored=ignored_of(live, experiment),
         problems=problems_of(results, sources, now),
     )

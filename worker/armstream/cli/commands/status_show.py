@@ -7,6 +7,8 @@ from armstream.results.health import SourceStatus
 from armstream.results.lift_words import interval_words, relative_lift
 from armstream.results.status import Status
 
+_CHANGES = 10
+
 
 def show(it: Status, now: int) -> None:
     if it.unreadable:
@@ -67,6 +69,8 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
             f"{it.excluded:,} excluded decisions got the baseline, and are in no other figure"
         )
         lines.append(("rollout", f"{it.rollout * 100:g}% of units take part; {excluded}"))
+    for place, change in enumerate(it.changes[:_CHANGES]):
+        lines.append(("" if place else "changes", change.words))
     closed = f"{join.rewarded:,} rewarded, {join.defaulted:,} defaulted"
     lost = f"{join.unmatched:,} unmatched, {join.late:,} late, {join.clipped:,} clipped"
     if join.delayed:
