@@ -7,7 +7,7 @@ from msgspec import Struct
 MOST_MARKS = 32
 # An update is sure to be judged if it has this many outcomes, or a hundredth of all so far, or if
 # it comes after this long a quiet. Of the rest, at least one in 16 is.
-_LARGE_UPDATE, _SHARE_OF_ALL, _QUIET_MS, _LEAST_CHANCE = 2_048, 0.01, 10_000, 1 / 16
+_LARGE_UPDATE, _SHARE_OF_ALL, _QUIET_MS, _LEAST_CHANCE = 8_192, 0.01, 10_000, 1 / 16
 
 
 class Tally(Struct, omit_defaults=True):
