@@ -1,46 +1,63 @@
-"""A name is limited in characters and an id in bytes, wherever either appears."""
+"""The engine counts a limit's spend, from decisions, reward events and outcomes, and shows it."""
 
-import pytest
-
-from armstream_schemas import limits
+from testkit.console import status
 from testkit.engine import Rig
 
-LONGEST_ID = "語" * (limits.ID_BYTES // 3) + "x"
+COSTS = {"none": 0, "coupon": 5}
 
 
-@pytest.mark.parametrize("name", ["語" * 90, "🍙" * limits.NAME_CHARS], ids=["japanese", "longest"])
-@pytest.mark.parametrize("subject", ["id", "unit"])
-def test_any_legal_arm_can_be_rewarded_in_a_ranking(rig, name, subject):
-    rig.apply(name, arms=[name, "b"], positions=2, reward={"by_unit": "last"})
-    rig.context(LONGEST_ID, name, unit=LONGEST_ID)
-    rig.send("rewards", {subject: LONGEST_ID, "experiment": name, "reward": 1, "arm": name})
-    rig.finish()
-    assert ([outcome["reward"] for outcome in rig.outcomes], rig.dead_letters) == ([1], [])
+def capped(at_most=500, **settings):
+    rig = Rig()
+    metrics = {"discount": {"at_most": at_most, "per": "1d"}}
+    rig.apply(**{"arms": list(COSTS), "metrics": metrics, "reward": {"window": "3d"}} | settings)
+    return rig
 
 
-def test_a_steps_rewards_fit_kafka_though_every_name_is_at_its_limit():
-    rig, name = Rig(slots=1), "🍙" * limits.NAME_CHARS
-    rig.apply(arms=[name, "b"], positions=2, reward={"combine": "sum"})
-    rig.context(LONGEST_ID)
-    for number in range(limits.REWARDS_PER_DECISION):
-        rig.reward(LONGEST_ID, arm=name, reward_id=f"{number:0{limits.ID_BYTES}}")
-    rig.finish()
-    assert [outcome["reward"] for outcome in rig.outcomes] == [limits.REWARDS_PER_DECISION]
+def shop(rig, batches, ms=2_000):
+    first = len(rig.decisions)
+    for _ in range(batches):
+        start = len(rig.decisions)
+        for id in range(start, start + 20):
+            rig.context(id, unit=id % 100)
+        rig.run()
+        for made in rig.decisions[start:]:
+            rig.reward(made["id"], metrics={"discount": COSTS[made["arm"]]})
+        rig.run(300)
+        rig.run(ms)
+    return rig.decisions[first:]
 
 
-@pytest.mark.parametrize(
-    ("topic", "fields", "reason", "cause"),
-    [
-        ("rewards", {"arm": "x" * 201}, "too_large", "arm is longer than 200 characters"),
-        ("rewards", {"arm": ["a"]}, "malformed", "$.arm"),
-        ("rewards", {"unit": {"name": "ann"}}, "malformed", "$.unit"),
-        ("contexts", {"item": LONGEST_ID + "x"}, "too_large", "item is longer than 256 bytes"),
-        ("contexts", {"item": ["story"]}, "malformed", "$.item"),
-    ],
-)
-def test_the_dead_letter_names_the_field_that_is_wrong(rig, topic, fields, reason, cause):
-    rig.send(topic, {"id": 1, "experiment": "e", "reward": 1} | fields)
-    rig.run()
-    [letter] = rig.dead_letters
-    assert letter["reason"] == reason
-    assert cause in letter["detail"]
+def spent(decisions):
+    return sum(COSTS[made["arm"]] for made in decisions)
+
+
+def test_a_total_holds_before_any_window_has_closed():
+    rig = capped()
+    decisions = shop(rig, 40)
+    [limit] = status(rig).limits
+    assert not rig.outcomes
+    assert 0 < spent(decisions) <= limit.spent <= 500
+
+
+def test_locked_units_spend_too_and_get_the_baseline_once_the_total_is_reached():
+    rig = capped(lock="1d", min_exploration=1)
+    decisions = shop(rig, 40)
+    assert any(made["reason"] == "locked" for made in decisions)
+    assert 450 <= spent(decisions) <= 525
+    assert {made["reason"] for made in decisions[-20:]} == {"paused"}
+    assert "the baseline serves until" in status(rig).limits[0].detail_words
+
+
+def test_a_baseline_that_costs_too_much_is_a_problem():
+    rig = capped(100, baseline="coupon", holdout=0.9, reward={"window": "1s"})
+    shop(rig, 55)
+    assert "limit" in [problem.cause for problem in status(rig).problems]
+
+
+def test_units_outside_the_rollout_are_outside_the_limit():
+    rig = capped(10**6, baseline="coupon", rollout=0.5, reward={"window": "1s"})
+    decisions = shop(rig, 5)
+    rig.run(5_000)
+    rig.run(5_000)
+    inside = [made for made in decisions if made["reason"] != "excluded"]
+    assert status(rig).limits[0].spent == spent(inside) < spent(decisions)

@@ -24,7 +24,11 @@ from armstream_schemas.spend import period_start
 # Pacing aims a little below a period's total, because the last windows' costs are only expected.
 _AIM = 0.99
 # Debt is worked off over this many decisions: more as there have been more, but few of a period's.
-_SHORTEST_HORIZON, _LONGEST_HORIZON, _HORIZONS_IN_A_PERIOD = 20, 20_000, 50
+_SHORTEST_HORIZON, _LONGEST_HORIZON, _HORIZONS_IN_A_PERIOD = 20, 20_000, 25
+# Deciders hear of a price late, so over a shorter horizon it would swing.
+_SECONDS_IN_A_HORIZON = 6
+# A debt of this share of a period's total adds at least 1 to the pressure.
+_LARGEST_UNIT = 0.1
 # A pressure of 1 prices the whole mean reward. Past these, some and then all traffic is diverted.
 _DIVERTS_FROM, _DIVERTS_ALL = 1.5, 2.5
 # Unspent allowance is kept up to this much pressure below none, so that a lull buys no spree.
@@ -50,7 +54,7 @@ class Account(Stateful):
 
     _numbers = (
         "at_most", "period_ms", "since", "start", "earlier", "allowed", "rate", "standing",
-        "horizon", "lifetime", "missing", "reached",
+        "horizon", "lifetime", "second", "in_second", "burst", "missing", "reached",
     )  # fmt: skip
     stored = ("names", "costs", "traffic", *_BY_ARM, *_numbers)
 
@@ -68,6 +72,8 @@ class Account(Stateful):
         # The allowance so far, and what each decision now adds to it.
         self.allowed, self.rate = 0.0, self.at_most
         self.standing, self.horizon, self.lifetime = 0.0, float(_SHORTEST_HORIZON), 0
+        # The latest second, its decisions, and about the most that a second has lately had.
+        self.second, self.in_second, self.burst = 0, 0, 0.0
         # The outcomes that had no value, where the limit is on a mean.
         self.missing = 0
         # The highest total that this period's spend has reached.
@@ -129,16 +135,24 @@ class Account(Stateful):
         np.add.at(self.decisions, rows, counts)
         count = int(counts.sum())
         self.lifetime += count
-        self.horizon = min(10 * math.sqrt(self.lifetime), _LONGEST_HORIZON)
+        if time // 1_000 > self.second:
+            self.second, self.in_second, self.burst = time // 1_000, 0, 0.9 * self.burst
+        self.in_second += count
+        self.burst = max(self.burst, self.in_second)
+        horizon = min(10 * math.sqrt(self.lifetime), _LONGEST_HORIZON)
+        self.horizon = max(horizon, _SECONDS_IN_A_HORIZON * self.burst)
         if self.period_ms:
             self._pace(count, (time - self.start) / self.period_ms)
         self.horizon = max(self.horizon, _SHORTEST_HORIZON)
         self.allowed += count * self.rate
         estimate = self.estimate()
-        unit = self.slack(estimate) * self.horizon
+        unit = self._unit(estimate)
         debt = (estimate.spent - self.allowed) / unit
-        self.standing += min(max(debt, -1), 1) * min(count / self.horizon, 0.25)
+        self.standing += min(max(debt, -1), 1) * min(count / self.horizon / 2, 0.25)
         self.standing = min(max(self.standing, 0), _DIVERTS_ALL)
+        if self.period_ms:
+            # A large debt is spread over the rest of the period, by lowering the rate.
+            self.allowed = max(self.allowed, estimate.spent - unit)
         if self.period_ms or self.is_known:
             self.allowed = min(self.allowed, estimate.spent + (self.standing + _CREDIT) * unit)
         self._note_total(estimate.spent)
@@ -213,8 +227,14 @@ class Account(Stateful):
         """What a decision may spend beyond the cheapest arm's cost. It is always above 0."""
         return max(self.rate - self.cheapest(estimate), self.rate / 10)
 
+    def _unit(self, estimate: Estimate) -> float:
+        """The debt that adds 1 to the pressure. It is more where a price moves the spend more."""
+        slack, spread = self.slack(estimate), float(np.ptp(estimate.means[self._live_rows]))
+        unit = math.sqrt(slack * max(slack, spread)) * self.horizon
+        return min(unit, _LARGEST_UNIT * self.at_most) if self.period_ms else unit
+
     def charge(self, estimate: Estimate, debt: float) -> tuple[float, float]:
         """A unit's price, as a multiple of the mean reward, and the share of traffic to divert."""
         slack = self.slack(estimate)
-        pressure = min(max(self.standing + debt / (slack * self.horizon), 0), _DIVERTS_ALL)
+        pressure = min(max(self.standing + debt / self._unit(estimate), 0), _DIVERTS_ALL)
         return pressure**2 / slack, max(pressure - _DIVERTS_FROM, 0) / (_DIVERTS_ALL - _DIVERTS_FROM)

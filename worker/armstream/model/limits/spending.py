@@ -209,8 +209,10 @@ class Spending(Stateful):
             fitting = min(fitting, 1 + int(totals.searchsorted(room)) if room > 0 else 0)
         return fitting
 
-    def _own_total(self, account: Account, costs: Floats) -> float:
-        pulls = (pair for group in self.own.values() for pair in group.items())
+    def _own_total(self, account: Account, costs: Floats, after: int = -1) -> float:
+        """What this process's decisions cost, of those that it made after some second."""
+        groups = (group for second, group in self.own.items() if second > after)
+        pulls = (pair for group in groups for pair in group.items())
         return float(sum(costs[account.row[arm]] * n for arm, n in pulls if arm in account.row))
 
     def _charges(self, now: int) -> list[_Charge]:
@@ -227,7 +229,7 @@ class Spending(Stateful):
 
     def _charge(self, account: Account, now: int) -> _Charge:
         estimate = account.estimate()
-        debt = self._own_total(account, estimate.means - account.rate)
+        debt = self._own_total(account, estimate.means - account.rate, self.latest // 1_000)
         if account.start_of(now) <= account.start:
             debt += estimate.spent - account.allowed
         price, diverted = account.charge(estimate, debt)

@@ -12,6 +12,7 @@ _UNSEEN = -1.0
 _USUAL_WEIGHT = 0.5
 # However quiet the rest of a period usually is, it may have this share of the rate so far.
 _LEAST_RATE = 0.1
+_FIRST_CAUTION = 0.8
 
 
 class Traffic(Stateful):
@@ -44,7 +45,8 @@ class Traffic(Stateful):
         decisions, seen = self.current.sum(), self.usual[self.usual != _UNSEEN]
         even = float(decisions / max(counted.sum(), 0.01) * ahead.sum())
         if not seen.any():
-            return even
+            # Saving can be made up for, and spending cannot, so the first period expects more.
+            return even * (1 + _FIRST_CAUTION * (1 - moment))
         usual = np.where(self.usual == _UNSEEN, seen.mean(), self.usual)
         prior = _USUAL_WEIGHT * seen.mean() + TINY
         level = (decisions + prior) / (usual @ counted + prior)
