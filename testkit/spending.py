@@ -15,7 +15,7 @@ from armstream.decide.decide import decide
 from armstream.decide.store import ModelStore
 from armstream.engine.learn.trainer import Trainer
 from armstream.formats.snapshots import Snapshots
-from armstream.formats.updates import TEACHING, Closed, Opened, Update
+from armstream.formats.updates import TEACHING, Closed, Hints, Opened, Update
 from armstream_schemas import parse_experiment
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
@@ -85,6 +85,7 @@ class Coupons:
             if made:
                 self._serve(made)
             self.now += self.step_ms
+            self._report()
             while self._open and self._open[0].times[0] + self.late * self.step_ms < self.now:
                 self._tell(closed=self._open.popleft())
             if not self.is_cut_off:
@@ -124,6 +125,19 @@ class Coupons:
         closed.metrics = {"discount": costs.tobytes()}
         closed.items = ["hat"] * count if self.entry.experiment.per_item else []
         self._open.append(closed)
+
+    def _report(self):
+        """Sales come evenly through their window, and the learner hears of each one's cost."""
+        arms, changes, times = [], [], []
+        for closed in self._open:
+            costs = np.frombuffer(closed.metrics["discount"])
+            age = (self.now - closed.times[0]) // self.step_ms - 1
+            rows = np.flatnonzero(costs * (np.arange(len(costs)) % (self.late + 1) == age))
+            arms += [closed.arms[row] for row in rows]
+            changes += costs[rows].tolist()
+            times += closed.times[: len(rows)]
+        if arms:
+            self._tell(costs={"discount": Hints(arms, changes, times)})
 
     def _tell(self, **news):
         offset = self.trainer.offset

@@ -62,16 +62,14 @@ def test_a_total_is_spread_over_each_day():
 
 
 def test_once_the_total_is_reached_the_baseline_serves_until_the_period_ends():
-    shop = daily(clients=4, arms=["a", "b", {"name": "c", "min_share": 0.5}])
+    shop = daily(clients=16, arms=["a", "b", {"name": "c", "min_share": 0.5}])
     shop.play([250] * 30)
     assert limit_of(shop).is_reached
     assert totals(shop.steps)[2] < 1.05 * 3_000
     shop.decisions.clear()
-    shop.play([250] * 18)
-    assert {(*made.arms, *made.reasons)[i] for made in shop.decisions for i in (0, -1)} == {
-        "a",
-        "paused",
-    }
+    shop.play([50] * 18)
+    served = {pair for made in shop.decisions for pair in zip(made.arms, made.reasons, strict=True)}
+    assert served == {("a", "paused")}
     assert (shop.now % DAY, limit_of(shop).spent, limit_of(shop).is_reached) == (0, 0, False)
     shop.play([100])
     assert set(shop.decisions[-1].reasons) == {"policy"}
@@ -89,7 +87,7 @@ def test_raising_a_total_that_was_reached_takes_effect_at_once():
 
 def test_a_total_that_is_added_counts_what_the_period_has_cost():
     shop = daily(limit=None)
-    shop.play([100] * 10)
+    shop.play([160] * 10)
     shop.apply(limit=DAILY)
     shop.play([100] * 38)
     assert totals(shop.steps[:10])[2] > 1_000

@@ -152,7 +152,7 @@ class Account(Stateful):
         self.standing = min(max(self.standing, 0), _DIVERTS_ALL)
         if self.period_ms:
             # A large debt is spread over the rest of the period, by lowering the rate.
-            self.allowed = max(self.allowed, estimate.spent - unit)
+            self.allowed = max(self.allowed, estimate.spent - unit / 2)
         if self.period_ms or self.is_known:
             self.allowed = min(self.allowed, estimate.spent + (self.standing + _CREDIT) * unit)
         self._note_total(estimate.spent)

@@ -12,7 +12,7 @@ _UNSEEN = -1.0
 _USUAL_WEIGHT = 0.5
 # However quiet the rest of a period usually is, it may have this share of the rate so far.
 _LEAST_RATE = 0.1
-_FIRST_CAUTION = 0.8
+_FIRST_CAUTION = 0.5
 
 
 class Traffic(Stateful):
