@@ -1,4 +1,4 @@
-"""The part of the audit that is about metrics and guards."""
+"""The part of the audit that is about metrics, guards, limits and shares."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,6 +8,29 @@ def check_metrics(found, decisions, outcomes, samples, experiments):
     """`decisions` and `outcomes` are lists of events by (experiment, id)."""
     _check_totals(found, outcomes, samples, experiments)
     _check_stops(found, decisions, samples)
+    _check_limits(found, outcomes, samples)
+    _check_shares(found, decisions, experiments)
+
+
+def _check_limits(found, outcomes, samples):
+    """The limits here are on means. With every window closed, the spend is the outcomes' mean."""
+    for sample in samples:
+        if sample.name == "armstream_limit_spent":
+            name, metric = sample.labels["experiment"], sample.labels["metric"]
+            own = (closed for (experiment, _), closed in outcomes.items() if experiment == name)
+            values = [outcome.metrics[metric] for closed in own for outcome in closed]
+            found.counts["outcomes under a limit"] += len(values)
+            mean = sum(values) / max(len(values), 1)
+            is_wrong = not math.isclose(sample.value, mean)
+            found.report("wrong spend", (name, metric, sample.value, "for", mean), is_wrong)
+
+
+def _check_shares(found, decisions, experiments):
+    for (name, id), answers in decisions.items():
+        for decision in answers if experiments[name].share_bounds else ():
+            least, most = experiments[name].share_bounds.get(decision.arm, (0, 1))
+            is_within = least - 1e-9 <= decision.probability <= most + 1e-9
+            found.report("broken shares", (name, id), decision.reason == "policy" and not is_within)
 
 
 def _check_totals(found, outcomes, samples, experiments):

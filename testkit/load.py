@@ -31,10 +31,13 @@ EXPERIMENTS = {
 }
 # Its rewards come as the metric `sales`. Only the policy's units complain, which stops it.
 GUARDED = {
-    "arms": ["a", "b"],
+    "arms": [{"name": "a", "min_share": 0.3}, {"name": "b", "max_share": 0.6}],
     "holdout": 0.5,
     "reward": REWARD,
-    "metrics": {"sales": {"weight": 1}, "complaints": {"better": "lower", "guard": 0.1}},
+    "metrics": {
+        "sales": {"weight": 1, "at_most": 3},
+        "complaints": {"better": "lower", "guard": 0.1},
+    },
 }
 *REAL_VALUES, _ABORTED_VALUE = REWARD_VALUES
 _BAD_VALUES = (b"", b"\xff\xfe", b"[1]", b'{"id": "x", "experiment": "no-such"}')

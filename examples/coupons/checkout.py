@@ -1,14 +1,24 @@
-"""The checkout, as it was before there were experiments. It writes each order to Kafka."""
+"""The checkout, as it was before there were experiments. It writes orders and refunds to Kafka."""
 
 import json
+import os
 import uuid
 
+from kafka import KafkaProducer
 
-def place_order(producer, customer, total, is_paid):
-    order = {
-        "order_id": str(uuid.uuid4()),
-        "customer": {"id": customer},
-        "total_cents": round(100 * total),
-        "status": "paid" if is_paid else "declined",
-    }
-    producer.send("demo-shop.orders", json.dumps(order).encode())
+producer = KafkaProducer(bootstrap_servers=os.environ["ARMSTREAM_BROKERS"].split(","))
+
+
+def place_order(customer, profit, discount, is_paid):
+    """`profit` is what the order would earn with no discount."""
+    cents = {"profit_cents": round(100 * profit), "discount_cents": round(100 * discount)}
+    _publish(customer, "paid" if is_paid else "declined", **cents)
+
+
+def refund(customer):
+    _publish(customer, "refunded", refunded_items=1)
+
+
+def _publish(customer, status, **fields):
+    event = {"event_id": str(uuid.uuid4()), "customer": {"id": customer}, "status": status}
+    producer.send("demo-shop.orders", json.dumps(event | fields).encode())

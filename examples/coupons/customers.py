@@ -4,27 +4,26 @@ import random
 import time
 import uuid
 
-from checkout import place_order
+from checkout import place_order, refund
 from storefront import offers_for
 
-from armstream.connect.kafka_clients import open_producer
-from armstream_schemas import Connection
-
-# Half price sells the most and earns the least. Offers picked at random earn no more than none.
-CHANCE = {"none": 0.3, "ten-percent": 0.5, "half-price": 0.55}
-PRICE = {"none": 1, "ten-percent": 0.9, "half-price": 0.5}
+# The largest discount sells the most and earns the least. Random offers earn no more than none.
+CHANCE = {0: 0.3, 5: 0.5, 25: 0.55}
 APPEAL = {"standard": 1, "free-over-30": 1.4, "express-only": 0.2}
+# The guard lets these pass.
+REFUNDED_WITH_A_COUPON, REFUNDED_WITHOUT = 0.03, 0.02
 
 
-def visit(producer, customer):
-    coupon, shipping = offers_for(customer)
-    if random.random() < CHANCE[coupon] * APPEAL[shipping]:
-        total = random.uniform(30, 60) * PRICE[coupon]
-        place_order(producer, customer, total, is_paid=random.random() < 0.95)
+def visit(customer):
+    discount, shipping = offers_for(customer)
+    if random.random() < CHANCE[discount] * APPEAL[shipping]:
+        is_paid = random.random() < 0.95
+        place_order(customer, random.uniform(30, 60), discount, is_paid)
+        if is_paid and random.random() < (REFUNDED_WITH_A_COUPON if discount else REFUNDED_WITHOUT):
+            refund(customer)
 
 
-producer = open_producer(Connection())
 while True:
     for _ in range(50):
-        visit(producer, str(uuid.uuid4()))
+        visit(str(uuid.uuid4()))
     time.sleep(0.25)

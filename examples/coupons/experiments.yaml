@@ -1,23 +1,32 @@
 experiments:
   coupon:
-    arms: [none, ten-percent, half-price]
-    reward: &spending                # all that the customer pays within the window
-      {window: 3s, grace: 2s, by_unit: last, combine: sum, range: [0, 60]}
+    arms:
+      - {name: none, value: 0}
+      - {name: five-off, value: 5}
+      - {name: twenty-five-off, value: 25}
+    metrics:                         # the reward is the margin: profit less discount
+      profit: {weight: 1}
+      # The simulated shop is a busy one, with 17 million customers a day.
+      discount: {weight: -1, better: lower, at_most: 60000000, per: 1d}
+      refund: {better: lower, guard: 0.05}
+    reward: &margin                  # of all that the customer orders within the window
+      {window: 3s, grace: 2s, by_unit: last, range: [0, 60]}
     holdout: 0.2
     holdout_group: offers            # the same customers get the first arm of both
   shipping:
     arms: [standard, free-over-30, express-only]
-    reward: *spending
+    metrics: {profit: {weight: 1}, discount: {weight: -1, better: lower}, refund: {better: lower}}
+    reward: *margin
     holdout: 0.2
     holdout_group: offers
 
 sources:
   orders:
     topic: demo-shop.orders
-    where: "status == 'paid'"
+    where: "status != 'declined'"
     rewards:
       experiments: [coupon, shipping]
       unit: customer.id
-      reward: total_cents
-      scale: 0.01
-      reward_id: order_id
+      metrics: {profit: profit_cents, discount: discount_cents, refund: refunded_items}
+      scale: {profit: 0.01, discount: 0.01}
+      reward_id: event_id

@@ -8,4 +8,4 @@ bandit = Client(local=True)
 def offers_for(customer):
     coupon = bandit.decide("coupon", unit=customer, fallback="none")
     shipping = bandit.decide("shipping", unit=customer, fallback="standard")
-    return coupon.arm, shipping.arm
+    return coupon.value or 0, shipping.arm

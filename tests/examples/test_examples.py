@@ -88,10 +88,15 @@ def listens(port):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "experiments"),
-    [("news", ["headline"]), ("shelf", ["shelf"]), ("coupons", ["coupon", "shipping"])],
+    [
+        ("news", ["headline"]),
+        ("shelf", ["shelf"]),
+        ("coupons", ["coupon", "shipping"]),
+        ("payments", ["route"]),
+    ],
 )
 def test_an_example_learns_and_ends_by_itself(run, example, experiments):
-    """Each baseline earns as much as chance does, so only learning gives a lift."""
+    """Each baseline earns as much as chance does, or goes down, so only learning gives a lift."""
     if example == "shelf" and not shutil.which("node"):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("THE SHELF EXAMPLE WAS NOT TESTED: it needs Node.js")
@@ -106,6 +111,10 @@ def test_an_example_learns_and_ends_by_itself(run, example, experiments):
         assert re.fullmatch(r"\+\S+ to \+\S+(%| per decision)", lift)
         assert dead_letters == "0"
     assert not listens(console)
+    if example == "payments":
+        shares = re.findall(r"north is DOWN: north (\d+)%.*west (\d+)%", running.log.read_text())
+        assert min(int(north) for north, _ in shares) < 20
+        assert min(int(west) for _, west in shares) >= 10
 
 
 @pytest.mark.slow

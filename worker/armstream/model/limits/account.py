@@ -27,8 +27,8 @@ _AIM = 0.99
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _HORIZONS_IN_A_PERIOD = 20, 20_000, 25
 # Deciders hear of a price late, so over a shorter horizon it would swing.
 _SECONDS_IN_A_HORIZON = 6
-# A debt of this share of a period's total adds at least 1 to the pressure.
-_LARGEST_UNIT = 0.1
+# A debt of this share of what is left of a total adds at least 1 to the pressure.
+_LARGEST_UNIT = 0.15
 # A pressure of 1 prices the whole mean reward. Past these, some and then all traffic is diverted.
 _DIVERTS_FROM, _DIVERTS_ALL = 1.5, 2.5
 # Unspent allowance is kept up to this much pressure below none, so that a lull buys no spree.
@@ -231,7 +231,10 @@ class Account(Stateful):
         """The debt that adds 1 to the pressure. It is more where a price moves the spend more."""
         slack, spread = self.slack(estimate), float(np.ptp(estimate.means[self._live_rows]))
         unit = math.sqrt(slack * max(slack, spread)) * self.horizon
-        return min(unit, _LARGEST_UNIT * self.at_most) if self.period_ms else unit
+        if not self.period_ms:
+            return unit
+        left = max(self.at_most - estimate.spent, _LARGEST_UNIT * self.at_most)
+        return min(unit, _LARGEST_UNIT * left)
 
     def charge(self, estimate: Estimate, debt: float) -> tuple[float, float]:
         """A unit's price, as a multiple of the mean reward, and the share of traffic to divert."""
