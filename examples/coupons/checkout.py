@@ -4,9 +4,9 @@ import json
 import os
 import uuid
 
-from kafka import KafkaProducer
+from confluent_kafka import Producer
 
-producer = KafkaProducer(bootstrap_servers=os.environ["ARMSTREAM_BROKERS"].split(","))
+producer = Producer({"bootstrap.servers": os.environ["ARMSTREAM_BROKERS"]})
 
 
 def place_order(customer, profit, discount, is_paid):
@@ -21,4 +21,5 @@ def refund(customer):
 
 def _publish(customer, status, **fields):
     event = {"event_id": str(uuid.uuid4()), "customer": {"id": customer}, "status": status}
-    producer.send("demo-shop.orders", json.dumps(event | fields).encode())
+    producer.produce("demo-shop.orders", json.dumps(event | fields))
+    producer.poll(0)

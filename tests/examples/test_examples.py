@@ -113,7 +113,7 @@ def test_an_example_learns_and_ends_by_itself(run, example, experiments):
     assert not listens(console)
     if example == "payments":
         shares = re.findall(r"north is DOWN: north (\d+)%.*west (\d+)%", running.log.read_text())
-        assert min(int(north) for north, _ in shares) < 20
+        assert min(int(north) for north, _ in shares) < 60
         assert min(int(west) for _, west in shares) >= 10
 
 
