@@ -5,6 +5,7 @@ import numpy as np
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful, rearranged
 from armstream.policies.checks import HUGE, need_array
 from armstream_schemas import Experiment
+from armstream_schemas.experiment_parts import vector_length
 
 # A number's range is cut into so many bins. Categories past the most share bins.
 _NUMBER_BINS, _MOST_CATEGORIES = 8, 32
@@ -17,16 +18,19 @@ _BIN_PRIOR = 10
 
 
 class Bins:
-    """Puts a context in one bin for each feature, and in bin 0, which holds every context."""
+    """Puts a context in one bin for each feature, and in bin 0, which holds every context.
+
+    A vector has no bins.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self.count = 1
         # For each feature: its column, what its value is multiplied by, its bins, and the first.
         kept = []
-        for column, feature in enumerate(experiment.features.values()):
+        for column, (_, feature) in enumerate(experiment.encoded_features):
             categories = len(feature) if isinstance(feature, list) else feature.buckets
             size = min(categories or _NUMBER_BINS, _MOST_CATEGORIES)
-            if self.count + size < _MOST_BINS:
+            if self.count + size < _MOST_BINS and not vector_length(feature):
                 kept.append((column, 1 if categories else size - 1e-3, size, self.count))
                 # One more is for a missing value.
                 self.count += size + 1
