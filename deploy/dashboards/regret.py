@@ -31,6 +31,7 @@ def regret() -> Dashboard:
         .with_panel(_metric_means())
         .with_panel(_metric_lifts())
         .with_panel(_guards())
+        .with_panel(_limits().span(24))
         .with_panel(_changes().span(24))
         .with_row(Row("Experiments side by side"))
         .with_panel(_side_by_side("True regret", _true_regret(JOB)))
@@ -181,6 +182,17 @@ def _changes() -> timeseries.Panel:
         " for all arms together. `armstream status` says each in words.",
         "short",
         {"{{arm}} {{kind}}": _level("reward_change", by="arm, kind")},
+    )
+
+
+def _limits() -> timeseries.Panel:
+    spent, limit = (_level(name, by="metric") for name in ("limit_spent", "limit"))
+    return graph(
+        "Spend against each limit",
+        "A total climbs towards 100% through each period, and a mean for a decision stays at or"
+        " below it. Open decisions count at their expected value. Empty without limits.",
+        "percentunit",
+        {"{{metric}}": f"{spent} / {limit}"},
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from heapq import nlargest
+from math import inf
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, field, to_builtins
@@ -107,6 +108,16 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
             f"arms: the values of one ranking could exceed {limits.RANKING_VALUE_BYTES:,} bytes",
         )
         self._check_metrics()
+        self._check_shares()
+
+    def _check_shares(self) -> None:
+        """Arms that are never in date together do not compete for their minimums."""
+        minimums = {arm: least for arm, (least, _) in self.share_bounds.items() if least}
+        lifetimes = {arm: self.lifetimes.get(arm, (-inf, inf)) for arm in minimums}
+        for moment in {start for start, _ in lifetimes.values()}:
+            in_date = (arm for arm, (start, until) in lifetimes.items() if start <= moment < until)
+            total = sum(map(minimums.__getitem__, in_date))
+            need(total <= 1 + 1e-9, f"arms: their min_share adds up to {total:g}, which is over 1")
 
     def _check_metrics(self) -> None:
         need("reward" not in self.metrics, "metrics: 'reward' is the objective; use another name")
@@ -181,6 +192,18 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     def weights(self) -> dict[str, float]:
         """The metrics that are part of the objective, each with its weight."""
         return {name: metric.weight for name, metric in self.metrics.items() if metric.weight}
+
+    @cached_property
+    def limited(self) -> dict[str, Metric]:
+        """The metrics that have an `at_most`."""
+        return {name: metric for name, metric in self.metrics.items() if metric.at_most}
+
+    @cached_property
+    def share_bounds(self) -> dict[str, tuple[float, float]]:
+        """`min_share` and `max_share`, for each arm that has either."""
+        arms = (arm for arm in self.arms if isinstance(arm, Arm))
+        bounds = {str(arm.name): (arm.min_share, arm.max_share) for arm in arms}
+        return {arm: pair for arm, pair in bounds.items() if pair != (0, 1)}
 
     @cached_property
     def guards(self) -> dict[str, float]:

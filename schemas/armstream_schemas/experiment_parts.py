@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, field
 
 from armstream_schemas import limits
+from armstream_schemas.spend import is_period
 from armstream_schemas.times import duration_ms, instant_ms
 from armstream_schemas.values import value_json
 
@@ -28,7 +29,8 @@ _LONGEST_DEFAULT_GRACE_MS = 30_000
 class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """An arm that is eligible from `from` up to, but not including, `until`.
 
-    Its `value` is any JSON, and comes back on its decisions.
+    Its `value` is any JSON, and comes back on its decisions. While it is eligible, it gets at least
+    `min_share` and at most `max_share` of each decision's probability.
     """
 
     name: Name | int
@@ -36,12 +38,15 @@ class Arm(Struct, forbid_unknown_fields=True, omit_defaults=True):
     until: Date | None = None
     features: dict[Name, str | float | bool | list[float] | None] | None = None
     value: Any = UNSET
+    min_share: Share = 0.0
+    max_share: Annotated[float, Meta(gt=0, le=1)] = 1.0
 
     def __post_init__(self) -> None:
         if self.value is not UNSET:
             value_json(self.value)
         start, until = self.lifetime
         need(start < until, "until: must be later than from")
+        need(self.min_share <= self.max_share, "min_share: must not exceed max_share")
 
     @property
     def lifetime(self) -> tuple[float, float]:
@@ -157,7 +162,8 @@ class Metric(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True
 
     An outcome's reward includes it `weight` times. With `default: null`, a decision that was sent
     no value is left out of its mean. A `guard` stops the experiment once the mean is surely worse
-    than the holdout's by more than that.
+    than the holdout's by more than that. `at_most` limits its mean for a decision, or with `per`
+    its total in each period.
     """
 
     weight: Number = 0.0
@@ -165,6 +171,22 @@ class Metric(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True
     default: Number | None = 0.0
     better: Literal["higher", "lower"] = "higher"
     guard: Margin | None = None
+    at_most: Annotated[float, Meta(gt=0, le=limits.REWARD_SIZE)] | None = None
+    per: Duration | None = None
+
+    def __post_init__(self) -> None:
+        if self.per is not None:
+            need(self.at_most is not None, "per: is the period of a limit; give at_most too")
+            need(
+                is_period(_read("per", duration_ms, self.per)),
+                "per: periods are counted from midnight UTC, so give whole days, "
+                "or whole minutes that divide a day, as in 1w, 1d, 6h or 15m",
+            )
+
+    @property
+    def period_ms(self) -> int:
+        """It is 0 with no `per`."""
+        return duration_ms(self.per) if self.per else 0
 
 
 class Stop(Struct, frozen=True):

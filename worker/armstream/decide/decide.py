@@ -55,6 +55,8 @@ def decide(
         decisions.actions = [dict(zip(names, row, strict=True)) for row in picks.actions.tolist()]
     if experiment.holdout or experiment.is_stopped or experiment.rollout < 1:
         _serve_baseline(entry, decisions, now)
+    if model.spending:
+        _stop_spending(entry, decisions, model.spending.affordable(decisions.arms, now), now)
     add_shown_arms(decisions, model)
     return decisions
 
@@ -68,6 +70,15 @@ def add_shown_arms(decisions: Decisions, model: Model) -> None:
     positions = max(decisions.terms.positions, *map(len, arms))
     decisions.encoded, unreadable = model.with_arm_features(shown, positions)
     decisions.unreadable += unreadable
+
+
+def _stop_spending(entry: Entry, decisions: Decisions, affordable: int, now: int) -> None:
+    """Past a period's total it is as in a pause, for the holdout too, so that the lift is fair."""
+    for row in range(affordable, decisions.count):
+        served = baseline(entry, decisions.contexts.arms[row], now, "paused")
+        if served and decisions.reasons[row] != "excluded":
+            decisions.arms[row], decisions.probabilities[row] = served.arm, 1.0
+            decisions.reasons[row] = "paused"
 
 
 def _serve_baseline(entry: Entry, decisions: Decisions, now: int) -> None:

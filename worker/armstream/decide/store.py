@@ -88,6 +88,12 @@ class ModelStore:
             self._load(loaded, snapshot)
         return loaded
 
+    def add_spend(self, update: Update) -> None:
+        """Count decisions against their limits, in case the learner is slow to."""
+        loaded = self._loaded.get(update.experiment)
+        if loaded and loaded.model.spending and update.opened:
+            loaded.model.spending.served(update.opened.pulls, update.opened.time)
+
     def add_pulls(self, update: Update) -> None:
         """Count pulls that the learner has not told of yet, so that a burst is spread over arms."""
         loaded = self._loaded.get(update.experiment)

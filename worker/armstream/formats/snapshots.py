@@ -8,6 +8,7 @@ from armstream.formats.records import Write
 from armstream.formats.stored import pack, unpack
 from armstream_schemas import ArmstreamError
 from armstream_schemas.experiment_parts import Stop
+from armstream_schemas.spend import Spend
 
 PART_BYTES = 500_000
 # The lineage of a snapshot whose records could not be read. It may belong to any epoch.
@@ -39,6 +40,8 @@ class Snapshot(Struct, omit_defaults=True):
     items: ItemRows | None = {}
     # Workers may not write definitions, so this is how a guard stops its experiment.
     stops: tuple[Stop, ...] = ()
+    # The accounts of limits are in the model. This sums them up, for those who do not open it.
+    spends: tuple[Spend, ...] = ()
 
     def is_of(self, lineage: str) -> bool:
         """False if it is from before a reset."""

@@ -13,9 +13,11 @@ from armstream.model.changes import NoticedChange, Watch
 from armstream.model.contextual import ContextualArms
 from armstream.model.counts import CountsByArm, CountsByItem
 from armstream.model.features import ArmEncoder, Encoder
+from armstream.model.limits import Spending
 from armstream.model.offers import Eligibility, Offers, Picks
 from armstream.model.positions import as_if_first
 from armstream.model.runner_up import with_runner_up
+from armstream.model.shares import ShareBounds
 from armstream.policies import arrays
 from armstream.policies.actions import ActionSpace
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
@@ -23,6 +25,7 @@ from armstream.policies.base import ContextualPolicy, ContinuousPolicy
 from armstream.policies.crosses.scale import Scale
 from armstream.policies.items.pool import Pool
 from armstream.policies.offers import Divide, Menu, Shown, Strategy, take
+from armstream.policies.shifts import Shift
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.resolve import policy_class
 
@@ -36,6 +39,7 @@ class Model:
 
     # The statistics by item and arm, if the model has any. Their rows are published apart.
     pool: Pool | None
+    spending: Spending
     _strategy: Strategy
     _watch: Watch
 
@@ -49,6 +53,7 @@ class Model:
         self._space = ActionSpace(experiment) if experiment.actions else None
         # The effect of each position, once there have been rankings for a policy that needs it.
         self._positions: Scale | None = None
+        self.spending = Spending(experiment, reads_context=False)
         self.load(state)
 
     def draw(self, offers: Offers, now: int, rng: sampler.Randomness, crowd: int = 0) -> Picks:
@@ -78,25 +83,28 @@ class Model:
         # 1. Who is eligible.
         blocks, menus = self._eligibility.menus(offers, now)
         # 2. How far each arm's mean is moved from what the policy has learned.
-        menus = [self._shifted(menu) for menu in menus]
+        menus = [self._shifted(menu, now) for menu in menus]
         dividers = self._strategy.dividers(menus, now, picks)
         for places, menu, divide in zip(blocks, menus, dividers, strict=False):
             yield places, menu, self._chances(menu, divide, now)
 
-    def _shifted(self, menu: Menu) -> Menu:
+    def _shifted(self, menu: Menu, now: int) -> Menu:
         """The one place that moves means. Whatever changes a shift must change `_shift_version`."""
         shift = self._watch.shift(menu)
+        if self.spending and (prices := self.spending.prices(menu, now)) is not None:
+            nothing = np.broadcast_to(0.0, prices.shape)
+            shift = (shift or Shift(nothing, nothing, nothing))._replace(added=-prices)
         return menu._replace(shift=shift) if shift else menu
 
-    @property
-    def _shift_version(self) -> Hashable:
-        return self._watch.version
+    def _shift_version(self, now: int) -> Hashable:
+        return self._watch.version, self.spending.version(now) if self.spending else None
 
     def _chances(self, menu: Menu, divide: Divide, now: int) -> Divide:
         ignored = None if self._strategy.takes_shifts else menu.shift
         means = self._strategy.predict(menu, now) if ignored else np.empty(0)
         probes = self._watch.probes(menu)
         is_up = True if probes is None or self._watch.is_silent else probes == 0
+        bounds = ShareBounds(self.experiment, menu) if self.experiment.share_bounds else None
 
         def chances(left: Mask) -> Floats:
             # 3. The policy divides the position among the arms that are left.
@@ -104,11 +112,16 @@ class Model:
             # 4. For an early verdict, the leader's rivals keep a share, unless they are down.
             if self.experiment.goal == "winner":
                 shares = with_runner_up(shares, left & is_up)
-            # 5. Arms that are down get probes, so that their return is seen.
+            # 5. Where a limit's price has not been enough, traffic goes to the cheapest arm.
+            if self.spending:
+                shares = self.spending.divert(shares, menu, is_up, now)
+            # 6. Arms that are down get probes, so that their return is seen.
             if probes is not None:
                 shares = sampler.with_probes(shares, probes * left)
-            # 6. Every eligible arm gets its part of the exploration floor.
-            return sampler.with_floor(shares, left, self.experiment.min_exploration)
+            # 7. Every eligible arm gets its part of the exploration floor.
+            shares = sampler.with_floor(shares, left, self.experiment.min_exploration)
+            # 8. In the first position, each arm is brought within its own bounds.
+            return bounds.apply(shares, is_up) if bounds and left is menu.real else shares
 
         return chances
 
@@ -265,19 +278,25 @@ class Model:
         if not experiment.notice_changes:
             self._watch = Watch(experiment)
         self._watch.configure(experiment)
+        self.spending.configure(experiment)
         self._start_afresh()
 
     def dump(self) -> bytes:
         positions = {"positions": self._positions} if self._positions else {}
         watch = {"watch": self._watch} if self._watch.has_learned else {}
-        return bytes([FORMAT]) + arrays.pack(self._strategy.state() | positions | watch)
+        spending = {"spending": self.spending} if self.spending.accounts else {}
+        return bytes([FORMAT]) + arrays.pack(self._strategy.state() | positions | watch | spending)
 
     def load(self, state: bytes | None) -> None:
         """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
         policy = policy_class(self.experiment.policy_name)(self.experiment)
         strategy = _adapted(policy, self.experiment)
         watch = Watch(self.experiment)
-        positions = None if state is None else _restore(strategy, watch, state)
+        reads_context = not isinstance(strategy, CountsByArm | Pool)
+        spending = Spending(self.experiment, reads_context=reads_context)
+        positions = None if state is None else _restore(strategy, watch, spending, state)
+        spending.take_over(self.spending)
+        self.spending = spending
         self._watch = watch if self.experiment.notice_changes else Watch(self.experiment)
         strategy.configure(self.experiment)
         self._policy, self._strategy, self._positions = policy, strategy, positions
@@ -295,7 +314,7 @@ class Model:
         """If all contexts have the same probabilities: those, kept until something changes them."""
         if (stamp := self._strategy.stamp(now, picks)) is None:
             return None
-        stamp = stamp, self._shift_version
+        stamp = stamp, self._shift_version(now)
         offer = offers.arms[0] if offers.arms else None
         if offers.arms.count(offer) < len(offers.arms):
             return None
@@ -384,8 +403,8 @@ def _adapted(policy: Any, experiment: Experiment) -> Strategy:
     return CountsByArm(policy)
 
 
-def _restore(strategy: Strategy, watch: Watch, state: bytes) -> Scale | None:
-    """Fill both from a `dump`, and return the positions' effects. Raises ArmstreamError."""
+def _restore(strategy: Strategy, watch: Watch, spending: Spending, state: bytes) -> Scale | None:
+    """Fill these from a `dump`, and return the positions' effects. Raises ArmstreamError."""
     if len(state) and state[0] > FORMAT:
         raise ArmstreamError(
             f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
@@ -395,6 +414,8 @@ def _restore(strategy: Strategy, watch: Watch, state: bytes) -> Scale | None:
         strategy.restore(stored := arrays.unpack(memoryview(state)[1:]))
         if "watch" in stored:
             watch.restore(stored["watch"])
+        if "spending" in stored:
+            spending.restore(stored["spending"])
         if "positions" not in stored:
             return None
         (positions := Scale()).restore(stored["positions"])

@@ -36,7 +36,8 @@ class Menu(NamedTuple):
     items: Sequence[str] = ()
     # Whether every row has the same arms, so that the first can stand for all.
     is_shared: bool = False
-    # How to move each arm's mean before choosing. It depends on nothing but the arm's name.
+    # How to move each arm's mean before choosing. Only a policy that reads contexts gets a shift
+    # that depends on more than the arm's name.
     shift: Shift | None = None
 
     def distinct(self) -> tuple[Indices, Indices]:

@@ -79,6 +79,16 @@ def why_no_one_winner(experiment: Experiment) -> str | None:
     return None
 
 
+def _why_no_limit(experiment: Experiment) -> str | None:
+    if experiment.actions:
+        return f"since it puts a price on each arm, and {_ONE_ACTION}"
+    if experiment.any_arms:
+        return "since it learns each arm's cost, and arms that come and go have too few outcomes"
+    if experiment.positions > 1:
+        return "since an arm's cost would depend on its position"
+    return None
+
+
 def refusal(experiment: Experiment, serves: Collection[Setting]) -> str | None:
     """Why a policy that serves these settings cannot run the experiment, or None if it can."""
     if experiment.goal == "winner" and (cause := why_no_one_winner(experiment)):
@@ -88,6 +98,9 @@ def refusal(experiment: Experiment, serves: Collection[Setting]) -> str | None:
             f"goal: winner cannot go with actions: {_ONE_ACTION}, and so no runner-up; "
             "for an earlier verdict, raise min_exploration"
         )
+    for name in experiment.limited:
+        if cause := _why_no_limit(experiment):
+            return f"metrics.{name}.at_most: a limit needs declared arms and one position, {cause}"
     used = settings_of(experiment)
     for (one, other), reason in _CONFLICTS.items():
         if one in used and other in used:

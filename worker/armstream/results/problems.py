@@ -11,6 +11,7 @@ from armstream.results.books.recent import Share, Traffic
 from armstream.results.changes import in_force, in_words
 from armstream.results.figures import duration
 from armstream.results.health import ignored_of
+from armstream.results.limits import limits_of
 from armstream.results.metrics import stop_words
 from armstream.results.results import Results
 from armstream_schemas import Experiment
@@ -21,6 +22,8 @@ _FORGOTTEN_MS = 86_400_000
 PROBLEMS_STAND_MS = 3_600_000
 # With fewer outcomes or records, nothing need be wrong.
 _TELLING_OUTCOMES, _TELLING_RECORDS = 200, 20
+# A limit is exceeded at so many times itself, once there have been so many decisions.
+_OVERSPENT, _TELLING_SPEND = 1.05, 1_000
 # A source has stopped after a pause that is this long, and so many times its longest.
 _LEAST_PAUSE_MS, _PAUSE_FACTOR = 15 * 60_000, 3
 # A source that feeds many experiments has few records for each, so it is judged by its own past.
@@ -91,6 +94,7 @@ def problems_of(results: Results, sources: Iterable[str], now: int) -> list[Prob
     """An experiment's problems. `sources` are the names of those that feed it now."""
     experiment, ledger = results.experiment, results.live
     found = [*_of_results(results), *_of_changes(results, now)]
+    found += _of_limits(results, now)
     for kind in ("contexts", "rewards"):
         found += _of_records(kind.capitalize(), kind, ledger.recent.of(kind), FAULTS, now)
     for source in sources:
@@ -136,6 +140,20 @@ def _of_changes(results: Results, now: int) -> Iterator[Problem]:
                 yield Problem("An arm has fallen", f"{words}. {advice}", "arm_fell")
             else:
                 yield Problem(words, advice, "arm_fell")
+
+
+def _of_limits(results: Results, now: int) -> Iterator[Problem]:
+    for limit in limits_of(results.experiment, results.spends, now):
+        spend = f"The spend is {limit.amount_words}."
+        if limit.is_too_low:
+            advice = f"{spend} Even the cheapest arm costs more. Raise it, or add a cheaper arm."
+            yield Problem(f"No arm can meet the limit on {limit.metric}", advice, "limit")
+        elif limit.spent > _OVERSPENT * limit.at_most and results.live.decisions >= _TELLING_SPEND:
+            advice = (
+                f"{spend} The baseline, the holdout, locks, min_share and min_exploration all "
+                "spend, whatever the limit."
+            )
+            yield Problem(f"The limit on {limit.metric} is exceeded", advice, "limit")
 
 
 def _of_records(

@@ -21,6 +21,7 @@ class Results:
         self.experiment = experiment
         self.live = self.ledger = unpack(snapshot.ledger, Ledger)
         self.time = snapshot.time
+        self.spends = snapshot.spends
         self._state: bytes | None = snapshot.model or None
         if conclusion := experiment.concluded:
             self.time = instant_ms(conclusion.time)

@@ -115,6 +115,8 @@ def _draw(context: RawContext, loaded: Loaded, now: int) -> Decision:
         # The refusal is shared, and raising it would make it keep each caller's frames.
         raise Refused(refusal.reason, refusal.detail)
     drawn = decide(entry, contexts, loaded.model, now, crowd=loaded.crowd(1))
+    if loaded.model.spending and drawn.reasons[0] != "excluded":
+        loaded.model.spending.served({drawn.arms[0]: 1}, now)
     action, chance = drawn.actions[0], drawn.probabilities[0]
     return Decision(
         id=context.id,

@@ -111,6 +111,16 @@ def simulate(
         float | None,
         Option(metavar="SHARE", help="The share that takes part. The rest are in no figure."),
     ] = None,
+    at_most: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC=N", help="Limit a mean, or a total as in discount=500/1h."),
+    ] = None,
+    min_share: Annotated[
+        list[str] | None, Option(metavar="ARM=SHARE", help="The least that an arm gets.")
+    ] = None,
+    max_share: Annotated[
+        list[str] | None, Option(metavar="ARM=SHARE", help="The most that an arm gets.")
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw regret into a .png, .svg or .pdf.")
     ] = None,
@@ -182,6 +192,9 @@ def simulate(
         notice_changes=notice_changes,
         holdout=holdout,
         rollout=rollout,
+        at_most=at_most or (),
+        min_share=min_share or (),
+        max_share=max_share or (),
     )
     named = [Simulation(worlds, name, settings) for name in policy or ()]
     results = play_with_progress(named or field_for(worlds, settings))
@@ -224,7 +237,8 @@ def _title(result: "Result", data: Path | None, tests: int, runs: int) -> str:
 
 def _show(results: "list[Result]", title: str, even: float | None, json: bool) -> None:
     if json:
-        fields = ("policy", "regret", "stderr", "bound", "reward", "shares", "world", "metrics")
+        fields: tuple[str, ...] = ("policy", "regret", "stderr", "bound", "reward", "shares", "world")
+        fields += ("metrics", "limits")
         rows = [{name: getattr(result, name) for name in fields} for result in results]
         output.print_json(
             {"results": rows, "rounds": round(results[0].rounds[-1]), "even_split": even}
@@ -242,6 +256,9 @@ def _show(results: "list[Result]", title: str, even: float | None, json: bool) -
             for result in results
         ],
     )
+    for result in results:
+        for metric, share in result.limits.items():
+            output.say(f"{result.policy} spent {share:.1%} of the limit on {metric}.")
     if even is not None:
         output.say(f"An even split has a regret of {_figure(even)}.")
 

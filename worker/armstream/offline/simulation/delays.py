@@ -43,6 +43,8 @@ class Delays:
         )
         self._closings: deque[tuple[int, Callable[[], None]]] = deque()
         self._arrivals: list[tuple[float, str, float, int]] = []
+        for name in experiment.limited:
+            model.spending.begin(name)
 
     def open(self, start: int, decisions: Decisions, feedback: Feedback) -> None:
         """Take in a batch of decisions, the first of which was made in the round `start`."""
@@ -57,6 +59,8 @@ class Delays:
         else:
             rewards = np.where(waits[:, None] <= self._timing.delay, feedback.by_position, 0.0)
 
+        if self._model.spending:
+            self._spend(closes, decisions, feedback)
         if not (rows := [row for row, it in enumerate(decisions.reasons) if it in TEACHING]):
             return
         teaching = decisions.pick(rows)
@@ -76,6 +80,17 @@ class Delays:
             self._model.hinted(list(arms), rewards, times)
         while self._closings and self._closings[0][0] <= number:
             self._closings.popleft()[1]()
+
+    def _spend(self, closes: int, decisions: Decisions, feedback: Feedback) -> None:
+        """Count a batch against the limits. Each decision pays for the round that it played."""
+        rows = [row for row, reason in enumerate(decisions.reasons) if reason != "excluded"]
+        if not rows:
+            return
+        spending, counted = self._model.spending, decisions.pick(rows)
+        spending.opened_in(counted.arms, counted.encoded, counted.times[0])
+        metrics = {name: values[rows] for name, values in feedback.metrics.items()}
+        outcomes = counted.arms, counted.encoded, counted.times, feedback.reward[rows], metrics
+        self._closings.append((closes, partial(spending.closed, *outcomes)))
 
     def _close(self, decisions: Decisions, rewards: Floats, delays: list[int | None]) -> None:
         """`rewards` has a column for each position, or is flat if there is one."""

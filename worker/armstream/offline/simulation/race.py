@@ -41,6 +41,7 @@ class Result:
     reward: float  # The mean for a round.
     shares: dict[str, float]  # Of the pulls, by arm. Empty for actions and for several worlds.
     metrics: dict[str, float]  # The mean for a round of each of the world's metrics.
+    limits: dict[str, float]  # The spend, as a share of what all rounds or periods allowed.
 
     @property
     def regret(self) -> float:
@@ -98,6 +99,10 @@ class Simulation:
             metrics={
                 name: sum(played.metrics[name] for played in runs) / counted
                 for name in runs[0].metrics
+            },
+            limits={
+                name: float(np.mean([played.limits[name] for played in runs]))
+                for name in runs[0].limits
             },
         )
 

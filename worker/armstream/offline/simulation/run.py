@@ -21,7 +21,8 @@ from armstream.policies.arrays import Floats
 from armstream_producers import worlds
 from armstream_producers.worlds import START_MS, World
 from armstream_producers.worlds.base import Chosen
-from armstream_schemas.experiment import Experiment
+from armstream_schemas.experiment import Experiment, Metric
+from armstream_schemas.spend import period_start
 
 NAME = "simulated"
 CURVE_POINTS = 200
@@ -40,6 +41,7 @@ class Run:
     reward: float
     pulls: Counter[str]  # Of a ranking, the first position.
     metrics: dict[str, float]  # The total of each of the world's metrics.
+    limits: dict[str, float]  # Each limited one's total, as a share of what was allowed.
 
     @property
     def regret(self) -> float:
@@ -94,7 +96,20 @@ def run(
         curve[reached] = so_far[at[reached] - start - 1]
         regret, reward = so_far[-1], reward + float(feedback.reward[takes_part].sum())
         advance(end - start)
-    return Run(curve, reward, pulls, metrics)
+    last = START_MS + (timing.rounds - 1) * world.round_ms
+    limits = {
+        name: metrics.get(name, 0.0) / _allowed(metric, pulls.total(), last)
+        for name, metric in experiment.limited.items()
+    }
+    return Run(curve, reward, pulls, metrics, limits)
+
+
+def _allowed(metric: Metric, decisions: int, last: int) -> float:
+    """What a limit allows a run whose last round is at that time. A begun period counts whole."""
+    times = max(decisions, 1)
+    if period := metric.period_ms:
+        times = (last - period_start(START_MS, period)) // period + 1
+    return times * (metric.at_most or 0.0)
 
 
 def as_batch(entry: Entry, given: worlds.Contexts, count: int) -> Contexts:

@@ -1,10 +1,12 @@
 """From a race's settings to the experiment that a policy plays in a world."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from armstream.offline.simulation.delays import Timing
+from armstream.offline.simulation.rules import with_limits, with_shares
 from armstream.offline.simulation.run import NAME
 from armstream_producers.worlds import World
 from armstream_schemas.errors import ArmstreamError
@@ -34,6 +36,9 @@ class Settings:
     blind: bool = False  # Hide features, items, sleep and lifetimes from the policy.
     holdout: float | None = None
     rollout: float | None = None
+    at_most: Sequence[str] = ()
+    min_share: Sequence[str] = ()
+    max_share: Sequence[str] = ()
 
     def seed_of(self, run: int) -> int:
         return self.seed * 2**32 + run
@@ -91,8 +96,10 @@ def _experiment(
         given["holdout"] = settings.holdout
     if settings.rollout is not None:
         given["rollout"] = settings.rollout
+    given = with_limits(_blinded(world, given) if settings.blind else given, settings.at_most)
+    given = with_shares(given, "min_share", settings.min_share)
     try:
-        experiment = parse_experiment(NAME, _blinded(world, given) if settings.blind else given)
+        experiment = parse_experiment(NAME, with_shares(given, "max_share", settings.max_share))
     except ArmstreamError as error:
         raise ArmstreamError(str(error).removeprefix(f"experiments.{NAME}").lstrip(".: ")) from None
     if experiment.reward.by_unit and (settings.learn == "early" or experiment.positions > 1):

@@ -95,6 +95,14 @@ GUARD_STOPPED = _declare(
     "guard_stopped", "gauge", "experiment metric",
     "1 while this guard stops the experiment. The metric `reward` is `reward.guard`.",
 )  # fmt: skip
+LIMIT = _declare("limit", "gauge", "experiment metric", "The metric's `at_most`.")
+LIMIT_SPENT = _declare(
+    "limit_spent", "gauge", "experiment metric",
+    "Its total in this period, or its mean for a decision. Open decisions count as expected.",
+)  # fmt: skip
+LIMIT_REACHED = _declare(
+    "limit_reached", "gauge", "experiment metric", "1 while the baseline serves out the period."
+)
 MODEL_AGE = _declare(
     "model_age_seconds", "gauge", "experiment", "Time since the learner's last snapshot."
 )

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from armstream.engine.outbox import Counted
 from armstream.formats.updates import Fate
 from armstream.results.changes import in_force
+from armstream.results.limits import limits_of
 from armstream.results.problems import PROBLEMS_STAND_MS, problems_of
 from armstream.results.report import Report
 from armstream.results.report_cache import ReportCache
@@ -124,7 +125,18 @@ class Metrics:
                 last = report, basis, lines_of([*_experiment(report), *self._problems(name, now)])
             rendered[name] = last
         self._rendered = rendered
-        return [lines for *_, lines in rendered.values()]
+        limits = [sample for name in rendered for sample in self._limits(name, now)]
+        return [*(lines for *_, lines in rendered.values()), lines_of(limits)]
+
+    def _limits(self, name: str, now: int) -> Iterator[Sample]:
+        """These are never kept between scrapes, because a period ends without a new snapshot."""
+        shared = self._services.shared
+        entry = shared.catalog.entries.get(name)
+        if entry and (snapshot := shared.snapshots.of(name, entry.terms.lineage)):
+            for limit in limits_of(entry.experiment, snapshot.spends, now):
+                yield m.LIMIT, (name, limit.metric), limit.at_most
+                yield m.LIMIT_SPENT, (name, limit.metric), limit.spent
+                yield m.LIMIT_REACHED, (name, limit.metric), limit.is_reached
 
     def _problems(self, name: str, now: int) -> Iterator[Sample]:
         shared = self._services.shared
