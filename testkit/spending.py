@@ -141,7 +141,9 @@ class Coupons:
 
     def _tell(self, **news):
         offset = self.trainer.offset
-        self.trainer.take(offset, Update("e", self.entry.terms.lineage, 0, offset, **news), self.now)
+        self.trainer.take(
+            offset, Update("e", self.entry.terms.lineage, 0, offset, **news), self.now
+        )
 
 
 def day_and_night(decisions, steps, peak_hour=15):

@@ -33,7 +33,8 @@ class ShareBounds:
         least, most = self._least * is_free, self._most * is_free
         least *= np.minimum(rest / np.maximum(row_sums(least), TINY), 1)
         most *= np.maximum(rest / row_sums(most), 1)
-        return kept + within((shares + _EVEN) * is_free, least, most, rest)
+        bounded: Floats = kept + within((shares + _EVEN) * is_free, least, most, rest)
+        return bounded
 
 
 def serving(menu: Menu, is_up: Mask | bool) -> Mask:

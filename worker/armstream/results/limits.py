@@ -36,7 +36,9 @@ class LimitStatus(Struct):
         if self.until is None:
             return words
         end = f"{datetime.fromtimestamp(self.until / 1000, UTC):%Y-%m-%d %H:%M} UTC"
-        what = "It is reached, so the baseline serves until" if self.is_reached else "The period ends"
+        what = (
+            "It is reached, so the baseline serves until" if self.is_reached else "The period ends"
+        )
         return f"{words} {what} {end}."
 
 

@@ -237,7 +237,15 @@ def _title(result: "Result", data: Path | None, tests: int, runs: int) -> str:
 
 def _show(results: "list[Result]", title: str, even: float | None, json: bool) -> None:
     if json:
-        fields: tuple[str, ...] = ("policy", "regret", "stderr", "bound", "reward", "shares", "world")
+        fields: tuple[str, ...] = (
+            "policy",
+            "regret",
+            "stderr",
+            "bound",
+            "reward",
+            "shares",
+            "world",
+        )
         fields += ("metrics", "limits")
         rows = [{name: getattr(result, name) for name in fields} for result in results]
         output.print_json(

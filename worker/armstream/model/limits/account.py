@@ -240,4 +240,6 @@ class Account(Stateful):
         """A unit's price, as a multiple of the mean reward, and the share of traffic to divert."""
         slack = self.slack(estimate)
         pressure = min(max(self.standing + debt / self._unit(estimate), 0), _DIVERTS_ALL)
-        return pressure**2 / slack, max(pressure - _DIVERTS_FROM, 0) / (_DIVERTS_ALL - _DIVERTS_FROM)
+        return pressure**2 / slack, max(pressure - _DIVERTS_FROM, 0) / (
+            _DIVERTS_ALL - _DIVERTS_FROM
+        )

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -58,9 +59,13 @@ class Spending(Stateful):
     def __bool__(self) -> bool:
         return bool(self._experiment.limited)
 
+    @cached_property
+    def _bins(self) -> Bins:
+        return Bins(self._experiment)
+
     def configure(self, experiment: Experiment) -> None:
         """An account ends with its limit, or when its `per` changes."""
-        self._experiment, self._bins = experiment, Bins(experiment)
+        self._experiment = experiment
         for name, account in list(self.accounts.items()):
             metric = experiment.limited.get(name)
             if metric and metric.at_most and metric.period_ms == account.period_ms:
@@ -128,7 +133,7 @@ class Spending(Stateful):
     ) -> None:
         """Take in outcomes, with their scaled rewards. NaN is no value."""
         known, bins = rewards[~np.isnan(rewards)], self._bins.of(x)
-        self.rewards += len(known), known.sum(), known @ known
+        self.rewards += np.array([len(known), known.sum(), known @ known])
         for name, account in self.accounts.items():
             account.closed(account.rows(arms), bins, metrics.get(name), np.asarray(times))
         self._changed()
@@ -218,7 +223,9 @@ class Spending(Stateful):
     def _charges(self, now: int) -> list[_Charge]:
         if self._charged[0] != (version := self.version(now)):
             # Until the learner has opened an account, an empty one still bounds this process.
-            accounts = [self.accounts.get(name) or self._empty(name) for name in self._experiment.limited]
+            accounts = [
+                self.accounts.get(name) or self._empty(name) for name in self._experiment.limited
+            ]
             self._charged = version, [self._charge(account, now) for account in accounts]
         return self._charged[1]
 
