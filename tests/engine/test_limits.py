@@ -1,6 +1,6 @@
 """The engine counts a limit's spend, from decisions, reward events and outcomes, and shows it."""
 
-from testkit.console import status
+from testkit.console import pages, status
 from testkit.engine import Rig
 
 COSTS = {"none": 0, "coupon": 5}
@@ -61,3 +61,9 @@ def test_units_outside_the_rollout_are_outside_the_limit():
     rig.run(5_000)
     inside = [made for made in decisions if made["reason"] != "excluded"]
     assert status(rig).limits[0].spent == spent(inside) < spent(decisions)
+
+
+def test_the_console_shows_the_spend_against_the_limit():
+    rig = capped(reward={"window": "1s"})
+    shop(rig, 3)
+    assert f"{status(rig).limits[0].amount_words}</b>" in pages(rig).PAGE

@@ -1,4 +1,4 @@
-"""One limit's account: what decisions have cost, what they were allowed, and the price that follows.
+"""One limit's account: what decisions have cost and were allowed, and the price that follows.
 
 Each decision adds to an allowance: `at_most`, or its part of what is left of the period's total.
 Spend beyond the allowance is debt. Debt raises the *pressure*, at once and also by a standing part
@@ -169,7 +169,7 @@ class Account(Stateful):
         # A process that had yet to hear of the limit did not say which bins its decisions were in.
         np.maximum(self.open, 0, out=self.open)
         if values is not None:
-            # An outcome with no value adds nothing to a total, and leaves a mean where it should be.
+            # An outcome with no value adds nothing to a total, and no debt to a mean.
             is_missing = np.isnan(values)
             values = np.where(is_missing, 0.0 if self.period_ms else self.at_most, values)
             self.missing += 0 if self.period_ms else int(np.count_nonzero(is_missing & is_held))

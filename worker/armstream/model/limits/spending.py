@@ -20,7 +20,7 @@ from armstream_schemas.spend import Spend
 
 # A process cannot know how many decide beside it, so it takes only this part of what is left.
 PROCESSES = 16
-# While no cost is known, a process makes at most so many decisions that the learner has not counted.
+# While no cost is known, a process makes at most so many decisions that the learner lacks.
 _BLIND_DECISIONS = 10_000
 # A process's own decisions are kept by the second, in at most so many groups.
 _OWN_GROUPS = 8
