@@ -99,6 +99,7 @@ class Shard:
             update = out.update(chunk.experiment, chunk.terms.lineage)
             update.opened = _pulls(part, chunk.time, entry)
             self._shared.models.add_pulls(update)
+            self._shared.models.add_spend(update)
         _write(decisions, entry.experiment.values if entry else {}, out)
         self.join.add_waiting(contexts.experiment, contexts.ids, now, out)
 
@@ -158,9 +159,12 @@ def _pulls(decisions: Decisions, time: int, entry: Entry | None) -> Opened:
         teaching = Counter()
     counts_offers = experiment and is_one_choice(experiment)
     offers = count_offers(decisions.contexts.arms) if counts_offers else {}
-    return Opened(
+    opened = Opened(
         time, pulls, teaching, offers, lower=len(arms) - decisions.count, overruled=overruled
     )
+    if experiment and experiment.limited and experiment.features:
+        opened.arms, opened.features = decisions.arms, decisions.encoded.tobytes()
+    return opened
 
 
 def _write(decisions: Decisions, values: dict[str, Raw], out: Outbox) -> None:

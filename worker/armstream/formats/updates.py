@@ -72,10 +72,13 @@ class Opened(Struct, omit_defaults=True):
     overruled: dict[str, int] = {}
     # The decisions for units outside the rollout. They are in no other field, and in no `Closed`.
     excluded: int = 0
+    # Only with a limit and features: each decision's arm, and its encoded features as in `Closed`.
+    arms: list[str] = []
+    features: bytes = b""
 
 
 class Hints(Struct, omit_defaults=True):
-    """Under `learn: early`: how the scaled reward of still open decisions has changed."""
+    """How the scaled reward, or a metric, of still open decisions has changed."""
 
     arms: list[str] = []
     changes: list[float] = []
@@ -172,6 +175,8 @@ class Update(Struct, omit_defaults=True, tag=True):
     ignored: dict[Ignored, int] = {}
     time: int = 0
     faults: dict[tuple[Input, Cause], Fault] = {}
+    # By limited metric. `hints` are for the reward, under `learn: early`.
+    costs: dict[str, Hints] = {}
 
 
 def read_update(value: bytes | None) -> Update | History:
