@@ -64,7 +64,7 @@ def test_units_outside_the_rollout_are_outside_the_limit():
 
 
 def test_the_console_shows_the_spend_against_the_limit():
-    rig = capped(reward={"window": "1s"})
+    rig = capped(metrics={"discount": {"at_most": 2}}, reward={"window": "1s"})
     shop(rig, 3)
     assert (
         f"{status(rig).limits[0].amount_words}</b>"

@@ -43,6 +43,8 @@ class Delays:
         )
         self._closings: deque[tuple[int, Callable[[], None]]] = deque()
         self._arrivals: list[tuple[float, str, float, int]] = []
+        # Each limited metric's values that are on their way: when, which, the arm, and the rest.
+        self._costs: list[tuple[float, str, str, float, int]] = []
         for name in experiment.limited:
             model.spending.begin(name)
 
@@ -60,7 +62,7 @@ class Delays:
             rewards = np.where(waits[:, None] <= self._timing.delay, feedback.by_position, 0.0)
 
         if self._model.spending:
-            self._spend(closes, decisions, feedback)
+            self._spend(closes, start + waits, decisions, feedback)
         if not (rows := [row for row, it in enumerate(decisions.reasons) if it in TEACHING]):
             return
         teaching = decisions.pick(rows)
@@ -78,10 +80,15 @@ class Delays:
         if arrived:
             _, arms, rewards, times = zip(*arrived, strict=True)
             self._model.hinted(list(arms), rewards, times)
+        while self._costs and self._costs[0][0] <= number:
+            _, name, arm, cost, time = heapq.heappop(self._costs)
+            self._model.spending.report(name, [arm], [cost], [time])
         while self._closings and self._closings[0][0] <= number:
             self._closings.popleft()[1]()
 
-    def _spend(self, closes: int, decisions: Decisions, feedback: Feedback) -> None:
+    def _spend(
+        self, closes: int, arrives: Floats, decisions: Decisions, feedback: Feedback
+    ) -> None:
         """Count a batch against the limits. Each decision pays for the round that it played."""
         rows = [row for row, reason in enumerate(decisions.reasons) if reason != "excluded"]
         if not rows:
@@ -89,6 +96,10 @@ class Delays:
         spending, counted = self._model.spending, decisions.pick(rows)
         spending.opened_in(counted.arms, counted.encoded, counted.times[0])
         metrics = {name: values[rows] for name, values in feedback.metrics.items()}
+        for name in self._model.experiment.limited:
+            for row in np.flatnonzero(metrics[name]).tolist():
+                cost = name, counted.arms[row], float(metrics[name][row]), counted.times[row]
+                heapq.heappush(self._costs, (min(float(arrives[rows[row]]), closes), *cost))
         outcomes = counted.arms, counted.encoded, counted.times, feedback.reward[rows], metrics
         self._closings.append((closes, partial(spending.closed, *outcomes)))
 
