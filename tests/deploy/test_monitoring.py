@@ -50,7 +50,7 @@ def _queries(experiment):
 QUERIES = _queries(EXPERIMENT) | {
     line: query
     for line, query in _queries("guarded").items()
-    if re.search("armstream_(metric|guard)_", query)
+    if re.search("armstream_(metric|guard|limit)_", query)
 }
 
 
@@ -108,7 +108,8 @@ def _add_a_source(connection):
 
 def _make_a_guard_stop(connection):
     with Client(connection, local=["guarded"]) as client:
-        client.apply("guarded", GUARDED)
+        metrics = GUARDED["metrics"] | {"discount": {"at_most": 100, "per": "1d"}}
+        client.apply("guarded", GUARDED | {"metrics": metrics})
         do_harm(client, "guarded")
 
 

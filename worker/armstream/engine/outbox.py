@@ -72,6 +72,7 @@ class Outbox:
         self._suggestions = _SUGGESTIONS_IN_A_STEP
         self._updates: list[Update] = []
         self._hints: dict[tuple[str, str], Hints] = {}
+        self._costs: dict[tuple[str, str, str], Hints] = {}
         self._closed: dict[tuple[str, Terms], tuple[Closed, int]] = {}
         self._latest: dict[tuple[str, str], Update] = {}
 
@@ -186,6 +187,13 @@ class Outbox:
         if hints is None or len(hints.arms) >= _HINT_ROWS:
             hints = self._hints[name, lineage] = self.update(name, lineage).hints = Hints()
         return hints
+
+    def costs(self, name: str, lineage: str, metric: str) -> Hints:
+        """Changes of a limited metric, with room for one more."""
+        costs = self._costs.get(key := (name, lineage, metric))
+        if costs is None or len(costs.arms) >= _HINT_ROWS:
+            costs = self._costs[key] = self.update(name, lineage).costs[metric] = Hints()
+        return costs
 
     def closed(self, name: str, terms: Terms, size: int) -> Closed:
         """Columns of outcomes that have room for `size` more bytes."""

@@ -21,6 +21,7 @@ from armstream.results.health import (
     join_of,
     sources_of,
 )
+from armstream.results.limits import LimitStatus, limits_of
 from armstream.results.metrics import MetricStatus, metrics_of
 from armstream.results.predictions import in_date
 from armstream.results.problems import Problem, cannot_open, problems_of
@@ -97,6 +98,7 @@ class Status(Struct):
     ignored: list[IgnoredInput] = []
     problems: list[Problem] = []
     metrics: list[MetricStatus] = []
+    limits: list[LimitStatus] = []
     # The guards that have stopped it. With any, `paused` is true.
     stops: tuple[Stop, ...] = ()
     rollout: float = 1.0
@@ -184,6 +186,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         concluded=experiment.concluded,
         metrics=metrics_of(results, _shown_arms(ledger, experiment)),
         stops=experiment.stops,
+        limits=limits_of(experiment, results.spends, now),
         sources=sources_of(live, sources),
         changes=changes_of(results, now),
         ignored=ignored_of(live, experiment),

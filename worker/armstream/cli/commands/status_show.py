@@ -31,6 +31,8 @@ def show(it: Status, now: int) -> None:
     show_metrics(it)
     for label, text in _lines(it, now):
         output.say(f"{label:<14}{text}")
+    for limit in it.limits:
+        output.say(f"{'limit':<14}{limit.metric}: {limit.amount_words}. {limit.detail_words}")
     for problem in it.problems:
         output.say(f"{'PROBLEM':<14}{problem.words}")
 

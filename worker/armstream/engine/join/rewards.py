@@ -1,9 +1,10 @@
 """Join rewards to their decisions, and close the windows that the watermark has passed."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from armstream.engine.ingest.intake import Rewards
+from armstream.engine.join.costs import report_costs
 from armstream.engine.join.outcomes import close
 from armstream.engine.join.reward_checks import (
     TOO_MANY,
@@ -59,12 +60,14 @@ class Join:
         pending, others = self._windows.by_id.get(name, {}), Rewards(name, [], [])
         unusual: defaultdict[str, list[tuple[StoredReward, Record]]] = defaultdict(list)
         join, credited, lineage = self._windows.join, [], self._shared.catalog.lineage(name)
-        declared = self._shared.catalog.metrics(name)
+        declared, limited = self._shared.catalog.metrics(name), self._limited(name)
         for reward, record in zip(events, records, strict=True):
             if (window := pending.get(reward.id)) is None:
                 others.events.append(reward)
                 others.records.append(record)
             elif _is_usual(reward, window, by_unit, declared) and reward.id not in unusual:
+                if limited:
+                    report_costs(self._windows, window, reward, limited, out)
                 join(window, reward)
                 if _is_counted(reward, record, window, lineage):
                     credited.append(record)
@@ -173,6 +176,8 @@ class Join:
         self, window: Window, reward: StoredReward, out: Outbox, by_unit: bool = False
     ) -> None:
         earlier, learn = window.rewards.get(reward.id, ()), window.chunk.terms.learn
+        if reward.metrics and (limited := self._limited(window.chunk.experiment)):
+            report_costs(self._windows, window, reward, limited, out)
         self._windows.join(window, reward)
         if window.chunk.terms.by_unit and not by_unit:
             send_notice(window.key, *self._windows.find(window, reward.id), reward, out)
@@ -180,6 +185,10 @@ class Join:
             self._hint(window, earlier, reward, out)
         elif learn == "on_reward" and reward.reward is not None:
             self._rewarded[window.key].append((window, reward.id))
+
+    def _limited(self, name: str) -> Collection[str]:
+        entry = self._shared.catalog.entries.get(name)
+        return entry.experiment.limited if entry else ()
 
     def _hint(
         self, window: Window, earlier: tuple[StoredReward, ...], reward: StoredReward, out: Outbox

@@ -6,6 +6,7 @@ import numpy as np
 
 from armstream.decide.catalog import Entry
 from armstream.decide.store import open_snapshot
+from armstream.engine.learn.spending import count_spend, open_accounts
 from armstream.formats.history import History
 from armstream.formats.snapshots import ItemRows, Snapshot
 from armstream.formats.stored import pack, unpack
@@ -62,6 +63,9 @@ class Trainer:
             teach(update, self.model, self.ledger, self.entry.experiment)
             return True
         self.batches[update.shard] = update.batch
+        if self.model.spending:
+            open_accounts(self.model, self.ledger)
+            count_spend(update, self.model)
         start_tally_if_due(self.ledger, self.model)
         self.ledger.record(update, self.entry.experiment)
         alerts = self.model.alerts
@@ -101,7 +105,9 @@ class Trainer:
         self.due = min(self._booked_until, now + 2 * turn)
         self._due_if_urgent = max(now + SNAPSHOT_MS, self._booked_until - _URGENT_SNAPSHOTS * turn)
         heading = self.entry.terms.lineage, self.version, now, self.offset, self.batches
-        return Snapshot(*heading, model, ledger, self.ledger.decisions, stops=self.stops), items
+        snapshot = Snapshot(*heading, model, ledger, self.ledger.decisions, stops=self.stops)
+        snapshot.spends = self.model.spending.spends()
+        return snapshot, items
 
 
 def learn_from(update: Update, model: Model) -> None:
