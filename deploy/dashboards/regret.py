@@ -69,7 +69,7 @@ def _cumulative() -> timeseries.Panel:
     panel = graph(
         "Cumulative regret",
         "True regret needs rewards that carry truth, as simulated ones do. The estimate needs only"
-        " rewards; it can fall, and has a 90% interval when there are no features. The bound is"
+        " rewards; if it has a 90% interval, it is revised in hindsight and can fall. The bound is"
         " there for the policies that have one, and assumes no delay and no exploration floor.",
         "short",
         {

@@ -29,10 +29,10 @@ REGRET_ESTIMATE = _declare(
     "regret_estimate", "gauge", "experiment", "Cumulative regret estimated from rewards alone."
 )
 REGRET_ESTIMATE_LOWER = _declare(
-    "regret_estimate_lower", "gauge", "experiment", "The estimate's 5% point. Not with features."
+    "regret_estimate_lower", "gauge", "experiment", "The estimate's 5% point, if it has one."
 )
 REGRET_ESTIMATE_UPPER = _declare(
-    "regret_estimate_upper", "gauge", "experiment", "The estimate's 95% point. Not with features."
+    "regret_estimate_upper", "gauge", "experiment", "The estimate's 95% point, if it has one."
 )
 REGRET_BOUND = _declare(
     "regret_bound", "gauge", "experiment",
