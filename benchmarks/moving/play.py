@@ -136,5 +136,4 @@ class Game:
         if self.model is not trainer.model:
             snapshot = self.snapshot()
             self.model.load(snapshot.model)
-            if self.model.pool:
-                self.model.pool.items.open(snapshot.items)
+            self.model.items.open(snapshot.items)

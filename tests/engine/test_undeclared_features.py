@@ -147,6 +147,7 @@ def test_status_and_the_console_say_it_in_words(rig, capsys):
     for shown in capsys.readouterr().out, unescape(page.body.decode()):
         assert "the feature 'devise' is not declared; did you mean 'device'?" in shown
         assert "the feature 'device' does not list 'tablet'" in shown
+        assert "1 times" not in shown
 
 
 @pytest.mark.parametrize(("name", "category"), [('size "\n', 3), ("size", 10**30)])

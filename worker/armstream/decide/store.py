@@ -35,8 +35,7 @@ def open_snapshot(experiment: Experiment, snapshot: Snapshot | None) -> Model:
 def _open_items(model: Model, snapshot: Snapshot) -> None:
     if snapshot.items is None:
         raise ArmstreamError("its items do not fit in the client's model_bytes")
-    if model.pool:
-        model.pool.items.open(snapshot.items)
+    model.items.open(snapshot.items)
 
 
 @dataclass(slots=True)

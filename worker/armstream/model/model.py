@@ -24,6 +24,7 @@ from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy
 from armstream.policies.crosses.scale import Scale
 from armstream.policies.items.pool import Pool
+from armstream.policies.items.table import ItemTable
 from armstream.policies.offers import Divide, Menu, Shown, Strategy, take
 from armstream.policies.shifts import Shift
 from armstream_schemas import ArmstreamError, Experiment
@@ -38,7 +39,9 @@ class Model:
     """What one experiment has learned. Times are Unix ms, and rewards are scaled to [0, 1]."""
 
     # The statistics by item and arm, if the model has any. Their rows are published apart.
-    pool: Pool | None
+    # What each item has learned, which is published beside the dump. It may stay empty.
+    items: ItemTable
+    _pool: Pool | None
     spending: Spending
     _strategy: Strategy
     _watch: Watch
@@ -264,16 +267,33 @@ class Model:
         """The declared arms that it keeps statistics for, the removed ones included."""
         return self._strategy.known_arms()
 
+    @property
+    def pool(self) -> Pool:
+        """Under `per_item`: what it believes of each item's arms."""
+        if self._pool is None:
+            raise TypeError("the experiment has no items")
+        return self._pool
+
+    def tell_time(self, now: int) -> None:
+        """Age the items by the learner's clock, and no longer by the times of outcomes."""
+        if self._pool:
+            self._pool.tell_time(now)
+
+    def forget_items(self, now: int, most: int) -> int:
+        """Forget up to `most` items that are past their limits, and return how many."""
+        self.tell_time(now)
+        return self._pool.forget(most) if self._pool else 0
+
     def configure(self, experiment: Experiment) -> None:
         """Follow a change that keeps the model's lineage. Statistics follow each arm's name."""
         is_retuned = experiment.policy != self.experiment.policy
         self.experiment, self._arm_encoder = experiment, ArmEncoder(experiment)
         if is_retuned:
             # A policy reads its options as it is made. The published items are in no dump.
-            before = self.pool
+            items = self.items
             self.load(self.dump())
-            if before and self.pool:
-                self.pool.items = before.items
+            if self._pool:
+                self._pool.items = self.items = items
         self._strategy.configure(experiment)
         if not experiment.notice_changes:
             self._watch = Watch(experiment)
@@ -300,7 +320,8 @@ class Model:
         self._watch = watch if self.experiment.notice_changes else Watch(self.experiment)
         strategy.configure(self.experiment)
         self._policy, self._strategy, self._positions = policy, strategy, positions
-        self.pool = strategy if isinstance(strategy, Pool) else None
+        self._pool = strategy if isinstance(strategy, Pool) else None
+        self.items = self._pool.items if self._pool else ItemTable()
         self._start_afresh()
 
     def _start_afresh(self) -> None:

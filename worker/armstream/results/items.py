@@ -45,17 +45,17 @@ def look_up(
 ) -> ItemReport | None:
     """None for an item that has learned nothing, or was forgotten. Raises ArmstreamError."""
     model = open_snapshot(experiment, snapshot)
-    if not (experiment.per_item and (pool := model.pool)):
+    if not experiment.per_item:
         raise ArmstreamError("the experiment has no items: it lacks per_item")
     # A command's argument may hold bytes that are not UTF-8.
     item = item.encode(errors="replace").decode()
-    rows = pool.rows_of([item])
+    rows = model.pool.rows_of([item])
     names = experiment.arm_names or sorted(filter(None, rows.names()))
     if not (len(rows.cells) and names):
         return None
 
     offers = Offers(model.encode([None], now)[0], [names], [item])
-    _, evidence, [wins], [losses] = pool.beliefs(model.menu_of(offers), now)
+    _, evidence, [wins], [losses] = model.pool.beliefs(model.menu_of(offers), now)
     [counts], [totals] = evidence.outcomes, evidence.total
     # The log of a Beta's odds is nearly normal.
     odds = np.log(wins / losses) + _Z_95 * np.sqrt(1 / wins + 1 / losses) * np.array([[-1], [1]])

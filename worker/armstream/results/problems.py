@@ -222,7 +222,7 @@ def _of_spelling(ledger: Ledger, experiment: Experiment, now: int) -> Iterator[P
     for ignored in ignored_of(ledger, experiment):
         last = traffic.ignored.get((ignored.section, ignored.feature, ignored.category))
         if ignored.closest and last and now - last.time < _FORGOTTEN_MS:
-            advice = f"The model has ignored it {ignored.count:,} times of late."
+            advice = f"The model has ignored it {ignored.how_often} of late."
             yield Problem("A feature seems to be misspelt", advice, "misspelt", ignored.words)
             return
 

@@ -112,7 +112,7 @@ class Learner:
         room, size = out.budget.rows, 0
         for name, lineage in own:
             trainer = self._trainer(name, lineage, now, out)
-            if trainer and (forgotten := trainer.forget_items(now, room)):
+            if trainer and (forgotten := trainer.model.forget_items(now, room)):
                 room -= forgotten
                 size += self._save(trainer, now, out)
             if room <= 0 or size > out.budget.size:

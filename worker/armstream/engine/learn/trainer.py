@@ -49,7 +49,7 @@ class Trainer:
     @property
     def unsent_bytes(self) -> int:
         """Of the items that the next snapshot must go with."""
-        return self.model.pool.items.unsent_bytes if self.model.pool else 0
+        return self.model.items.unsent_bytes
 
     def take(self, offset: int, update: Update | History, now: int) -> bool:
         """Learn from a record of `updates`. Returns False if it has done so before."""
@@ -57,8 +57,7 @@ class Trainer:
             return False
         self.offset = offset + 1
         self.ledger.follow_conclusion(self.entry.experiment, self.model)
-        if self.model.pool:
-            self.model.pool.tell_time(now)
+        self.model.tell_time(now)
         if isinstance(update, History):
             teach(update, self.model, self.ledger, self.entry.experiment)
             return True
@@ -83,21 +82,15 @@ class Trainer:
         if holdout and (found := [*new_stops(holdout.guards, self.stops, experiment, now)]):
             self.stops, self.is_urgent = (*self.stops, *found), True
 
-    def forget_items(self, now: int, most: int) -> int:
-        if not self.model.pool:
-            return 0
-        self.model.pool.tell_time(now)
-        return self.model.pool.forget(most)
-
     def confirm(self, followed: Snapshot | None) -> None:
         """Note the latest snapshot that has come back from Kafka, after its items."""
-        if self.model.pool and followed and followed.lineage == self.entry.terms.lineage:
-            self.model.pool.items.confirm(followed.version, followed.items or {})
+        if followed and followed.lineage == self.entry.terms.lineage:
+            self.model.items.confirm(followed.version, followed.items or {})
 
     def snapshot(self, now: int) -> tuple[Snapshot, ItemRows]:
         """The next snapshot, and the items that changed since the last."""
         self.version, self.is_urgent = self.version + 1, False
-        items = self.model.pool.items.send(self.version) if self.model.pool else {}
+        items = self.model.items.send(self.version)
         model, ledger = self.model.dump(), pack(self.ledger)
         turn = max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
         # Each ordinary snapshot waits up to a turn longer, to pay for those that urgent ones took.
