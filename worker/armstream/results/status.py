@@ -102,7 +102,7 @@ class Status(Struct):
     # The guards that have stopped it. With any, `paused` is true.
     stops: tuple[Stop, ...] = ()
     rollout: float = 1.0
-    # The decisions for units outside the rollout. They are in no other figure.
+    # The decisions for units outside the rollout. Only their rewards' fates are counted elsewhere.
     excluded: int = 0
     changes: list[ChangeStatus] = []
 

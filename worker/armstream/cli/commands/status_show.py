@@ -23,7 +23,8 @@ def show(it: Status, now: int) -> None:
     if it.concluded:
         winner = winner_name(it.concluded.winner)
         when = "once it is no longer paused, " * it.paused
-        output.say(f"CONCLUDED at {it.concluded.time}: {when}everyone gets {winner}.")
+        who = "everyone" if it.rollout == 1 else "everyone who takes part"
+        output.say(f"CONCLUDED at {it.concluded.time}: {when}{who} gets {winner}.")
         output.say("Arms and lift are as they stood then. Regret goes on.")
     output.say()
     _show_arms(it)
@@ -67,9 +68,7 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
     if it.holdout:
         lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
     if it.rollout < 1 or it.excluded:
-        excluded = (
-            f"{it.excluded:,} excluded decisions got the baseline, and are in no other figure"
-        )
+        excluded = f"{it.excluded:,} excluded decisions got the baseline, and are in no result"
         lines.append(("rollout", f"{it.rollout * 100:g}% of units take part; {excluded}"))
     for place, change in enumerate(it.changes[:_CHANGES]):
         lines.append(("" if place else "changes", change.words))
