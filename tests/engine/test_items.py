@@ -11,6 +11,7 @@ from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.learn import learner
 from armstream.formats.snapshots import Part, Snapshots, item_record, read_key
 from armstream.formats.stored import unpack
+from armstream.policies import arrays
 from armstream.policies.items.rows import item_keys
 from armstream.results.items import live_items, look_up
 from armstream_producers.client.local.state import LocalState
@@ -60,11 +61,14 @@ def of_items(records):
 
 def test_publishing_costs_what_changed(rig):
     teach(rig, range(500))
-    log, size = rig.logs["policies", 0], len(rig.snapshots.latest["e"].model)
+    log, model = rig.logs["policies", 0], arrays.unpack(rig.snapshots.latest["e"].model[1:])
+    # What notices change keeps sums for each arm, and nothing for an item.
+    watch = model.pop("watch")
     before = len(log)
     teach(rig, [7, 7, 8])
     assert len(of_items(it.key for it in log[before:])) == 2
-    assert size < 500
+    assert len(arrays.pack(model)) < 500
+    assert len(arrays.pack(watch)) < 1_000
     assert (live_items(rig.snapshots.latest["e"]), outcomes(rig, 7)) == (500, 3)
 
 

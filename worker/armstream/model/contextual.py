@@ -27,10 +27,11 @@ class ContextualArms(DeclaredArms):
         evidence, tried = self.evidence(now)
         due = self.due_a_turn(evidence)
         if picks > sum(len(menu.x) for menu in menus):
-            evidence = evidence._replace(crowd=picks)
+            evidence = Evidence(*evidence[:4], crowd=picks)
         for menu in menus:
             given: list[Floats] = []
-            shifted = evidence._replace(shift=self._shift_by_number(menu))
+            shift = self._shift_by_number(menu)
+            shifted = evidence._replace(shift=shift) if shift else evidence
             yield partial(self._divide, menu, shifted, tried, due, picks, given)
             # Each menu's picks are pending for the next. A crowd includes them all already.
             if not evidence.crowd and menu is not menus[-1]:

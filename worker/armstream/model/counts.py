@@ -80,6 +80,9 @@ def _divide(
     left: Mask,
 ) -> Floats:
     """`places` says which row of the evidence each row of `left` goes by."""
+    if len(left) == 1 and left.all() and tried.all():
+        # A local client asks this for every decision, so it is spared the sorting out below.
+        return np.asarray(policy.shares(evidence.of(0), picks), float)[None]
     rows, choices = distinct_choices(places, left)
     at = places[rows]
     ask = partial(_ask, policy, evidence, at, picks)

@@ -89,7 +89,7 @@ class DeclaredArms(Strategy):
     def numbers_in(self, menu: Menu) -> Indices:
         """The number of the arm in each cell of a menu, and 0 where there is none."""
         if menu.is_shared:
-            return np.broadcast_to(self.numbers(menu.arms[0]), menu.real.shape)
+            return self.numbers(menu.arms[0])[None].repeat(len(menu.arms), axis=0)
         numbers = np.zeros(menu.real.shape, np.intp)
         numbers[menu.real] = self.numbers(list(chain.from_iterable(menu.arms)))
         return numbers

@@ -38,7 +38,6 @@ _KEPT_OFFERS = 256
 class Model:
     """What one experiment has learned. Times are Unix ms, and rewards are scaled to [0, 1]."""
 
-    # The statistics by item and arm, if the model has any. Their rows are published apart.
     # What each item has learned, which is published beside the dump. It may stay empty.
     items: ItemTable
     _pool: Pool | None

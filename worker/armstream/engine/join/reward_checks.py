@@ -77,10 +77,9 @@ def bad_values(reward: StoredReward, terms: Terms, declared: Set[str]) -> Refuse
     return None
 
 
-def is_in_every_window(time: int, chunk: Chunk) -> bool:
-    """Whether the time suits all of the chunk's decisions, so that none need be unpacked."""
-    first_end = chunk.time - chunk.spread + chunk.terms.window_ms
-    return time >= 0 and chunk.asked - CLOCK_SKEW_MS <= time < first_end
+def span_of_every_window(chunk: Chunk) -> tuple[int, int]:
+    """The start and end of the times that suit all its decisions, so that none need be unpacked."""
+    return max(chunk.asked - CLOCK_SKEW_MS, 0), chunk.time - chunk.spread + chunk.terms.window_ms
 
 
 def _outside_window(windows: Windows, window: Window, reward: StoredReward) -> Refused | None:
@@ -98,7 +97,8 @@ def _outside_window(windows: Windows, window: Window, reward: StoredReward) -> R
 def _asked_and_made(windows: Windows, window: Window, reward: StoredReward) -> tuple[int, int]:
     """When the context was sent and the decision made, as exactly as this reward needs."""
     chunk = window.chunk
-    if is_in_every_window(reward.time, chunk) or reward.time >= chunk.time + chunk.terms.window_ms:
+    start, end = span_of_every_window(chunk)
+    if start <= reward.time < end or reward.time >= chunk.time + chunk.terms.window_ms:
         return chunk.asked, chunk.time
     _, decision = windows.find(window, reward.id)
     return chunk.time - (decision.waited + 1) * MINUTE_MS, chunk.time - decision.earlier

@@ -1,7 +1,8 @@
 """Join rewards to their decisions, and close the windows that the watermark has passed."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Set
+from collections.abc import Collection
 
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.costs import report_costs
@@ -10,8 +11,8 @@ from armstream.engine.join.reward_checks import (
     TOO_MANY,
     bad_values,
     has_values,
-    is_in_every_window,
     refusal_of,
+    span_of_every_window,
 )
 from armstream.engine.join.settling import hint, settle
 from armstream.engine.join.waiting import WAIT_MS, Waiting
@@ -43,6 +44,10 @@ _AFTER_REWARD = Refused(
     "late", "under learn: on_reward the reward closed the window: send metrics with it, or before"
 )
 
+# The first time and the end of the times, the lowest and the highest reward, and whether the
+# window's decisions belong to the current model.
+_Usual = tuple[int, int, float, float, bool]
+
 
 class Join:
     """Puts each reward with its pending decision, or has it wait, or refuses it."""
@@ -61,18 +66,30 @@ class Join:
         unusual: defaultdict[str, list[tuple[StoredReward, Record]]] = defaultdict(list)
         join, credited, lineage = self._windows.join, [], self._shared.catalog.lineage(name)
         declared, limited = self._shared.catalog.metrics(name), self._limited(name)
+        usual_by_window: dict[str, _Usual] = {}
         for reward, record in zip(events, records, strict=True):
-            if (window := pending.get(reward.id)) is None:
+            if (window := pending.get(id := reward.id)) is None:
                 others.events.append(reward)
                 others.records.append(record)
-            elif _is_usual(reward, window, by_unit, declared) and reward.id not in unusual:
+                continue
+            if (usual := usual_by_window.get(window.key)) is None:
+                usual = usual_by_window[window.key] = _usual(window, by_unit, lineage)
+            start, end, low, high, is_current = usual
+            # Most are first rewards, in time and in range, that only wait for the close.
+            if (
+                start <= reward.time < end
+                and low <= (reward.reward or 0) <= high
+                and id not in window.rewards
+                and id not in unusual
+                and (reward.metrics is None or not bad_values(reward, window.chunk.terms, declared))
+            ):
                 if limited:
                     report_costs(self._windows, window, reward, limited, out)
                 join(window, reward)
-                if _is_counted(reward, record, window, lineage):
+                if (is_current and reward.reward) or _is_counted(reward, record, window, lineage):
                     credited.append(record)
             else:
-                unusual[reward.id].append((reward, record))
+                unusual[id].append((reward, record))
         out.count_fates(name, "credited", credited)
         # A chunk at a time, so that each is unpacked once.
         for id in sorted(unusual, key=lambda id: pending[id].key):
@@ -218,19 +235,14 @@ def _refuse(
         out.refuse(record, refusal, cause="delayed" if refusal is _DELAYED else None)
 
 
-def _is_usual(reward: StoredReward, window: Window, by_unit: bool, declared: Set[str]) -> bool:
-    """Whether it is a first reward, in time and in range, that only waits for the close."""
-    chunk = window.chunk
-    terms = chunk.terms
-    return (
-        terms.learn == "at_close"
-        and terms.positions == 1
-        and (by_unit or not terms.by_unit)
-        and reward.id not in window.rewards
-        and is_in_every_window(reward.time, chunk)
-        and (terms.range is not None or 0 <= (reward.reward or 0) <= 1)
-        and (reward.metrics is None or not bad_values(reward, terms, declared))
-    )
+def _usual(window: Window, by_unit: bool, lineage: str | None) -> _Usual:
+    """Which rewards can join this window with no further look at their decisions."""
+    terms = window.chunk.terms
+    only_waits = terms.learn == "at_close" and terms.positions == 1
+    is_allowed = by_unit or not terms.by_unit
+    start, end = span_of_every_window(window.chunk) if only_waits and is_allowed else (0, 0)
+    low, high = (0, 1) if terms.range is None else (-math.inf, math.inf)
+    return start, end, low, high, terms.lineage == lineage
 
 
 def _is_counted(reward: StoredReward, record: Record, window: Window, lineage: str | None) -> bool:
