@@ -70,3 +70,14 @@ def test_the_console_shows_the_spend_against_the_limit():
         f"{status(rig).limits[0].amount_words}</b>"
         in pages(rig).experiment({"name": "e"}).body.decode()
     )
+
+
+def test_a_cautious_guess_neither_ends_the_period_nor_raises_a_problem():
+    """Until it has outcomes, the arm that costs nothing counts as the dearest."""
+    rig = capped(150, lock="1d", min_exploration=1, reward={"window": "5s"})
+    decisions = shop(rig, 5)
+    found = status(rig)
+    assert spent(decisions) < 150
+    assert not found.limits[0].is_reached
+    shop(rig, 4)
+    assert not status(rig).limits[0].is_too_low

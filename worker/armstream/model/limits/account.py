@@ -100,9 +100,8 @@ class Account(Stateful):
         if at_most != self.at_most:
             self.rate *= at_most / self.at_most
             self.at_most = at_most
-            spent = self.estimate().spent
-            self.allowed = spent
-            self._note_total(spent)
+            self.allowed = self.estimate().spent
+            self._note_total()
 
     def rows(self, arms: Collection[str]) -> Indices:
         """Each arm's row. Removed arms keep theirs, since their decisions may still be open."""
@@ -155,12 +154,12 @@ class Account(Stateful):
             self.allowed = max(self.allowed, estimate.spent - unit / 2)
         if self.period_ms or self.is_known:
             self.allowed = min(self.allowed, estimate.spent + (self.standing + _CREDIT) * unit)
-        self._note_total(estimate.spent)
+        self._note_total()
 
     def report(self, rows: Indices, changes: Floats, times: Indices) -> None:
         """Take in what reward events said of open decisions."""
         self.reported += np.bincount(rows, changes * self._holds(times), len(self.names))
-        self._note_total(self.estimate().spent)
+        self._note_total()
 
     def closed(self, rows: Indices, bins: Indices, values: Floats | None, times: Indices) -> None:
         """A value of NaN is none. `values` is None if the metric was declared after them."""
@@ -175,7 +174,7 @@ class Account(Stateful):
             self.missing += 0 if self.period_ms else int(np.count_nonzero(is_missing & is_held))
             self.paid += np.bincount(rows, values * is_held, len(self.names))
             self.costs.learn(rows, bins, values)
-        self._note_total(self.estimate().spent)
+        self._note_total()
 
     def _holds(self, times: Indices) -> Any:
         return times >= max(self.since, self.start)
@@ -197,8 +196,9 @@ class Account(Stateful):
         if self.lifetime:
             self.traffic.next_period()
 
-    def _note_total(self, spent: float) -> None:
-        if self.period_ms and spent >= self.at_most:
+    def _note_total(self) -> None:
+        """Caution may hold decisions back for a while, but it never ends a period."""
+        if self.period_ms and self._spent(self.costs.effects) >= self.at_most:
             self.reached = max(self.reached, self.at_most)
 
     # How it stands
@@ -215,21 +215,26 @@ class Account(Stateful):
         caution = (guesses - costs.means) * _CAUTION / (costs.outcomes + _CAUTION)
         effects = costs.effects.copy()
         effects[:, 0] += caution
+        return Estimate(effects, costs.means + caution, self._spent(effects))
+
+    def _spent(self, effects: Floats) -> float:
         expected = self.paid + (self.open * effects).sum(axis=1)
         spent = np.where(self.reported > 0, np.maximum(expected, self.reported), expected)
-        return Estimate(effects, costs.means + caution, self.earlier + float(spent.sum()))
+        return self.earlier + float(spent.sum())
 
-    def cheapest(self, estimate: Estimate) -> float:
-        """The mean cost of the cheapest declared arm."""
-        return float(estimate.means[self._live_rows].min())
+    @property
+    def cheapest(self) -> float:
+        """The mean cost of the cheapest declared arm. One with no outcomes may cost nothing."""
+        return float(self.costs.means[self._live_rows].min())
 
-    def slack(self, estimate: Estimate) -> float:
+    @property
+    def _slack(self) -> float:
         """What a decision may spend beyond the cheapest arm's cost. It is always above 0."""
-        return max(self.rate - self.cheapest(estimate), self.rate / 10)
+        return max(self.rate - self.cheapest, self.rate / 10)
 
     def _unit(self, estimate: Estimate) -> float:
         """The debt that adds 1 to the pressure. It is more where a price moves the spend more."""
-        slack, spread = self.slack(estimate), float(np.ptp(estimate.means[self._live_rows]))
+        slack, spread = self._slack, float(np.ptp(estimate.means[self._live_rows]))
         unit = math.sqrt(slack * max(slack, spread)) * self.horizon
         if not self.period_ms:
             return unit
@@ -238,7 +243,7 @@ class Account(Stateful):
 
     def charge(self, estimate: Estimate, debt: float) -> tuple[float, float]:
         """A unit's price, as a multiple of the mean reward, and the share of traffic to divert."""
-        slack = self.slack(estimate)
+        slack = self._slack
         pressure = min(max(self.standing + debt / self._unit(estimate), 0), _DIVERTS_ALL)
         return pressure**2 / slack, max(pressure - _DIVERTS_FROM, 0) / (
             _DIVERTS_ALL - _DIVERTS_FROM

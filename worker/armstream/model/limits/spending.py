@@ -145,10 +145,10 @@ class Spending(Stateful):
     def _spend(self, name: str, account: Account) -> Spend:
         estimate, decisions = account.estimate(), float(account.decisions.sum())
         spent, paid = estimate.spent, account.earlier + float(account.paid.sum())
-        is_too_low = account.is_known and account.cheapest(estimate) > account.at_most
+        is_too_low = account.is_known and account.cheapest > account.at_most
         if account.period_ms:
             moment = max(self.latest - account.start, 0) / account.period_ms
-            least = account.cheapest(estimate) * (decisions + account.traffic.to_come(moment))
+            least = account.cheapest * (decisions + account.traffic.to_come(moment))
             is_too_low = account.is_known and least > account.at_most
         else:
             valued, filler = max(decisions - account.missing, 1), account.missing * account.at_most
