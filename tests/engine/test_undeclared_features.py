@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode
+from collections import Counter
 from html import unescape
 
 import pytest
@@ -156,3 +157,15 @@ def test_a_feature_may_have_any_name_and_category(rig, name, category):
     for id, value in enumerate([category, "é", "e"]):
         rig.context(id, features={name: value}, partition=0)
     assert ignored(rig) == {(name, "e"): (1, None)}
+
+
+@pytest.mark.parametrize("odd_one", [{}, {"x": 1, "zip": 1}, {"x": 1, "email": "a", "zip": 1}])
+def test_a_large_batch_is_counted_and_sifted_alike_whether_or_not_its_names_agree(odd_one):
+    rig = Rig(1)
+    rig.apply(arms=["a"], features={"x": {"min": 0, "max": 1}})
+    sent = [{"x": 1, "email": "ann@example.com"}] * 40 + [odd_one] * bool(odd_one)
+    for id, features in enumerate(sent):
+        rig.context(id, features=features)
+    expected = Counter(name for features in sent for name in features if name != "x")
+    assert {name: count for (name, _), (count, _) in ignored(rig).items()} == expected
+    assert [outcome["features"] for outcome in rig.outcomes] == [{"x": 1}] * len(sent)

@@ -1,9 +1,10 @@
 """Count what contexts say that their experiment has no use for, and drop undeclared features."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, compress
+from operator import and_
 from typing import Any, Literal
 
 import msgspec
@@ -12,7 +13,7 @@ from msgspec import Raw
 from armstream.decide.columns import Contexts
 from armstream.decide.privacy import safe_category_name, safe_feature_name
 from armstream.decide.reading import NULL
-from armstream.formats.updates import Ignored, Section
+from armstream.formats.updates import IGNORED_NAMES, Ignored, Section
 from armstream.model.features import Encoder
 from armstream_schemas import Experiment
 from armstream_schemas.events import Decided
@@ -22,6 +23,9 @@ _Objects = list[dict[str, Raw]]
 _Categories = tuple[str | int, ...]
 
 _read_objects = msgspec.json.Decoder(_Objects).decode
+_WORTH_A_DECODER = 20
+
+_read_object = msgspec.json.Decoder(dict[str, Raw]).decode
 _read_list = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -31,25 +35,35 @@ def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ig
     The first `relayed` contexts were counted by the shard that read them.
     """
     counts: Counter[Ignored] = Counter()
-    for section, rows, json in _features_of(contexts):
+    for section, rows, objects in _features_of(contexts):
         declared: Features = getattr(experiment, section)
-        if _is_as_declared(json, declared):
-            continue
-        objects = _read_objects(json)
-        fresh = [
-            features
-            for row, features in zip(rows, objects, strict=True)
-            if row >= relayed and _is_of(experiment.epoch, contexts.decided[row])
-        ]
-        counts.update(_unlisted(section, fresh, declared))
-        if not declared.keys() >= set().union(*objects):
-            for name, count in Counter(chain.from_iterable(fresh)).items():
-                if name not in declared:
-                    counts[section, safe_feature_name(name), None] += count
-            if experiment.keep_features == "declared":
-                kept = [{name: own[name] for name in own if name in declared} for own in objects]
-                _put_back(contexts, section, iter(_read_list(msgspec.json.encode(kept))))
-    return counts
+        is_fresh = [row >= relayed for row in rows] if relayed else [True] * len(rows)
+        if any(contexts.decided):
+            epochs = (_is_of(experiment.epoch, contexts.decided[row]) for row in rows)
+            is_fresh = list(map(and_, is_fresh, epochs))
+        # An application mostly sends the same names each time, and they are quicker to confirm
+        # than to count. That needs a decoder of their own, which a few contexts do not repay.
+        names = _read_object(objects[0]) if len(objects) >= _WORTH_A_DECODER else ()
+        undeclared = tuple(name for name in names if name not in declared)[:IGNORED_NAMES]
+        json = b"[%b]" % b",".join(objects)
+        if _has_only(json, declared, undeclared):
+            ignored = dict.fromkeys(undeclared, sum(is_fresh))
+        else:
+            given = _read_objects(json)
+            fresh = list(compress(given, is_fresh))
+            counts.update(_unlisted(section, fresh, declared))
+            sent = Counter(chain.from_iterable(fresh))
+            ignored = {
+                name: sent[name] for name in dict.fromkeys(chain(*given)) if name not in declared
+            }
+        for name, count in ignored.items():
+            counts[section, safe_feature_name(name), None] += count
+        if ignored and experiment.keep_features == "declared":
+            kept = [
+                {name: own[name] for name in own if name in declared} for own in _read_objects(json)
+            ]
+            _put_back(contexts, section, iter(_read_list(msgspec.json.encode(kept))))
+    return +counts
 
 
 def _put_back(contexts: Contexts, section: Section, kept: Iterator[Raw]) -> None:
@@ -67,28 +81,24 @@ def _is_of(epoch: int, logged: Decided | None) -> bool:
     return logged is None or logged.epoch in (None, epoch)
 
 
-def _features_of(contexts: Contexts) -> Iterator[tuple[Section, list[int], bytes]]:
-    """A JSON list of the contexts' features, and one of their arms', with the row of each."""
+def _features_of(contexts: Contexts) -> Iterator[tuple[Section, list[int], list[Raw]]]:
+    """The contexts' features, and then their arms', as JSON objects with the row of each."""
     if any(contexts.features):
         rows = [row for row, features in enumerate(contexts.features) if features]
-        yield "features", rows, _json_list(filter(None, contexts.features))
+        yield "features", rows, list(filter(None, contexts.features))
     if any(contexts.arm_features):
         rows = [row for row, by_arm in enumerate(contexts.arm_features) for _ in by_arm or ()]
         values = (by_arm.values() for by_arm in contexts.arm_features if by_arm)
-        yield "arm_features", rows, _json_list(chain.from_iterable(values))
+        yield "arm_features", rows, list(chain.from_iterable(values))
 
 
-def _json_list(objects: Iterable[Raw]) -> bytes:
-    return b"[%b]" % b",".join(objects)
-
-
-def _is_as_declared(json: bytes, declared: Features) -> bool:
-    """Whether there is surely nothing to count. That is usual, and much quicker to check."""
+def _has_only(json: bytes, declared: Features, undeclared: tuple[str, ...]) -> bool:
+    """Whether each object has all these undeclared names, and surely nothing else to count."""
     kinds = [
         (name, tuple(kind) if isinstance(kind, list) else ()) for name, kind in declared.items()
     ]
     try:
-        _strict_decoder(tuple(kinds)).decode(json)
+        _strict_decoder(tuple(kinds), undeclared).decode(json)
     except (ValueError, NotImplementedError):
         # A value was refused, or msgspec cannot express a name with a quote or a huge integer.
         return False
@@ -96,15 +106,25 @@ def _is_as_declared(json: bytes, declared: Features) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _strict_decoder(features: tuple[tuple[str, _Categories], ...]) -> msgspec.json.Decoder[Any]:
-    """Reads a list of objects that have only these features, and only their categories."""
+def _strict_decoder(
+    features: tuple[tuple[str, _Categories], ...], required: tuple[str, ...]
+) -> msgspec.json.Decoder[Any]:
+    """Reads a list of objects that have the `required` names, and else only these features."""
     literal: Any = Literal
     fields = [
         (f"f{index}", literal[(*categories, None)] if categories else Raw, None)
         for index, (_, categories) in enumerate(features)
     ]
     names = {f"f{index}": name for index, (name, _) in enumerate(features)}
-    row: Any = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    others = {f"r{index}": name for index, name in enumerate(required)}
+    names |= others
+    row: Any = msgspec.defstruct(
+        "Row",
+        [*((field, Raw) for field in others), *fields],
+        rename=names,
+        forbid_unknown_fields=True,
+        gc=False,
+    )
     return msgspec.json.Decoder(list[row])
 
 
