@@ -25,7 +25,7 @@ class Ours:
 
     def learn(self, x, rewards):
         arms, actions = self._draw.arms, () if self._draw.actions is None else self._draw.actions
-        self._model.learn(
+        self._model.closed(
             Shown.of(self._model.experiment, arms, x, rewards, [0] * len(x), actions=actions)
         )
 
