@@ -22,6 +22,7 @@ def assert_exact(cluster, plan):
     assert found.counts["excluded"] > 20
     assert found.counts["orders"] > 100
     assert found.counts["outcomes with metrics"] > 100
+    assert found.counts["outcomes under a limit"] > 100
     assert found.counts["stopped by a guard"] > 10
     assert found.counts["dead letters"] > 0
 
