@@ -78,14 +78,14 @@ def test_past_tests_are_one_experiment_for_each_policy_that_can_serve_items(simu
     assert (found["rounds"], found["even_split"]) == (600, pytest.approx(40))
     policies = [it["policy"] for it in found["results"]]
     assert policies[0] == "pooled-thompson"
-    assert not {"thompson", "ucb"} & {*policies}
+    assert sorted(policies) == ["epsilon-greedy", "kl-ucb", "pooled-thompson", "ucb"]
     assert found["results"][0]["regret"] < 30
 
 
 def test_a_policy_that_cannot_serve_a_world_is_refused_with_the_reason(simulate):
     code, out, err = simulate("--world", "shelf", "--policy", "ucb")
     assert (code, out) == (1, "")
-    assert "ucb chooses one of a fixed list of arms" in err
+    assert "ucb cannot serve arm_features" in err
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ One test with several checks, so that the stack starts once however pytest sprea
 import itertools
 import json
 import re
+import time
 from string import Template
 
 import pytest
@@ -46,11 +47,13 @@ def _queries(experiment):
     }
 
 
-# The race has no metrics, so their panels are drawn for an experiment that has.
+# The race has no metrics, early winner or change, so those lines are drawn for other experiments.
+_DRAWN_FOR = {"guarded": "(metric|guard|limit)_", "decided": "winner", "fallen": "reward_change"}
 QUERIES = _queries(EXPERIMENT) | {
     line: query
-    for line, query in _queries("guarded").items()
-    if re.search("armstream_(metric|guard|limit)_", query)
+    for experiment, names in _DRAWN_FOR.items()
+    for line, query in _queries(experiment).items()
+    if re.search(f"armstream_{names}", query)
 }
 
 
@@ -60,6 +63,7 @@ def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
         _damage_a_model(stack.connection)
         _add_a_source(stack.connection)
         _make_a_guard_stop(stack.connection)
+        _make_a_winner_and_a_fall(stack)
         every_line_of_every_panel_has_data(stack)
         arm_shares_add_up_to_one(stack)
         an_experiment_with_quotes_in_its_name_can_be_chosen(stack)
@@ -111,6 +115,29 @@ def _make_a_guard_stop(connection):
         metrics = GUARDED["metrics"] | {"discount": {"at_most": 100, "per": "1d"}}
         client.apply("guarded", GUARDED | {"metrics": metrics})
         do_harm(client, "guarded")
+
+
+def _make_a_winner_and_a_fall(stack):
+    connection, ids = stack.connection, itertools.count()
+
+    def play(name, rates, outcomes):
+        """Log 600 decisions of an even split, and wait until there are so many outcomes."""
+        contexts, rewards, now = [], [], time.time_ns() // 1_000_000
+        for turn, (arm, rate) in itertools.product(range(300), rates.items()):
+            event = {"id": next(ids), "experiment": name}
+            contexts.append(event | {"decision": {"time": now, "arm": arm, "probability": 0.5}})
+            rewards.append(event | {"reward": int(turn % 10 < 10 * rate)})
+        topics.send(connection, connection.topics.contexts, contexts)
+        topics.send(connection, connection.topics.rewards, rewards)
+        learned = f'sum(armstream_arm_outcomes{{experiment="{name}"}})'
+        wait_for(lambda: stack.prometheus.now(learned) == [outcomes], f"the outcomes of {name}")
+
+    with Client(connection, listen=False) as client:
+        for name in "decided", "fallen":
+            reward = {"window": "1h", "learn": "on_reward", "default": None}
+            client.apply(name, {"arms": ["a", "b"], "reward": reward})
+            play(name, {"a": 0.8, "b": 0.3}, 600)
+    play("fallen", {"a": 0, "b": 0.3}, 1_200)
 
 
 def _wait_for_data(prometheus, queries):
