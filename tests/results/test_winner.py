@@ -78,3 +78,18 @@ def test_the_engine_tells_the_contest_of_offers_locks_and_the_holdout():
     assert found.verdict.claim != "best"
     against_c = contest.gaps(1).radius[2]
     assert against_c < 0.5, "the offers that lacked `c` must not count as contexts that it missed"
+
+
+def test_an_arm_that_is_down_is_no_winner_whatever_it_earned_before():
+    rig, winners = Rig(slots=1), []
+    rig.apply(**AB, reward={"window": "1h", "learn": "on_reward", "default": None})
+    for phase, rates in enumerate([{"a": 0.8, "b": 0.3}, {"a": 0, "b": 0.3}]):
+        for turn in range(300):
+            for arm, rate in rates.items():
+                id, decision = f"{phase}-{turn}-{arm}", {"arm": arm, "probability": 0.5}
+                rig.context(id, decision=decision | {"time": rig.now})
+                rig.reward(id, int(turn % 10 < 10 * rate))
+        rig.run()
+        rig.run(2_000)
+        winners.append(status(rig).verdict.winner)
+    assert winners == ["a", None]

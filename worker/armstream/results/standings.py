@@ -84,6 +84,9 @@ def standings_of(results: Results, now: int) -> Standings | None:
         for candidate in contest.candidates
         if candidate in places and shares[candidate] >= _LEADING_SHARE * busiest
     ]
+    # An arm that is down may still lead over its lifetime, but nobody should conclude for it.
+    down = {change.arm for change in results.changes if change.is_down and change.ended is None}
+    found = [own._replace(claim=None) if own.leader in down else own for own in found]
     return max(found, key=_strength, default=None)
 
 
