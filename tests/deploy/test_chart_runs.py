@@ -102,6 +102,8 @@ def test_the_fullest_form_logs_in_applies_its_experiments_and_decides(broker, tm
 
     written = documents(FULLEST)[0]["experiments"]["headline"]
     assert {decision["arm"] for decision in decisions} == set(written["arms"])
-    stored = {it.key: json.loads(it.value) for it in topics.records(outside, "shop.experiments")}
+    records = topics.records(outside, "shop.experiments")
+    # The tombstones are the tickets with which writers take turns.
+    stored = {record.key: json.loads(record.value) for record in records if record.value}
     assert written["reward"].items() <= stored[b"headline"]["reward"].items()
     assert "y" in stored[b"offer"]["features"]
