@@ -24,7 +24,8 @@ def test_the_wheel_holds_the_three_packages_whole_and_nothing_else(tmp_path):
         if file.suffix != ".pyc"
     }
     assert "armstream = armstream.cli.main:main" in entry_points
-    assert "[armstream.policies]" in entry_points
+    # The built-in policies are one table in code, so that no second list can fall behind it.
+    assert "[armstream.policies]" not in entry_points
 
 
 def test_every_dependency_is_pinned():
