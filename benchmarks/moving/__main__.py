@@ -7,17 +7,16 @@ from benchmarks.moving.regret import Case, measure
 SHORT = {"rounds": 10_000, "batch": 100}
 TABLES = {
     "sudden": [
-        Case("payments", (None, "fall", "outage", "half-lost", "dead-feed"), 6),
-        Case("clicks", (None, "fall", "half-lost"), 6),
+        Case("payments", (None, "fall", "outage", "half-lost", "dead-feed"), 10),
+        Case("clicks", (None, "fall", "outage", "half-lost"), 20),
         Case("baskets", (None, "fall"), 6),
         Case("cards", (None, "fall", "outage"), 4),
         Case("shelf-plain", (None, "outage"), 6, rounds=40_000, batch=50),
         Case("payments", ("outage",), 3, late=20),
-        Case("clicks", ("outage",), 4),
     ],
     "daily": [
-        Case("clicks", ("day-night",), 10),
-        Case("clicks", ("day-night",), 4, rounds=2_000_000, batch=2_000),
+        Case("clicks", ("day-night",), 20),
+        Case("clicks", ("day-night",), 6, rounds=2_000_000, batch=2_000),
     ],
     "steady": [
         *(Case(world, (None,), 4, **SHORT) for world in ("smooth", "linear", "price", "products")),
@@ -26,7 +25,7 @@ TABLES = {
     ],
     "batches": [
         Case("payments", ("outage",), 2, rounds=20_000, batch=1),
-        Case("payments", ("fall", "outage"), 3, batch=5_000),
+        Case("payments", ("fall", "outage"), 6, batch=5_000),
         Case("payments", ("outage",), 3, late=0),
     ],
 }
