@@ -100,7 +100,7 @@ def test_a_policy_that_takes_no_shift_is_steered_all_the_same(monkeypatch):
 
 @pytest.mark.parametrize("case", [*ON_A_LIST, *ON_OFFERS[::5]], ids=str)
 def test_an_amount_that_is_added_to_the_means_moves_the_choice(case, monkeypatch):
-    def with_a_price_on_a(self, menu):
+    def with_a_price_on_a(self, menu, now):
         added = np.array([[-0.6 * (arm == "a") for arm in arms] for arms in menu.arms])
         return menu._replace(shift=Shift(0 * added, 0 * added, added))
 

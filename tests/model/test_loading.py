@@ -22,7 +22,9 @@ def ruined(value):
     yield "text"
     if isinstance(value, dict):
         for key in value:
-            yield {other: it for other, it in value.items() if other != key}
+            # A model that has had no live outcome has nothing to notice changes with.
+            if key != "watch":
+                yield {other: part for other, part in value.items() if other != key}
             yield from ({**value, key: it} for it in ruined(value[key]))
     elif isinstance(value, np.ndarray):
         yield from (None, value[None], value.astype(complex))
@@ -34,7 +36,9 @@ def ruined(value):
         if value.size and value.dtype.kind == "i":
             yield from (value + 10**6, value - 10**6)
     elif isinstance(value, list):
-        yield from (None, value[1:], [None] * len(value), [np.nan] * len(value))
+        yield None
+        if value:
+            yield from (value[1:], [None] * len(value), [np.nan] * len(value))
     elif value is not None:
         yield from (np.nan, np.inf)
 

@@ -207,8 +207,10 @@ def test_a_removed_arm_takes_its_late_outcomes_and_resumes_with_them(case):
         assert removed.means(x) == pytest.approx(before[:, [0, 2]])
     removed.set_arms("abc")
     assert removed.means(x)[:, 1].mean() > before[:, 1].mean()
-    assert removed.means(x) == pytest.approx(kept.means(x))
-    assert removed.probabilities() == pytest.approx(kept.probabilities())
+    # What items share is measured against the average declared arm, and that moved meanwhile.
+    near = {} if case.is_declared else {"abs": 1e-3}
+    assert removed.means(x) == pytest.approx(kept.means(x), **near)
+    assert removed.probabilities() == pytest.approx(kept.probabilities(), **near)
 
 
 @in_turn(ON_A_LIST)
