@@ -13,7 +13,7 @@ from armstream.formats.updates import ID_BUCKETS, Closed
 from armstream.model import Model, Offers, Shown
 from armstream.results.books.contest import Contest
 from armstream.results.standings import standings_of
-from armstream_producers.worlds.changes import Change
+from armstream_producers.worlds.changes import Movement
 from armstream_schemas import parse_experiment
 from benchmarks.estimates.tables import head, row
 
@@ -65,7 +65,9 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
     rng, day = np.random.default_rng([seed, 7]), LOOKS_A_DAY * _BETWEEN_LOOKS
     experiment = parse_experiment("e", {"arms": list(range(len(rates))), **settings})
     model, contest, late = Model(experiment), Contest(), None
-    results = SimpleNamespace(experiment=experiment, ledger=SimpleNamespace(contest=contest))
+    results = SimpleNamespace(
+        changes=(), experiment=experiment, ledger=SimpleNamespace(contest=contest)
+    )
     # Visitors differ a great deal: the keenest click ten times as often as the average.
     keenness, own_points = rng.gamma(0.7, 1 / 0.7, _VISITORS), rng.random(_VISITORS)
     places = {arm: place for place, arm in enumerate(experiment.arm_names)}
@@ -81,7 +83,7 @@ def looks(seed, rates, change=None, returning=None, days=DAYS, batch=_BETWEEN_LO
         chances = np.array(rates)[drawn] * np.where(is_held_out, 0.5, 1)
         if change:
             numbers = start + np.arange(batch)
-            chances = Change(change, days * day, day).move(chances[:, None], numbers)[:, 0]
+            chances = Movement(change, days * day, day).move(chances[:, None], numbers)[:, 0]
         rewards = 1.0 * (rng.random(batch) < chances * (keenness[visitors] if returning else 1))
         closed = Closed(
             arms=np.array(experiment.arm_names, object)[drawn].tolist(),
