@@ -30,13 +30,7 @@ RELEASED = {
         "positions": 3,
         "reward": REWARD,
     },
-    "aisles": {
-        "arms": "any",
-        "per_item": {"forget_after": "30s"},
-        "features": {"device": DEVICES},
-        "positions": 3,
-        "reward": REWARD,
-    },
+    "aisles": {"arms": "any", "features": {"device": DEVICES}, "positions": 3, "reward": REWARD},
     **{
         name: {
             "arms": ["a", "b"],
@@ -48,6 +42,7 @@ RELEASED = {
     },
 }
 EXPERIMENTS = RELEASED | {
+    "aisles": RELEASED["aisles"] | {"per_item": {"forget_after": "30s"}},
     "shelf": RELEASED["shelf"] | {"rollout": 0.8},
     "coupon": RELEASED["coupon"]
     | {"rollout": 0.7, "arms": ["a", {"name": "b", "value": {"percent": 5}}]},
