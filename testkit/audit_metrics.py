@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 def check_metrics(found, decisions, outcomes, samples, experiments):
     """`decisions` and `outcomes` are lists of events by (experiment, id)."""
     _check_totals(found, outcomes, samples, experiments)
-    _check_stops(found, decisions, samples)
+    _check_stops(found, decisions, samples, experiments)
     _check_limits(found, outcomes, samples)
     _check_shares(found, decisions, experiments)
 
@@ -52,8 +52,8 @@ def _check_totals(found, outcomes, samples, experiments):
             found.report("wrong metric totals", (*key, shown[key], "for", expected[key]))
 
 
-def _check_stops(found, decisions, samples):
-    """Nobody pauses or resumes here. So from the model that has a stop on, all are paused."""
+def _check_stops(found, decisions, samples, experiments):
+    """Nobody resumes here. So from the model that has a guard's stop on, all are paused."""
     stopped = {
         sample.labels["experiment"]
         for sample in samples
@@ -61,7 +61,8 @@ def _check_stops(found, decisions, samples):
     }
     paused, others = defaultdict(list), defaultdict(list)
     for (name, _), answers in decisions.items():
-        for decision in answers:
+        # What a user has paused or concluded says nothing of a guard.
+        for decision in () if experiments[name].paused or experiments[name].concluded else answers:
             if not decision.repeat:
                 (paused if decision.reason == "paused" else others)[name].append(decision.model)
     for name, models in paused.items():
