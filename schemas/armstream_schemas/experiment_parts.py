@@ -156,6 +156,11 @@ class RewardSettings(Struct, forbid_unknown_fields=True, frozen=True):
         """The rewards that scale to 0 and to 1."""
         return self.range or (0.0, 1.0)
 
+    def scaled(self, reward: float) -> float:
+        """A reward's place in the range, clipped to [0, 1]."""
+        low, high = self.bounds
+        return min(max((reward - low) / (high - low), 0.0), 1.0)
+
 
 class Metric(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
     """A number that reward events carry beside the reward, such as a cost or a refund.

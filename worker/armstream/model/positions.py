@@ -15,9 +15,8 @@ def as_if_first(shown: Shown, expected: Floats, scale: Scale, experiment: Experi
 
     A position multiplies an arm's mean reward by its effect, which `scale` learns here.
     """
-    low, high = experiment.reward.bounds
     # The effect multiplies the reward as the user counts it, so the place of its zero matters.
-    zero = min(max(low / (low - high), 0), 1)
+    zero = experiment.reward.scaled(0)
     gains = shown._replace(rewards=shown.rewards - zero)
     effects = scale.observe(gains, arm_ids(shown.arms), expected - zero, shown.weights)
     rewards, weights = without_factors(gains.rewards + zero * effects, effects, expected)

@@ -103,9 +103,8 @@ class SquareCB(OfferPolicy):
     def configure(self, experiment: Experiment) -> None:
         self._catch_up()
         super().configure(experiment)
-        low, high = experiment.reward.bounds
         # A position multiplies the reward as the user counts it, so its zero matters.
-        self._zero = min(max(low / (low - high), 0), 1)
+        self._zero = experiment.reward.scaled(0)
 
     def state(self) -> dict[str, Any]:
         self._catch_up()

@@ -77,8 +77,7 @@ class Watch(ArmColumns):
         self.configure(experiment)
 
     def configure(self, experiment: Experiment) -> None:
-        low, high = experiment.reward.bounds
-        self._nothing = min(max(((experiment.reward.default or 0) - low) / (high - low), 0), 1)
+        self._nothing = experiment.reward.scaled(experiment.reward.default or 0)
         self._half_life = duration_ms(experiment.half_life) if experiment.half_life else None
         # The names of an item's own arms mean nothing to other items, and actions have no names.
         self._has_names = not (experiment.actions or (experiment.per_item and experiment.any_arms))

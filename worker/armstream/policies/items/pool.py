@@ -69,10 +69,10 @@ class Pool(Strategy):
 
     def configure(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        settings, (low, high) = experiment.item_settings or PerItem(), experiment.reward.bounds
+        settings = experiment.item_settings or PerItem()
         self._forget_ms, self._room = duration_ms(settings.forget_after), settings.max_items
         self._half_life = duration_ms(experiment.half_life) if experiment.half_life else np.inf
-        self._nothing = min(max(((experiment.reward.default or 0) - low) / (high - low), 0), 1)
+        self._nothing = experiment.reward.scaled(experiment.reward.default or 0)
         self._shares_arms = bool(experiment.per_item) and not experiment.any_arms
         vars(self).pop("_average_effect", None)
         if self._segments:
