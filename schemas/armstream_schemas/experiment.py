@@ -1,7 +1,7 @@
 """An experiment, as its file spells it and as the `experiments` topic stores it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 from heapq import nlargest
 from math import inf
@@ -27,6 +27,7 @@ from armstream_schemas.experiment_parts import (
     RewardSettings,
     Share,
     Stop,
+    Void,
     encoded,
     need,
     need_positive,
@@ -83,6 +84,8 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     metrics: Annotated[dict[MetricName, Metric], Meta(max_length=limits.METRICS)] = {}
     resumed: Annotated[dict[str, Instant], Meta(description="Set by `armstream resume`")] = {}
     rollout: Share = 1.0
+    voided: Annotated[list[Void], Meta(max_length=limits.VOIDED_PERIODS)] = []
+    relearned: Annotated[int, Meta(ge=0, le=2**53, description="Set by `armstream apply`")] = 0
 
     def __post_init__(self) -> None:
         need(bool(self.arms) != bool(self.actions), "give either arms or actions")
@@ -216,6 +219,25 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     def stops(self) -> tuple[Stop, ...]:
         """The guards that have stopped it. Only an experiment from a replica knows of any."""
         return ()
+
+    @cached_property
+    def _void_spans(self) -> list[tuple[int, int, str | None]]:
+        return [(*void.span, void.arm) for void in self.voided]
+
+    def has_void_within(self, first: int, last: int) -> bool:
+        """Whether a decision that was made between these times, or at either, may be void."""
+        return any(start <= last and first < until for start, until, _ in self._void_spans)
+
+    def is_void(self, time: float, arms: Container[str]) -> bool:
+        """Whether a decision for these arms is in a voided period."""
+        return any(
+            start <= time < until and (arm is None or arm in arms)
+            for start, until, arm in self._void_spans
+        )
+
+    def scores_like(self, other: "Experiment") -> bool:
+        """Whether both make the same scaled reward of the same events."""
+        return (self.reward.bounds, self.weights) == (other.reward.bounds, other.weights)
 
     def standing(self, stops: Iterable[Stop]) -> tuple[Stop, ...]:
         """Those of a snapshot's stops that have not been resumed."""

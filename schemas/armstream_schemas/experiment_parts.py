@@ -225,6 +225,25 @@ class Conclusion(Struct, forbid_unknown_fields=True, frozen=True):
     time: Date
 
 
+class Void(Struct, forbid_unknown_fields=True, frozen=True, omit_defaults=True):
+    """Set by `armstream void`: decisions from `from` up to, but not including, `until`.
+
+    With an `arm`, it is only those that served that arm, in any position.
+    """
+
+    start: Date = field(name="from")
+    until: Date
+    arm: Name | None = None
+
+    def __post_init__(self) -> None:
+        start, until = self.span
+        need(start < until, "until: must be later than from")
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return _read("from", instant_ms, self.start), _read("until", instant_ms, self.until)
+
+
 def need(holds: bool, problem: str) -> None:
     if not holds:
         raise ValueError(problem)

@@ -28,6 +28,7 @@ CATEGORIES = 256
 VECTORS = 8
 VECTOR_LENGTH = 4_096
 POSITIONS = 50
+VOIDED_PERIODS = 200
 METRICS = 32
 METRIC_NAME_CHARS = 64
 # For each experiment with `per_item`. Past it, those that have been quiet longest are forgotten.

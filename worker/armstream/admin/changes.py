@@ -17,7 +17,7 @@ from armstream_schemas.times import duration_ms
 
 Restart = Literal["model", "lift", "locks"]
 # The commands set these, whatever a definition says.
-_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed"])
+_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed", "relearned"])
 
 
 class Difference(msgspec.Struct):
@@ -35,7 +35,7 @@ class Change(msgspec.Struct):
     """
 
     name: str
-    action: Literal["create", "update", "reset", "unchanged"]
+    action: Literal["create", "update", "reset", "relearn", "unchanged"]
     experiment: Experiment
     differences: list[Difference] = []
     restarts: list[Restart] = []
@@ -43,16 +43,32 @@ class Change(msgspec.Struct):
 
 
 def plan_change(
-    name: str, old: Experiment | None, new: Experiment, *, reset: bool, new_epoch: int
+    name: str,
+    old: Experiment | None,
+    new: Experiment,
+    *,
+    reset: bool,
+    new_epoch: int,
+    relearning: int = 0,
 ) -> Change:
-    """Compare two resolved experiments. Raises ArmstreamError if the model cannot carry over."""
+    """Compare two resolved experiments. Raises ArmstreamError if the model cannot carry over.
+
+    With the time of a `relearning`, a model that cannot carry over is replaced by that one's.
+    """
+    given_voids = new.voided
     if old is None:
-        change = Change(name, "create", replace(new, epoch=new_epoch, resumed={}))
+        change = Change(name, "create", replace(new, epoch=new_epoch, resumed={}, relearned=0))
     elif reset:
-        new = replace(new, epoch=new_epoch, resumed={})
+        new = replace(new, epoch=new_epoch, resumed={}, relearned=0, voided=old.voided)
         change = Change(name, "reset", new, _differences(old, new), _restarts(old, new))
     else:
-        change = _plan_update(name, old, _keep_defaults(name, old, new))
+        new = _keep_defaults(name, old, new)
+        if relearning and _broken_parts(old, new):
+            change = _plan_relearning(name, old, replace(new, relearned=relearning))
+        else:
+            change = _plan_update(name, old, new)
+    if given_voids and given_voids != change.experiment.voided:
+        change.notes.append("Its voided periods stay as they are: `armstream void` changes them.")
     check_conclusion(name, old, change.experiment)
     if old and old.concluded and change.experiment.concluded == old.concluded:
         when = " once it is no longer paused" * change.experiment.paused
@@ -129,19 +145,51 @@ def _plan_update(name: str, old: Experiment, new: Experiment) -> Change:
     # it stays as it was.
     policy = {"name": old.policy_name, **old.policy_options, **tuning_of(new)}
     new = replace(new, policy=policy, features=old.features, actions=old.actions)
-    new = replace(new, arm_features=old.arm_features, epoch=old.epoch, resumed=old.resumed)
-    # A file from before the conclusion does not mention it, and must not undo it.
-    new = replace(new, concluded=new.concluded or old.concluded)
+    new = _going_on_from(old, replace(new, arm_features=old.arm_features, relearned=old.relearned))
     if differences := _differences(old, new):
         return Change(name, "update", new, differences, _restarts(old, new))
     return Change(name, "unchanged", old)
 
 
+def _plan_relearning(name: str, old: Experiment, new: Experiment) -> Change:
+    if problem := _why_not_relearn(old, new):
+        raise ArmstreamError(
+            f"experiments.{name}: it cannot be relearned, because {problem}; "
+            f"to forget what it has learned and start again, use --reset {name}"
+        )
+    new = _going_on_from(old, new)
+    return Change(name, "relearn", new, _differences(old, new), _restarts(old, new))
+
+
+def _why_not_relearn(old: Experiment, new: Experiment) -> str | None:
+    if old.actions != new.actions:
+        return "its outcomes are of other actions"
+    if bool(old.per_item) != bool(new.per_item) or (old.per_item and old.any_arms != new.any_arms):
+        return "its totals would be of other arms, as those of items are kept apart"
+    if old.concluded:
+        return "its results would no longer be those that it was concluded by"
+    return None
+
+
+def _going_on_from(old: Experiment, new: Experiment) -> Experiment:
+    """`new`, with what commands have set. A file does not mention that, and must not undo it."""
+    concluded = new.concluded or old.concluded
+    return replace(
+        new, epoch=old.epoch, resumed=old.resumed, voided=old.voided, concluded=concluded
+    )
+
+
+def _broken_parts(old: Experiment, new: Experiment) -> list[str]:
+    """The changes that the model cannot carry over."""
+    before, after = _meaning(old), _meaning(new)
+    return [key for key in before | after if before.get(key) != after.get(key)]
+
+
 def _check_model_carries_over(name: str, old: Experiment, new: Experiment) -> None:
+    if not (broken := _broken_parts(old, new)):
+        return
     before, after = _meaning(old), _meaning(new)
     keys = before | after
-    if not (broken := [key for key in keys if before.get(key) != after.get(key)]):
-        return
     hint, broken = "", [key for key in broken if key != "any_arms"]
     # The user may have named no policy, and changed only what it must choose among.
     if old.any_arms != new.any_arms and (old.policy_name != new.policy_name or "any_arms" in keys):
@@ -154,8 +202,10 @@ def _check_model_carries_over(name: str, old: Experiment, new: Experiment) -> No
             now = after[key].get(feature)
             if isinstance(was, set) and isinstance(now, set) and now - was:
                 hint = f"; with {feature}: {{buckets: 64}}, new categories need no reset"
+    relearn = f"to teach a new one from its outcomes, use --relearn {name}; "
     raise ArmstreamError(
         f"experiments.{name}: a change of {' and '.join(broken)} makes its model meaningless; "
+        f"{'' if _why_not_relearn(old, new) else relearn}"
         f"to forget what it has learned and start again, use --reset {name}{hint}"
     )
 

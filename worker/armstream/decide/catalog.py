@@ -8,7 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from armstream.formats.chunks import MetricTerms, Terms
-from armstream.formats.experiments import UnreadableExperiment, lineage_of, read_stored
+from armstream.formats.experiments import (
+    RELEARNING_KEY,
+    UnreadableExperiment,
+    epoch_in,
+    lineage_of,
+    read_stored,
+)
 from armstream.formats.records import Headers, Refused
 from armstream.formats.snapshots import Snapshot
 from armstream_schemas import ArmstreamError, Experiment, limits
@@ -20,6 +26,7 @@ from armstream_schemas.times import duration_ms
 _WHY_STOPPED = "it is stopped here, as it may need a later release or a policy that is missing"
 
 _FORMER_TERMS = 8
+_TIME_DIGITS = 17
 
 
 class Entry(Struct, frozen=True):
@@ -70,6 +77,12 @@ class Entry(Struct, frozen=True):
         former_terms = tuple(islice((old for old in used if old != terms), _FORMER_TERMS))
         return cls(name, experiment, terms, arms, former, max_age, lock, most, former_terms)
 
+    def continues(self, lineage: str) -> bool:
+        """Whether its model is of that lineage, or has been relearned from one that was."""
+        if lineage == self.terms.lineage:
+            return True
+        return bool(self.experiment.relearned) and epoch_in(lineage) == str(self.terms.epoch)
+
     def available(self, now: int) -> frozenset[str]:
         """The arms that are inside their `from` and `until`."""
         if not self.experiment.lifetimes:
@@ -106,6 +119,8 @@ class Catalog:
         self.feeds: dict[str, tuple[str, ...]] = {}
         self.context_feeds: dict[str, tuple[str, ...]] = {}
         self.sources: dict[str, StoredSource] = {}
+        # The time of each relearning that is under way. Any change of its experiment ends it.
+        self.relearnings: dict[str, int] = {}
         # The lineage and the stops of each latest snapshot that has any.
         self._stops: dict[str, tuple[str, tuple[Stop, ...]]] = {}
         # This changes with every record, and with every stop.
@@ -122,7 +137,13 @@ class Catalog:
         self.version += 1
         if (name := source_name(key)) is not None:
             return self._apply_source(name, value)
-        name = (key or b"").decode(errors="replace")
+        is_announcement = (key or b"").startswith(RELEARNING_KEY)
+        name = (key or b"").removeprefix(RELEARNING_KEY).decode(errors="replace")
+        self.relearnings.pop(name, None)
+        if is_announcement:
+            if value and value.isdigit() and len(value) < _TIME_DIGITS:
+                self.relearnings[name] = int(value)
+            return None
         self.faulty.pop(name, None)
         before = self.entries.get(name)
         if value is None:
@@ -141,7 +162,8 @@ class Catalog:
                 self.faulty[name] = f"{error!s:.400} ({_WHY_STOPPED})"
             except ArmstreamError as error:
                 self.faulty[name] = str(error)[:500]
-        if before and before.terms.lineage != self.lineage(name):
+        after = self.entries.get(name)
+        if before and not (after and after.continues(before.terms.lineage)):
             self.ended[name] = before
             if len(self.ended) > limits.EXPERIMENTS:
                 del self.ended[next(iter(self.ended))]
@@ -159,7 +181,7 @@ class Catalog:
         if (entry := self.entries.get(name)) is None:
             return
         lineage, stops = self._stops.get(name, ("", ()))
-        standing = entry.experiment.standing(stops) if lineage == entry.terms.lineage else ()
+        standing = entry.experiment.standing(stops) if entry.continues(lineage) else ()
         if standing != entry.experiment.stops:
             self.entries[name] = replace(entry, experiment=entry.experiment.stopped_by(standing))
             self.version += 1

@@ -4,9 +4,10 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from armstream.decide.catalog import Catalog
+from armstream.formats.experiments import lineage_of, read_stored
 from armstream.formats.records import Record
-from armstream.formats.snapshots import Snapshot, Snapshots, read_key
-from armstream_schemas import Experiment, Topics
+from armstream.formats.snapshots import Snapshot, Snapshots, experiment_of, read_key
+from armstream_schemas import ArmstreamError, Experiment, Topics
 
 
 class State(NamedTuple):
@@ -45,7 +46,7 @@ class Replica:
             if fault and self._on_fault:
                 self._on_fault(record, fault)
             return (record.key or b"").decode(errors="replace")
-        if (key := read_key(record.key or b"")) is None or not self.follows(key[0]):
+        if (key := read_key(record.key or b"")) is None or not self.follows(experiment_of(key[0])):
             return None
         name, lineage, number = key
         if lineage is None:
@@ -53,7 +54,21 @@ class Replica:
             self.catalog.follow_stops(name, self.snapshots.latest.get(name))
         else:
             self.snapshots.apply_item(name, lineage, number, record.value)
-        return name
+        return experiment_of(name)
+
+    def lacks_model_for(self, record: Record) -> bool:
+        """Whether it is the definition of a relearned model that has yet to be read.
+
+        That model was published first, but the two topics are read side by side.
+        """
+        if record.topic != self._topics.experiments or b'"relearned"' not in (record.value or b""):
+            return False
+        name = (record.key or b"").decode(errors="replace")
+        try:
+            experiment = read_stored(name, record.value or b"", record.headers)
+        except ArmstreamError:
+            return False
+        return bool(experiment.relearned) and not self.snapshots.of(name, lineage_of(experiment))
 
     def follows(self, name: str) -> bool:
         """Whether it keeps this experiment's model."""

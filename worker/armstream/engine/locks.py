@@ -117,7 +117,7 @@ def _servable(
     """The lock's arms that this context may still get, from the top. An action's arm is ""."""
     if entry.experiment.actions:
         # An action outlives no reset, because its range may have changed.
-        return [lock.arm] if lock.lineage == entry.terms.lineage else []
+        return [lock.arm] if entry.continues(lock.lineage) else []
     return [
         arm
         for arm in (lock.arm, *lock.below)

@@ -13,7 +13,7 @@ from armstream.decide.privacy import dead_letter_payload, masked
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.ingest.decoding import read_names
 from armstream.engine.shared import Shared
-from armstream.formats.chunks import CHUNK_BYTES, Terms
+from armstream.formats.chunks import CHUNK_BYTES, Chunk, Terms
 from armstream.formats.records import Record, Refused, Write
 from armstream.formats.relay import Relayed
 from armstream.formats.stored import pack
@@ -25,6 +25,7 @@ from armstream.formats.updates import (
     Hints,
     Ignored,
     Update,
+    WholeOutcomes,
     add_ignored,
 )
 from armstream.policies.shapes import why_no_one_winner
@@ -203,6 +204,29 @@ class Outbox:
             self.update(name, terms.lineage).closed = closed
         self._closed[name, terms] = closed, used + size
         return closed
+
+    def needs_whole_outcomes(self, chunk: Chunk) -> bool:
+        """Whether they may be void, or may teach a model that encodes features otherwise."""
+        entry = self._catalog.entries.get(chunk.experiment)
+        if entry is None or not entry.continues(chunk.terms.lineage):
+            return False
+        return (
+            entry.name in self._catalog.relearnings
+            or entry.terms.lineage != chunk.terms.lineage
+            or entry.experiment.has_void_within(chunk.time - chunk.spread, chunk.time)
+        )
+
+    def send_whole(self, chunk: Chunk, records: list[bytes]) -> None:
+        """Send the learner some of a chunk's outcomes as they were written."""
+        whole, room = WholeOutcomes(chunk.terms, []), 0
+        for record in records:
+            if len(record) > room:
+                whole, room = WholeOutcomes(chunk.terms, []), CHUNK_BYTES
+                update = self.update(chunk.experiment, chunk.terms.lineage)
+                update.outcomes = whole
+                update.relearning = self._catalog.relearnings.get(chunk.experiment, 0)
+            whole.records.append(record)
+            room -= len(record)
 
     def has_contest(self, name: str) -> bool:
         """Whether the experiment's learner compares its arms to find one winner."""

@@ -44,6 +44,7 @@ class Shard:
         self.units = UnitCredit(changelog, shared)
         self._shared = shared
         self._repeats: list[Contexts] = []
+        self._acknowledged: dict[str, int] = {}
 
     @property
     def room(self) -> int:
@@ -51,7 +52,16 @@ class Shard:
         return self._shared.max_pending - self.windows.load - self.locks.load
 
     def has_work(self, now: int, watermark: Watermark) -> bool:
-        return self.is_overdue(watermark) or self.locks.has_work(now)
+        is_announced = self._acknowledged != self._shared.catalog.relearnings
+        return self.is_overdue(watermark) or self.locks.has_work(now) or is_announced
+
+    def acknowledge_relearnings(self, out: Outbox) -> None:
+        """Tell the command of each new relearning that this shard now sends its outcomes whole."""
+        catalog = self._shared.catalog
+        for name, relearning in catalog.relearnings.items() - self._acknowledged.items():
+            if lineage := catalog.lineage(name):
+                out.update(name, lineage).relearning = relearning
+        self._acknowledged = dict(catalog.relearnings)
 
     def is_overdue(self, watermark: Watermark) -> bool:
         """Whether there is something to credit or close. A step does a bounded amount of that."""

@@ -69,6 +69,7 @@ class Slot:
         )
         router = Router(shared.catalog, shard.windows, out)
         shard.locks.release(now, budget.rows)
+        shard.acknowledge_relearnings(out)
 
         # 1. Ingest: what cannot be read, or names no experiment, becomes a dead letter.
         known = ingest(intake, shared, out)

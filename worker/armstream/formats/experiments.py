@@ -12,6 +12,8 @@ from armstream_schemas.resolve import model_basis
 
 # Lists the keys that the definition gave, since the value spells out the defaults too.
 GIVEN_HEADER = "armstream-given"
+# With an experiment's name after it, this key announces a relearning. The value is its time.
+RELEARNING_KEY = b"\xffrelearning/"
 # The headers that `read_stored` looks at.
 HEADERS = (GIVEN_HEADER, TUNING_HEADER)
 # Clients of release 0.2.0 refuse a key that they do not know, so these defaults are not stored.
@@ -21,6 +23,8 @@ _LEFT_OUT = [
     ("metrics", {}),
     ("rollout", 1),
     ("resumed", {}),
+    ("voided", []),
+    ("relearned", 0),
 ]
 
 
@@ -68,7 +72,18 @@ def lineage_of(experiment: Experiment) -> str:
     """The name of the model that a stored experiment needs.
 
     It is the epoch and a checksum, so that a program that publishes other features under the same
-    epoch gets a fresh model instead of a broken one.
+    epoch gets a fresh model instead of a broken one. After a relearning, it ends in its time.
     """
     basis = msgspec.json.encode(model_basis(experiment), order="deterministic")
-    return f"{experiment.epoch}-{zlib.crc32(basis):08x}"
+    relearned = f".{experiment.relearned}" if experiment.relearned else ""
+    return f"{experiment.epoch}-{zlib.crc32(basis):08x}{relearned}"
+
+
+def epoch_in(lineage: str) -> str:
+    return lineage.partition("-")[0]
+
+
+def relearning_in(lineage: str) -> int:
+    """The time of the relearning that made a lineage, or 0."""
+    time = lineage.partition(".")[2]
+    return int(time) if time.isdecimal() else 0

@@ -13,6 +13,7 @@ from armstream_schemas.spend import Spend
 PART_BYTES = 500_000
 # The lineage of a snapshot whose records could not be read. It may belong to any epoch.
 UNKNOWN = ""
+_STANDBY = "\0standby"
 _MOST_DIGITS = 4
 _ITEM_DIGITS = 18
 # Stands for an item's record that cannot be read. It is too short for a row, and from long ago.
@@ -42,6 +43,8 @@ class Snapshot(Struct, omit_defaults=True):
     stops: tuple[Stop, ...] = ()
     # The accounts of limits are in the model. This sums them up, for those who do not open it.
     spends: tuple[Spend, ...] = ()
+    # Only in a standby: a packed `Succession`.
+    succession: bytes = b""
 
     def is_of(self, lineage: str) -> bool:
         """False if it is from before a reset."""
@@ -55,6 +58,20 @@ class Part(Struct):
     version: int
     count: int
     data: bytes
+
+
+def standby_of(name: str) -> str:
+    """The name under which a relearned model waits in `policies` until it is in force."""
+    return name + _STANDBY
+
+
+def is_standby(name: str) -> bool:
+    return name.endswith(_STANDBY)
+
+
+def experiment_of(name: str) -> str:
+    """The experiment that a snapshot's name is for."""
+    return name.removesuffix(_STANDBY)
 
 
 def part_key(name: str, index: int) -> bytes:
@@ -96,11 +113,15 @@ class Snapshots:
         # By experiment and lineage. A table is here only while it has rows.
         self.items: dict[tuple[str, str], ItemRows] = {}
         self._arriving: dict[str, dict[int, Part]] = {}
+        # The snapshot that a standby has replaced, in case the new definition is read after that.
+        self._former: dict[str, Snapshot] = {}
 
     def of(self, name: str, lineage: str | None) -> Snapshot | None:
-        """The experiment's snapshot, unless it is from before a reset."""
-        snapshot = self.latest.get(name)
-        return snapshot if snapshot and lineage and snapshot.is_of(lineage) else None
+        """The experiment's snapshot of that lineage. There is none just after a reset."""
+        if (snapshot := self.latest.get(name)) and lineage and snapshot.is_of(lineage):
+            return snapshot
+        others = self.latest.get(standby_of(name)), self._former.get(name)
+        return next((other for other in others if other and other.lineage == lineage), None)
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         """Take in one record. One that cannot be read fails only when its model is opened."""
@@ -127,7 +148,7 @@ class Snapshots:
     def apply_part(self, name: str, index: int, value: bytes | None) -> None:
         if value is None:
             if index == 0:
-                for table in (self.latest, self.part_counts, self._arriving):
+                for table in (self.latest, self.part_counts, self._arriving, self._former):
                     table.pop(name, None)
             return
         try:
@@ -149,5 +170,8 @@ class Snapshots:
             data = b"".join(parts[at].data for at in range(part.count))
             self.part_counts[name] = part.count
             snapshot = unpack(data, Snapshot)
-            snapshot.items = self.items.get((name, snapshot.lineage), {})
+            snapshot.items = self.items.get((experiment_of(name), snapshot.lineage), {})
+            before = self.latest.get(name)
+            if before and before.lineage != snapshot.lineage and self.of(name, snapshot.lineage):
+                self._former[name] = before
             self.latest[name] = snapshot

@@ -8,7 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from armstream.formats.chunks import Terms
 from armstream.formats.history import History
+from armstream.formats.records import Write
 from armstream.formats.stored import unpack
 from armstream_schemas.events import DeadLetterReason, PlacementOutcome, Reason, Status
 
@@ -160,8 +162,18 @@ class Closed(Struct, omit_defaults=True):
         return np.frombuffer(column) if column else np.full(len(self.arms), np.nan)
 
 
+class WholeOutcomes(Struct):
+    """Records of `outcomes`, in place of `Closed` where another model may need to read them."""
+
+    terms: Terms
+    records: list[bytes]
+
+
 class Update(Struct, omit_defaults=True, tag=True):
-    """News of one experiment from one batch of a shard. It is used only by the same `lineage`."""
+    """News of one experiment from one batch of a shard.
+
+    It is used only by a model that continues its `lineage`.
+    """
 
     experiment: str
     lineage: str
@@ -177,11 +189,32 @@ class Update(Struct, omit_defaults=True, tag=True):
     faults: dict[tuple[Input, Cause], Fault] = {}
     # By limited metric. `hints` are for the reward, under `learn: early`.
     costs: dict[str, Hints] = {}
+    outcomes: WholeOutcomes | None = None
+    # The relearning for which this shard sends all outcomes whole, from this update on.
+    relearning: int = 0
+
+    @property
+    def is_only_counts(self) -> bool:
+        return not (self.opened or self.hints or self.closed or self.outcomes)
 
 
-def read_update(value: bytes | None) -> Update | History:
+class Handover(Struct, tag=True):
+    """Records of a standby, which a command asks the learner to write to `policies`.
+
+    Its items come first. Then each `part` of its snapshot has a handover of its own.
+    """
+
+    experiment: str
+    lineage: str
+    relearning: int
+    records: list[Write]
+    part: int = 0
+    parts: int = 0
+
+
+AnyUpdate = Update | History | Handover
+
+
+def read_update(value: bytes | None) -> AnyUpdate:
     """Any record of `updates`."""
-    return unpack(value or b"", _KINDS)  # type: ignore[arg-type]
-
-
-_KINDS = Update | History
+    return unpack(value or b"", AnyUpdate)  # type: ignore[arg-type]

@@ -1,14 +1,14 @@
 """What is known of a list of declared arms, kept in step as arms change and time passes."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
 from armstream.model.arm_sums import ArmSums
 from armstream.model.open_windows import OpenWindows
-from armstream.policies.arrays import TINY, Floats, Indices, Mask
+from armstream.policies.arrays import NEW, TINY, Floats, Indices, Mask, rearranged
 from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence
 from armstream.policies.checks import HUGE, need, need_numbers
 from armstream.policies.offers import Menu, Shown, Strategy
@@ -157,6 +157,18 @@ class DeclaredArms(Strategy):
             waited = np.array(delays, float)
             paid = ~np.isnan(waited) & (rewards > 0)
             self.windows.measure(arms[paid], waited[paid])
+
+    def take_open(self, other: Strategy) -> None:
+        if not isinstance(other, DeclaredArms):
+            return
+        self.numbers(list(compress(other.arms.names, other.arms.pending)))
+        order = np.array([other.arms.index.get(name, NEW) for name in self.arms.names], np.intp)
+        self.arms.pending = rearranged(np.array(other.arms.pending), order).tolist()
+        self.latest = max(self.latest, other.latest)
+        if self.windows is not None and other.windows is not None:
+            self.windows = other.windows
+            self.windows.rearrange(order)
+        self._version += 1
 
     def learn(self, shown: Shown) -> None:
         self.count(shown)

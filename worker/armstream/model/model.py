@@ -300,6 +300,12 @@ class Model:
         self.spending.configure(experiment)
         self._start_afresh()
 
+    def take_over(self, before: "Model") -> None:
+        """Take the open decisions and the spend of the model that this one replaces."""
+        self._strategy.take_open(before._strategy)
+        self.spending.take_accounts(before.spending)
+        self._start_afresh()
+
     def dump(self) -> bytes:
         positions = {"positions": self._positions} if self._positions else {}
         watch = {"watch": self._watch} if self._watch.has_learned else {}

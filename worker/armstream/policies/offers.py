@@ -211,6 +211,9 @@ class Strategy(Stateful, ABC):
     def close(self, shown: Shown, delays: Sequence[int | None], hinted: Sequence[float]) -> None:
         """Stop counting decisions as open. `hinted` is the sum of each one's hints."""
 
+    def take_open(self, other: "Strategy") -> None:
+        """Count as open the decisions that another strategy does, in place of its own."""
+
     def known_arms(self) -> Collection[str]:
         """The experiment's arms, and the removed ones that are still remembered."""
         return ()

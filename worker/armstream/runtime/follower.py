@@ -22,6 +22,9 @@ class Follower:
         self._transport = transport
         self._feed = Feed(transport)
         self._advanced = asyncio.Event()
+        # Records of `experiments` that wait for a model, and where `policies` ended after them.
+        self._waiting: list[Record] = []
+        self._models_end: Offsets | None = None
 
     async def run(self) -> None:
         while True:
@@ -34,7 +37,11 @@ class Follower:
             partitions = self._transport.partitions(topics.experiments, topics.policies)
             if new := [at for at in partitions if at not in feed.positions]:
                 await feed.open(new)
-            await feed.fill(seconds=5)
+            if self._waiting and self._models_end is None:
+                models = self._transport.partitions(topics.policies)
+                self._models_end = await self._transport.offsets(models, "stable")
+            else:
+                await feed.fill(seconds=5)
         except LostInput as error:
             # These topics are compacted, so reading one again from its start loses nothing.
             feed.forget(error.partition[0])
@@ -42,7 +49,15 @@ class Follower:
             raise_if_denied(error)
             await asyncio.sleep(_RETRY_SECONDS)
         for record in feed.take_some():
-            self.replica.apply(record)
+            is_queued = self._waiting and record.topic == topics.experiments
+            if is_queued or self.replica.lacks_model_for(record):
+                self._waiting, self._models_end = [*self._waiting, record], None
+            else:
+                self.replica.apply(record)
+        if self._models_end is not None and self._has_read(self._models_end):
+            for record in self._waiting:
+                self.replica.apply(record)
+            self._waiting, self._models_end = [], None
         self._advanced.set()
         self._advanced.clear()
 
@@ -51,6 +66,9 @@ class Follower:
         return self._feed.complete_at()
 
     def has_reached(self, ends: Offsets) -> bool:
+        return not self._waiting and self._has_read(ends)
+
+    def _has_read(self, ends: Offsets) -> bool:
         return all(self._feed.positions.get(at, 0) >= end for at, end in ends.items())
 
     async def catch_up(self, topic: str, also: Offsets | None = None) -> None:

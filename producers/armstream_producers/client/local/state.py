@@ -101,6 +101,9 @@ class LocalState:
             problem = "its model does not fit in model_bytes"
         if problem is None:
             entry = self._catalog.entries[name]
+            if entry.experiment.relearned and not self._snapshots.of(name, entry.terms.lineage):
+                # Its model was published before its definition, and is about to be read.
+                return None
             try:
                 return None if entry.lock_ms else self._store.get(entry)
             except UnreadableModel as error:

@@ -9,11 +9,12 @@ from armstream.decide.catalog import Catalog, Entry
 from armstream.decide.columns import Contexts, Decisions
 from armstream.engine.chunking import from_chunk
 from armstream.engine.ingest.decoding import Read, read_contexts, read_rewards
+from armstream.formats.experiments import epoch_in, relearning_in
 from armstream.formats.records import Batch, Record
 from armstream.formats.relay import Relayed
 from armstream.formats.state import StoredReward, sent_metrics
 from armstream.formats.stored import unpack
-from armstream.formats.updates import read_update
+from armstream.formats.updates import AnyUpdate, read_update
 
 T = TypeVar("T")
 
@@ -82,9 +83,7 @@ class Intake:
                 _names_new_metric(rewards, entries[rewards.experiment])
                 for rewards in self.rewards + self.unit_rewards
             )
-            or any(
-                update.lineage != catalog.lineage(update.experiment) for _, update in self.updates
-            )
+            or any(_is_update_ahead(update, catalog) for _, update in self.updates)
             or any(
                 _is_ahead(contexts, entries.get(contexts.experiment)) for contexts in self.contexts
             )
@@ -99,6 +98,18 @@ class Intake:
             rewards.pick([at for at, mark in enumerate(marks) if mark == "unit"])
         )
         self.rewards.append(rewards.pick([at for at, mark in enumerate(marks) if mark != "unit"]))
+
+
+def _is_update_ahead(update: AnyUpdate, catalog: Catalog) -> bool:
+    relearning = getattr(update, "relearning", 0)
+    if relearning and relearning != catalog.relearnings.get(update.experiment):
+        return True
+    lineage = catalog.lineage(update.experiment)
+    # Decisions from before a relearning may be pending for days.
+    is_earlier = epoch_in(update.lineage) == epoch_in(lineage or "") and (
+        relearning_in(update.lineage) < relearning_in(lineage or "")
+    )
+    return update.lineage != lineage and not is_earlier
 
 
 def _takes_units(entry: Entry | None) -> bool:

@@ -81,6 +81,7 @@ def _write(
     items, arm_features = (columns[at] if any(columns[at]) else [] for at in _OFTEN_EMPTY)
     rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
     weights = {metric.name: metric.weight for metric in terms.metrics if metric.weight}
+    written = len(out.outcomes)
     out.outcomes += keyed_events(
         Outcome,
         ids,
@@ -109,6 +110,10 @@ def _write(
         out.count("outcomes", name, status, by=statuses.count(status))
     out.reward_delays += [delay for delay in delays if delay is not None]
 
+    if out.needs_whole_outcomes(chunk):
+        records = zip(out.outcomes[written:], reasons, strict=True)
+        out.send_whole(chunk, [value or b"" for (_, value), why in records if why != "excluded"])
+        return
     if "excluded" in reasons:
         # Units outside the rollout are in no mean, lift or model, so the learner hears of none.
         if not any(takes_part := [reason != "excluded" for reason in reasons]):
@@ -180,7 +185,7 @@ def _tell_learner(
     if terms.holdout:
         closed.units += [unit_mark(name, unit or id) for id, unit in zip(ids, units, strict=True)]
     if any(truths):
-        _add_regret(closed, results, terms)
+        add_regret(closed, results, terms)
 
 
 def _add_columns(columns: dict[str, bytes], rows: Sequence[Any], terms: Terms) -> None:
@@ -206,7 +211,7 @@ def _add_draws(
     closed.id_buckets += (checksums % ID_BUCKETS).astype(np.uint8).tobytes()
 
 
-def _add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
+def add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
     """One outcome adds no more than the width of the reward's range, whatever its truth says."""
     low, high = terms.range or (0.0, 1.0)
     width = (high - low) * terms.positions

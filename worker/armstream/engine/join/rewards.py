@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection
 
+from armstream.decide.catalog import Entry
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.costs import report_costs
 from armstream.engine.join.outcomes import close
@@ -64,7 +65,7 @@ class Join:
         name, events, records = rewards
         pending, others = self._windows.by_id.get(name, {}), Rewards(name, [], [])
         unusual: defaultdict[str, list[tuple[StoredReward, Record]]] = defaultdict(list)
-        join, credited, lineage = self._windows.join, [], self._shared.catalog.lineage(name)
+        join, credited, entry = self._windows.join, [], self._shared.catalog.entries.get(name)
         declared, limited = self._shared.catalog.metrics(name), self._limited(name)
         usual_by_window: dict[str, _Usual] = {}
         for reward, record in zip(events, records, strict=True):
@@ -73,7 +74,7 @@ class Join:
                 others.records.append(record)
                 continue
             if (usual := usual_by_window.get(window.key)) is None:
-                usual = usual_by_window[window.key] = _usual(window, by_unit, lineage)
+                usual = usual_by_window[window.key] = _usual(window, by_unit, entry)
             start, end, low, high, is_current = usual
             # Most are first rewards, in time and in range, that only wait for the close.
             if (
@@ -86,7 +87,7 @@ class Join:
                 if limited:
                     report_costs(self._windows, window, reward, limited, out)
                 join(window, reward)
-                if (is_current and reward.reward) or _is_counted(reward, record, window, lineage):
+                if (is_current and reward.reward) or _is_counted(reward, record, window, entry):
                     credited.append(record)
             else:
                 unusual[id].append((reward, record))
@@ -186,7 +187,9 @@ class Join:
             _refuse(chunk.experiment, record, refusal, out, by_unit)
         else:
             self._join(window, reward, out, by_unit)
-            if _is_counted(reward, record, window, self._shared.catalog.lineage(chunk.experiment)):
+            if _is_counted(
+                reward, record, window, self._shared.catalog.entries.get(chunk.experiment)
+            ):
                 out.count_fate(chunk.experiment, "credited", record.source, 1)
 
     def _join(
@@ -235,19 +238,19 @@ def _refuse(
         out.refuse(record, refusal, cause="delayed" if refusal is _DELAYED else None)
 
 
-def _usual(window: Window, by_unit: bool, lineage: str | None) -> _Usual:
+def _usual(window: Window, by_unit: bool, entry: Entry | None) -> _Usual:
     """Which rewards can join this window with no further look at their decisions."""
     terms = window.chunk.terms
     only_waits = terms.learn == "at_close" and terms.positions == 1
     is_allowed = by_unit or not terms.by_unit
     start, end = span_of_every_window(window.chunk) if only_waits and is_allowed else (0, 0)
     low, high = (0, 1) if terms.range is None else (-math.inf, math.inf)
-    return start, end, low, high, terms.lineage == lineage
+    return start, end, low, high, bool(entry and entry.continues(terms.lineage))
 
 
-def _is_counted(reward: StoredReward, record: Record, window: Window, lineage: str | None) -> bool:
+def _is_counted(reward: StoredReward, record: Record, window: Window, entry: Entry | None) -> bool:
     """A ledger counts the rewards of its own decisions, and all that it has read from a source."""
-    is_ours = window.chunk.terms.lineage == lineage or record.source != ""
+    is_ours = bool(record.source or (entry and entry.continues(window.chunk.terms.lineage)))
     return is_ours and has_values(reward)
 
 

@@ -10,10 +10,12 @@ from armstream.engine.learn.parking import Parking
 from armstream.engine.learn.sweeper import Sweeper
 from armstream.engine.learn.trainer import SNAPSHOT_MS, Trainer
 from armstream.engine.outbox import Outbox
+from armstream.engine.relearn.handover import Relearnings
 from armstream.engine.shared import Shared
+from armstream.formats.experiments import relearning_in
 from armstream.formats.history import History
-from armstream.formats.snapshots import UNKNOWN, Snapshot, item_record, part_key, split
-from armstream.formats.updates import Update
+from armstream.formats.snapshots import UNKNOWN, Snapshot, is_standby, item_record, part_key, split
+from armstream.formats.updates import AnyUpdate
 from armstream_schemas import ArmstreamError, slot_of
 
 # Every worker loads each snapshot, so with many experiments a learner writes few at each turn.
@@ -48,13 +50,14 @@ class Learner:
         self._shared = shared
         self._catalog = shared.catalog
         self._checked = -1
-        self._parking = Parking(changelog)
+        self._parking = Parking(changelog, "parked")
         self._sweeper = Sweeper()
         self._kept = {
             name: _Kept(self._lineage_of(name, snapshot), shared.snapshots.part_counts[name])
             for name, snapshot in shared.snapshots.latest.items()
-            if self._owns(name)
+            if self._owns(name) and not is_standby(name)
         }
+        self._relearnings = Relearnings(shared, changelog, self._kept)
         # The offset and time of the first update that each snapshot lacks; the oldest is first.
         self._unsaved: dict[str, tuple[int, int]] = {}
         self._next_turn = self._next_tidying = 0
@@ -71,7 +74,7 @@ class Learner:
             or self._is_time_to_tidy(now)
         )
 
-    def learn(self, updates: list[tuple[int, Update | History]], now: int, out: Outbox) -> None:
+    def learn(self, updates: list[tuple[int, AnyUpdate]], now: int, out: Outbox) -> None:
         if self._checked != self._catalog.version:
             self._follow_catalog(now, out)
         item_bytes = 0
@@ -79,8 +82,7 @@ class Learner:
             name = update.experiment
             if trainer := self._trainer(name, update.lineage, now, out):
                 item_bytes -= trainer.unsent_bytes
-                if trainer.take(offset, update, now):
-                    self._unsaved.setdefault(name, (offset, now))
+                self._take(trainer, offset, update, now, out)
                 item_bytes += trainer.unsent_bytes
                 if item_bytes > _ITEM_BYTES_IN_A_STEP and len(updates) > 1:
                     raise OverBudget
@@ -88,7 +90,15 @@ class Learner:
                 if trainer.unsent_bytes > out.budget.size or trainer.is_urgent:
                     self._save(trainer, now, out)
             elif not self._has_ended(name, update.lineage):
-                self._parking.add(offset, update)
+                self._parking.add(offset, update, update.lineage)
+
+    def _take(
+        self, trainer: Trainer, offset: int, update: AnyUpdate, now: int, out: Outbox
+    ) -> None:
+        if trainer.take(offset, update, now):
+            self._unsaved.setdefault(update.experiment, (offset, now))
+            if not isinstance(update, History) and update.relearning:
+                trainer.is_urgent |= self._relearnings.take(offset, update, out)
 
     def publish(self, now: int, out: Outbox) -> None:
         """Write the snapshots whose turn it is."""
@@ -108,9 +118,11 @@ class Learner:
     def _tidy(self, now: int, out: Outbox) -> None:
         """Forget quiet items, even with no traffic, and find those of models that have ended."""
         own = {it: rows for it, rows in self._shared.snapshots.items.items() if self._owns(it[0])}
-        self._sweeper.start({it: rows for it, rows in own.items() if self._has_ended(*it)})
+        self._sweeper.start({model: rows for model, rows in own.items() if self._is_unused(*model)})
         room, size = out.budget.rows, 0
         for name, lineage in own:
+            if lineage != self._catalog.lineage(name):
+                continue
             trainer = self._trainer(name, lineage, now, out)
             if trainer and (forgotten := trainer.model.forget_items(now, room)):
                 room -= forgotten
@@ -140,31 +152,44 @@ class Learner:
         A trainer that is returned has learned all that was parked for it.
         """
         entry = self._catalog.entries.get(name)
-        if entry is None or entry.terms.lineage != lineage:
+        if entry is None or not entry.continues(lineage):
             return None
-        kept = self._kept.get(name)
-        if kept is None or kept.lineage != lineage:
+        kept, label, lineage = self._kept.get(name), lineage, entry.terms.lineage
+        if kept is None or not entry.continues(kept.lineage or ""):
             parts = kept.parts if kept else self._shared.snapshots.part_counts.get(name, 0)
             kept = self._kept[name] = _Kept(lineage, parts)
-        if kept.trainer is None:
+        if kept.trainer is None or kept.lineage != lineage:
             snapshot = self._shared.snapshots.of(name, lineage)
             if snapshot is None or snapshot is not kept.failed_to_open:
-                self._open(kept, entry, snapshot)
+                self._open(kept, entry, snapshot, now, out)
+            if kept.lineage != lineage:
+                return None
         elif kept.trainer.entry is not entry:
             kept.trainer.entry = entry
             kept.trainer.model.configure(entry.experiment)
         if kept.trainer:
             kept.trainer.confirm(self._shared.snapshots.latest.get(name))
-        if kept.trainer and (parked := self._parking.take(name, lineage)):
-            for offset, update in parked:
-                kept.trainer.take(offset, update, now)
+        if kept.trainer and self._parking.size(name, label):
+            for offset, update in self._parking.read(name, label):
+                self._take(kept.trainer, offset, update, now, out)
+            self._parking.drop(name, label)
             # At once, because those updates leave `state` in this step.
             self._save(kept.trainer, now, out)
         return kept.trainer
 
-    def _open(self, kept: _Kept, entry: Entry, snapshot: Snapshot | None) -> None:
+    def _open(
+        self, kept: _Kept, entry: Entry, snapshot: Snapshot | None, now: int, out: Outbox
+    ) -> None:
+        """Open the model. If the snapshot is a standby, it takes the place of the one before."""
         try:
-            kept.trainer = Trainer(entry, snapshot)
+            if snapshot and snapshot.succession:
+                latest = self._shared.snapshots.latest[entry.name]
+                live = kept.trainer.snapshot(now)[0] if kept.trainer else latest
+                kept.trainer = self._relearnings.succeed(entry, snapshot, live)
+                self._save(kept.trainer, now, out)
+            else:
+                kept.trainer = Trainer(entry, snapshot)
+            kept.lineage, kept.failed_to_open = entry.terms.lineage, None
         except ArmstreamError as error:
             if snapshot is None:
                 raise
@@ -172,22 +197,35 @@ class Learner:
             self._shared.models.cannot_open(entry.name, snapshot, error)
 
     def _follow_catalog(self, now: int, out: Outbox) -> None:
-        """Remove what belongs to deleted or reset experiments, and try parked updates again."""
+        """Follow deletions, resets and relearnings, and try parked updates again."""
         self._checked, self._next_tidying = self._catalog.version, now
         for name in [name for name, it in self._kept.items() if self._has_ended(name, it.lineage)]:
             self._write(name, None, out)
             del self._kept[name]
             self._unsaved.pop(name, None)
+        for name, kept in self._kept.items():
+            if kept.lineage and kept.lineage != self._catalog.lineage(name):
+                self._trainer(name, kept.lineage, now, out)
         for name, lineage in self._parking.models():
             if self._has_ended(name, lineage):
-                self._parking.take(name, lineage)
+                self._parking.drop(name, lineage)
             else:
                 self._trainer(name, lineage, now, out)
+        unopened = {name for name, kept in self._kept.items() if kept.failed_to_open}
+        self._relearnings.clear_up(unopened | self._catalog.faulty.keys(), out)
 
     def _has_ended(self, name: str, lineage: str | None) -> bool:
         """Nothing ends while this worker cannot read the experiment's latest record."""
-        is_in_force = lineage is not None and lineage == self._catalog.lineage(name)
+        entry = self._catalog.entries.get(name)
+        is_in_force = entry is not None and entry.continues(lineage or "")
         return not is_in_force and name not in self._catalog.faulty
+
+    def _is_unused(self, name: str, lineage: str) -> bool:
+        """Whether neither the model in force nor a standby needs the items of this lineage."""
+        catalog = self._catalog
+        if lineage == catalog.lineage(name) or name in catalog.faulty:
+            return False
+        return relearning_in(lineage) != catalog.relearnings.get(name)
 
     def _lineage_of(self, name: str, snapshot: Snapshot) -> str | None:
         """One that cannot say belongs to the updates parked for it, or else is current."""

@@ -1,16 +1,18 @@
 """One experiment's model and ledger, as its learner keeps them."""
 
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
+from msgspec.structs import replace
 
 from armstream.decide.catalog import Entry
 from armstream.decide.store import open_snapshot
 from armstream.engine.learn.spending import count_spend, open_accounts
+from armstream.engine.relearn.whole_outcomes import apart_from_void, closed_of, read_outcome
 from armstream.formats.history import History
 from armstream.formats.snapshots import ItemRows, Snapshot
 from armstream.formats.stored import pack, unpack
-from armstream.formats.updates import TEACHING, Closed, Update
+from armstream.formats.updates import TEACHING, AnyUpdate, Closed, Update, WholeOutcomes
 from armstream.model import Model, Shown
 from armstream.policies.offers import take
 from armstream.results.books.guards import new_stops
@@ -51,19 +53,28 @@ class Trainer:
         """Of the items that the next snapshot must go with."""
         return self.model.items.unsent_bytes
 
-    def take(self, offset: int, update: Update | History, now: int) -> bool:
+    def take(self, offset: int, update: AnyUpdate, now: int) -> bool:
         """Learn from a record of `updates`. Returns False if it has done so before."""
         if offset < self.offset:
             return False
         self.offset = offset + 1
         self.ledger.follow_conclusion(self.entry.experiment, self.model)
         self.model.tell_time(now)
-        if isinstance(update, History):
+        is_encoded_alike = update.lineage == self.entry.terms.lineage
+        if isinstance(update, History) and is_encoded_alike:
             teach(update, self.model, self.ledger, self.entry.experiment)
+        if not isinstance(update, Update):
             return True
         self.batches[update.shard] = update.batch
+        if not is_encoded_alike:
+            # It is of decisions from before a relearning, whose outcomes come whole.
+            opened = update.opened and replace(update.opened, arms=[], features=b"")
+            update = replace(update, opened=opened, closed=None)
         if self.model.spending:
             open_accounts(self.model, self.ledger)
+        if update.outcomes:
+            update = replace(update, closed=self._unless_void(update.outcomes))
+        if self.model.spending:
             count_spend(update, self.model)
         start_tally_if_due(self.ledger, self.model)
         self.ledger.record(update, self.entry.experiment)
@@ -75,6 +86,24 @@ class Trainer:
             judge(update.closed, self.ledger, self.model)
             self._check_guards(now)
         return True
+
+    def _unless_void(self, whole: WholeOutcomes) -> Closed | None:
+        """The outcomes that count. The decisions of the others are taken back."""
+        experiment = self.entry.experiment
+        counted, void = apart_from_void(list(map(read_outcome, whole.records)), experiment)
+        if void:
+            closed = closed_of(void, whole.terms, self.model)
+            update = Update(self.entry.name, self.entry.terms.lineage, 0, 0, closed=closed)
+            if self.model.spending:
+                # Money that was spent stays spent.
+                count_spend(update, self.model)
+            self.ledger.take_back(closed, experiment)
+            # An outcome that nobody saw ends its pending pull, and teaches nothing.
+            closed.statuses = ["not_shown"] * len(void)
+            for place in chain.from_iterable(closed.rankings):
+                place.shown = False
+            learn_from(update, self.model)
+        return closed_of(counted, whole.terms, self.model) if counted else None
 
     def _check_guards(self, now: int) -> None:
         experiment, holdout = self.entry.experiment, self.ledger.holdout

@@ -103,6 +103,14 @@ class Account(Stateful):
             self.allowed = self.estimate().spent
             self._note_total()
 
+    def forget_bins(self, bins: int) -> None:
+        """Keep only what is known of each arm as a whole, for features that have other bins."""
+        costs, self.costs = self.costs, Costs(bins)
+        self.costs.rearrange(np.full(len(self.names), NEW))
+        for row, outcomes in enumerate(costs.outcomes.tolist()):
+            self.costs.recall(row, int(outcomes), costs.means[row])
+        self.open = np.pad(self.open[:, :1], ((0, 0), (0, bins - 1)))
+
     def rows(self, arms: Collection[str]) -> Indices:
         """Each arm's row. Removed arms keep theirs, since their decisions may still be open."""
         if new := [arm for arm in dict.fromkeys(arms) if arm not in self.row]:

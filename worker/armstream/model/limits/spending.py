@@ -99,6 +99,14 @@ class Spending(Stateful):
         self._changed()
         return account
 
+    def take_accounts(self, before: "Spending") -> None:
+        """Go on with the accounts of the model that this one replaces."""
+        self.accounts, self.latest = before.accounts, before.latest
+        if before._experiment.features != self._experiment.features:
+            for account in self.accounts.values():
+                account.forget_bins(self._bins.count)
+        self.configure(self._experiment)
+
     def opened(self, pulls: Mapping[str, int], time: int) -> None:
         """Count decisions, whatever their reason, where the experiment has no features."""
         counts = np.fromiter(pulls.values(), float)

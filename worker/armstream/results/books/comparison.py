@@ -87,6 +87,14 @@ class Comparison(Struct):
         for cohort in filter(None, np.unique(groups // 2).tolist()):
             self.cohorts[cohort] = tuple((added[cohort] + self.cohorts.get(cohort, 0)).tolist())
 
+    def absorb(self, other: "Comparison", sign: int) -> None:
+        """Add all of another's values, or with a sign of -1, take them out."""
+        self.counts = (self.counts + sign * np.array(other.counts)).tolist()
+        self.sums = (self.sums + sign * np.array(other.sums)).tolist()
+        for cohort, theirs in other.cohorts.items():
+            own = self.cohorts.get(cohort, 0)
+            self.cohorts[cohort] = tuple((sign * np.array(theirs) + own).tolist())
+
     def zeros(self) -> "Comparison":
         """As many values in each place, all of them 0."""
         cohorts = {cohort: (*own[:2], 0.0, 0.0) for cohort, own in self.cohorts.items()}

@@ -72,6 +72,12 @@ class Ledger(Struct, omit_defaults=True):
     # Regret is estimated from the periods, in hindsight, unless and until there is a tally.
     periods: Periods = field(default_factory=Periods)
     tally: Tally | None = None
+    # The outcomes of voided periods. Nothing else here counts them, or their decisions.
+    voided: int = 0
+
+    @property
+    def outcomes(self) -> int:
+        return sum(self.statuses.values())
 
     def follow_conclusion(self, experiment: Experiment, model: Model) -> None:
         """Call this before each update, so that the first after a conclusion saves the results."""
@@ -100,6 +106,14 @@ class Ledger(Struct, omit_defaults=True):
                 totals[fate] = totals.get(fate, 0) + count
         self.recent.record(update, experiment)
         self._forget_oldest(experiment)
+
+    def take_back(self, void: Closed, experiment: Experiment) -> None:
+        """Take out the decisions of outcomes that are void."""
+        self.voided += len(void.arms)
+        self.decisions -= len(void.arms)
+        for name, count in Counter(ledger_names(by_position(void)[0].arms, experiment)).items():
+            if arm := self.arms.get(name) or self.arms.get(OTHER_ARMS):
+                arm.pulls = max(arm.pulls - count, 0)
 
     def arm(self, name: str) -> ArmTotals:
         return self.arms.get(name) or self.arms.setdefault(name, ArmTotals())
@@ -172,12 +186,19 @@ class Ledger(Struct, omit_defaults=True):
 
     def _close(self, closed: Closed, experiment: Experiment) -> None:
         self._fade(closed.times[-1], experiment)
+        self.add_totals(closed, experiment)
+        if not self.tally and is_one_choice(experiment):
+            self.periods.add(closed, experiment, self.arms)
+        if (experiment.features or experiment.actions) and not experiment.per_item:
+            self.sample.add(closed, experiment)
+
+    def add_totals(self, closed: Closed, experiment: Experiment) -> None:
+        """Count outcomes in the books that are plain sums, which a repair can take them out of."""
+        is_first = not self.statuses
         for status in set(closed.statuses):
             self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
         has_clipped = self.clipped > 0
         self._count(by_position(closed)[0] if closed.rankings else closed, experiment)
-        if not self.tally and is_one_choice(experiment):
-            self.periods.add(closed, experiment, self.arms)
         delays = self.delays
         for delay in closed.delays:
             if delay is not None:
@@ -187,13 +208,11 @@ class Ledger(Struct, omit_defaults=True):
         self.pseudo_regret += closed.pseudo_regret
         if closed.raw_regret is not None:
             self.raw_regret = (self.raw_regret or 0.0) + closed.raw_regret
-        if (experiment.features or experiment.actions) and not experiment.per_item:
-            self.sample.add(closed, experiment)
         if not experiment.holdout:
             self.holdout = None
         elif closed.holdout == experiment.holdout:
             if not (self.holdout and self.holdout.describes(experiment)):
-                self.holdout = Holdout.start(experiment)
+                self.holdout = Holdout.start(experiment, 0 if is_first else min(closed.times))
             self.holdout.record(closed, experiment, has_clipped)
 
     def _count(self, closed: Closed, experiment: Experiment) -> None:

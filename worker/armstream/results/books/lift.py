@@ -70,11 +70,15 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
     metrics: dict[str, OpenEnded] = field(default_factory=dict)
     guards: dict[str, Guard] = field(default_factory=dict)
     rollout_steps: list[float] = field(default_factory=list)
+    # The time of its first decisions, if the experiment had others before.
+    first_decided: int = 0
 
     @classmethod
-    def start(cls, experiment: Experiment) -> Self:
+    def start(cls, experiment: Experiment, first_decided: int = 0) -> Self:
         share, group = experiment.holdout, experiment.holdout_group
-        return cls(share=share, baseline=_baseline(experiment), group=group)
+        return cls(
+            share=share, baseline=_baseline(experiment), group=group, first_decided=first_decided
+        )
 
     def describes(self, experiment: Experiment) -> bool:
         """Another share, group or baseline is another comparison, which starts from nothing."""

@@ -2,6 +2,7 @@
 
 import struct
 from heapq import nlargest
+from operator import add
 from typing import NamedTuple
 from zlib import crc32
 
@@ -62,6 +63,12 @@ class Timeline(Struct, omit_defaults=True):
         start = _time_of(self.rows[0])
         self.due_at = point.time + self.step - (point.time - start) % self.step
         self.due_after = int(point.decisions + max(_LEAST_DECISIONS, point.decisions / 100))
+
+    def shift(self, *totals: float) -> None:
+        """Raise each point's totals, for a past that has no points of its own."""
+        for place, row in enumerate(self.rows):
+            time, *own = _HEAD.unpack_from(row)
+            self.rows[place] = _HEAD.pack(time, *map(add, own, totals)) + row[_HEAD.size :]
 
     def points(self) -> list[Point]:
         return [_point_of(row) for row in self.rows]
