@@ -1,10 +1,15 @@
 """The console's pages over the engine in memory, and traffic whose best arms are known."""
 
-import numpy as np
+from urllib.parse import urlencode
 
+import numpy as np
+from starlette.requests import Request
+
+from armstream.decide.replica import State
 from armstream.results.status import status_of
 from armstream.runtime.checkup import Checkup
 from armstream.server.console.pages import Pages
+from armstream.server.results import Results
 
 
 class RigClient:
@@ -15,7 +20,12 @@ class RigClient:
 
     def state(self):
         entries = self.rig.catalog.entries
-        return {name: it.experiment for name, it in entries.items()}, self.rig.snapshots.latest
+        state = State({}, {})
+        for name, entry in entries.items():
+            state.experiments[name] = entry.experiment
+            if snapshot := self.rig.snapshots.of(name, entry.terms.lineage):
+                state.snapshots[name] = snapshot
+        return state
 
     def entry(self, name):
         return self.rig.catalog.entries.get(name)
@@ -30,6 +40,20 @@ class RigClient:
 def pages(rig, workers_down_ms=0):
     checkup = Checkup(rig.now, rig.now - workers_down_ms, [], {})
     return Pages(RigClient(rig), lambda earlier: checkup, has_keys=False)
+
+
+def results_routes(rig):
+    return Results(RigClient(rig), lambda earlier: Checkup(rig.now, rig.now, [], {}))
+
+
+async def get_experiments(routes, has_left=lambda: False, **query):
+    """The response to `GET /v1/experiments` with this query."""
+
+    async def receive():
+        return {"type": "http.disconnect" if has_left() else "http.request"}
+
+    scope = {"type": "http", "query_string": urlencode(query).encode()}
+    return await routes.experiments(Request(scope, receive))
 
 
 def status(rig, name="e"):

@@ -181,6 +181,11 @@ def test_results_are_what_status_prints(site):
     assert wait_for(agree, "the server and status to agree")["dead_letters"]
     listed = site.get("/v1/experiments").json()["experiments"]
     assert [it["name"] for it in listed] == site.experiments
+    page = site.get(f"/v1/experiments?limit=1&after={site.experiments[0]}").json()
+    assert [status["name"] for status in page["experiments"]] == [page["next"]]
+    assert page["next"] == site.experiments[1]
+    described = site.get("/openapi.json").json()["paths"]["/v1/experiments"]["get"]
+    assert [key["name"] for key in described["parameters"]] == ["limit", "after"]
 
 
 def test_a_name_in_a_path_is_text(site):

@@ -47,6 +47,12 @@ def _described(operation: Operation, contents: dict[Any, Any]) -> dict[str, Any]
         ],
     }
     errors = set(operation.errors)
+    if operation.query:
+        keys = msgspec.json.schema(operation.query)["$defs"][operation.query.__name__]["properties"]
+        described["parameters"] += [
+            {"name": name, "in": "query", "schema": schema} for name, schema in keys.items()
+        ]
+        errors.add(400)
     if operation.body:
         described["requestBody"] = {"required": True, "content": contents[operation.body]}
         errors |= {400, 408, 413}

@@ -30,6 +30,8 @@ class Operation:
     handle: Callable[[Request], Awaitable[Response]]
     answer: Any
     body: Any = None
+    # A struct whose fields are the keys of the query.
+    query: Any = None
     key: KeyKind | None = None
     status: int = 200
     errors: tuple[int, ...] = ()
