@@ -1,9 +1,14 @@
-"""A learner's committed knowledge of one experiment, and how it is cut up for `policies`."""
+"""A learner's committed knowledge of one experiment, and how it is written to `policies`.
+
+A whole snapshot is cut into parts. Most snapshots are written as a patch to the one before.
+"""
 
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from armstream.formats.deltas import delta, with_delta
 from armstream.formats.records import Write
 from armstream.formats.stored import pack, unpack
 from armstream_schemas import ArmstreamError
@@ -50,6 +55,10 @@ class Snapshot(Struct, omit_defaults=True):
         """False if it is from before a reset."""
         return self.lineage in (lineage, UNKNOWN)
 
+    def follows(self, other: "Snapshot") -> bool:
+        """Whether it is the very next snapshot of the same model."""
+        return self.version == other.version + 1 and self.lineage == other.lineage
+
 
 class Part(Struct):
     """A piece of a packed snapshot, small enough for one record."""
@@ -78,6 +87,17 @@ def part_key(name: str, index: int) -> bytes:
     return f"{name}/{index}".encode()
 
 
+def patch_key(name: str, number: int) -> bytes:
+    """Patches are numbered from 1 after each whole snapshot. In a key, the number is negative."""
+    return part_key(name, -number)
+
+
+def patch_between(before: Snapshot, snapshot: Snapshot) -> bytes:
+    """A patch is a snapshot with deltas in place of its model and its ledger."""
+    model, ledger = delta(before.model, snapshot.model), delta(before.ledger, snapshot.ledger)
+    return pack(replace(snapshot, model=model, ledger=ledger))
+
+
 def item_record(name: str, lineage: str, key: int, row: bytes) -> Write:
     """What to write for an item, before the snapshot that goes with it. An empty row removes it."""
     # A row is stored as the data of a Part, whose other fields mean nothing here.
@@ -86,9 +106,12 @@ def item_record(name: str, lineage: str, key: int, row: bytes) -> Write:
 
 
 def read_key(key: bytes) -> tuple[str, str | None, int] | None:
-    """The experiment, and then an item's lineage and key, or None and a part's index."""
+    """The experiment, and then an item's lineage and key, or None and a part's index.
+
+    A patch has its negative number for an index.
+    """
     name, _, number = key.decode("utf-8", "replace").rpartition("/")
-    digits = len(number) if number.isdecimal() else 0
+    digits = len(number) if number.removeprefix("-").isdecimal() else 0
     if digits == _ITEM_DIGITS:
         name, _, lineage = name.rpartition("/")
         return name, lineage, int(number)
@@ -110,6 +133,7 @@ class Snapshots:
     def __init__(self) -> None:
         self.latest: dict[str, Snapshot] = {}
         self.part_counts: dict[str, int] = {}
+        self.patch_counts: dict[str, int] = {}
         # By experiment and lineage. A table is here only while it has rows.
         self.items: dict[tuple[str, str], ItemRows] = {}
         self._arriving: dict[str, dict[int, Part]] = {}
@@ -150,12 +174,26 @@ class Snapshots:
             if index == 0:
                 for table in (self.latest, self.part_counts, self._arriving, self._former):
                     table.pop(name, None)
+            elif index == -1:
+                self.patch_counts.pop(name, None)
             return
         try:
-            self._add(name, index, unpack(value, Part))
+            if index < 0:
+                self.patch_counts[name] = max(-index, self.patch_counts.get(name, 0))
+                self._patch(name, unpack(value, Snapshot))
+            else:
+                self._add(name, index, unpack(value, Part))
         except (ArmstreamError, KeyError):
             self.part_counts[name] = max(index + 1, self.part_counts.get(name, 0))
             self.latest[name] = Snapshot(UNKNOWN, 0, 0, 0, {}, model=value, ledger=value)
+
+    def _patch(self, name: str, patch: Snapshot) -> None:
+        # If compaction has removed what it follows, then a later whole snapshot is still to come.
+        if (before := self.latest.get(name)) and patch.follows(before):
+            patch.model = with_delta(before.model, patch.model)
+            patch.ledger = with_delta(before.ledger, patch.ledger)
+            patch.items = self.items.get((name, patch.lineage), {})
+            self.latest[name] = patch
 
     def _add(self, name: str, index: int, part: Part) -> None:
         # Parts are written in order. Compaction may have removed some of an outdated snapshot.

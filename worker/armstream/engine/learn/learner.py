@@ -7,6 +7,7 @@ from armstream.decide.catalog import Entry
 from armstream.engine.budget import OverBudget
 from armstream.engine.changelog import Changelog
 from armstream.engine.learn.parking import Parking
+from armstream.engine.learn.patching import Patcher
 from armstream.engine.learn.sweeper import Sweeper
 from armstream.engine.learn.trainer import SNAPSHOT_MS, Trainer
 from armstream.engine.outbox import Outbox
@@ -52,6 +53,7 @@ class Learner:
         self._checked = -1
         self._parking = Parking(changelog, "parked")
         self._sweeper = Sweeper()
+        self._patcher = Patcher(shared.snapshots)
         self._kept = {
             name: _Kept(self._lineage_of(name, snapshot), shared.snapshots.part_counts[name])
             for name, snapshot in shared.snapshots.latest.items()
@@ -241,9 +243,14 @@ class Learner:
         return sum(map(len, items.values())) + self._write(entry.name, snapshot, out)
 
     def _write(self, name: str, snapshot: Snapshot | None, out: Outbox) -> int:
-        """Replace the experiment's records in `policies`. Returns the bytes written."""
+        """Replace the experiment's records in `policies`. Returns the snapshot's size."""
+        if snapshot and (patch := self._patcher.patch(name, snapshot)):
+            out.policies.append(patch)
+            # Making a patch and applying it is work on the whole snapshot.
+            return len(snapshot.model) + len(snapshot.ledger)
         kept, parts = self._kept[name], list(split(snapshot)) if snapshot else []
         surplus = [None] * (kept.parts - len(parts))
         out.policies += [(part_key(name, i), part) for i, part in enumerate([*parts, *surplus])]
+        out.policies += self._patcher.clear(name)
         kept.parts = len(parts)
         return sum(map(len, parts))
