@@ -11,6 +11,7 @@ from msgspec import UNSET, Meta, Raw, Struct, field, to_builtins
 from msgspec.structs import replace
 
 from armstream_schemas import limits
+from armstream_schemas.categories import Added, Extended
 from armstream_schemas.experiment_parts import (
     Action,
     Arm,
@@ -51,6 +52,8 @@ __all__ = [
 ]
 
 Instant = Annotated[int, Meta(ge=0, le=2**53)]
+_Counts = dict[str, Annotated[int, Meta(ge=1)]]
+_FEATURE_SECTIONS = "features", "arm_features"
 
 # How many numbers a policy gets of a vector. Most cost the square of this, or cross it with arms.
 _VECTOR_WIDTH = 32
@@ -86,11 +89,13 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
     rollout: Share = 1.0
     voided: Annotated[list[Void], Meta(max_length=limits.VOIDED_PERIODS)] = []
     relearned: Annotated[int, Meta(ge=0, le=2**53, description="Set by `armstream apply`")] = 0
+    # For each list that has grown, such as "features.country": its length when the model began.
+    first_categories: Annotated[_Counts, Meta(description="Set by `armstream apply`")] = {}
 
     def __post_init__(self) -> None:
         need(bool(self.arms) != bool(self.actions), "give either arms or actions")
         _distinct("arms", self.arm_names)
-        for key in ("features", "arm_features"):
+        for key in _FEATURE_SECTIONS:
             for name, feature in getattr(self, key).items():
                 if isinstance(feature, list):
                     _distinct(f"{key}.{name}", map(str, feature))
@@ -254,12 +259,56 @@ class Experiment(Struct, forbid_unknown_fields=True, dict=True):
         return _VECTOR_WIDTHS.get(self.policy_name, _VECTOR_WIDTH)
 
     @cached_property
+    def category_lists(self) -> dict[str, list[str | int]]:
+        """The features that are lists of categories, by a path such as "features.country"."""
+        return {
+            f"{section}.{name}": feature
+            for section in _FEATURE_SECTIONS
+            for name, feature in getattr(self, section).items()
+            if isinstance(feature, list)
+        }
+
+    @cached_property
+    def added_categories(self) -> Added:
+        """The categories that have been added since its model began."""
+        return {
+            path: added
+            for path, first in self.first_categories.items()
+            if (added := self.category_lists.get(path, [])[first:])
+        }
+
+    def with_categories(self, added: Added) -> "Experiment":
+        """The experiment with these categories added to its first ones, and no others."""
+        if added == self.added_categories:
+            return self
+        sections = {section: dict(getattr(self, section)) for section in _FEATURE_SECTIONS}
+        counts = {}
+        for path, categories in self.category_lists.items():
+            section, _, name = path.partition(".")
+            first = categories[: self.first_categories.get(path)]
+            sections[section][name] = first + added.get(path, [])
+            if added.get(path):
+                counts[path] = len(first)
+        changed = replace(self, **sections, first_categories=counts)
+        changed.given_keys = self.given_keys
+        return changed
+
+    def coded(self, section: Literal["features", "arm_features"]) -> Features:
+        """Those features as an encoder needs them: a list that has grown says where it did."""
+        return {
+            name: Extended(feature, self.first_categories[path])
+            if (path := f"{section}.{name}") in self.added_categories
+            else feature
+            for name, feature in getattr(self, section).items()
+        }
+
+    @cached_property
     def encoded_features(self) -> EncodedFeatures:
-        return encoded(self.features, self.vector_width)
+        return encoded(self.coded("features"), self.vector_width)
 
     @cached_property
     def encoded_arm_features(self) -> EncodedFeatures:
-        return encoded(self.arm_features, self.vector_width)
+        return encoded(self.coded("arm_features"), self.vector_width)
 
     @property
     def any_arms(self) -> bool:

@@ -85,6 +85,8 @@ def untuned(experiment: Experiment) -> Experiment:
 
 def model_basis(experiment: Experiment) -> dict[str, Any]:
     """The parts of a resolved experiment that its model means nothing without."""
+    # A model takes in the categories that are added, so only its first ones count.
+    experiment = experiment.with_categories({})
     # A later part counts only where it is used, so that older models keep their lineage.
     later = {"per_item": bool(experiment.per_item), "arm_features": experiment.arm_features}
     later["metrics' weights"] = experiment.weights

@@ -63,7 +63,7 @@ def definition_of(experiment: Experiment) -> dict[str, Any]:
         "reward.grace": f"{msgspec.structs.replace(experiment.reward, grace=None).grace_ms}ms",
     }
     settings = flat_settings(msgspec.json.decode(msgspec.json.encode(experiment)))
-    del settings["epoch"], settings["resumed"], settings["relearned"]
+    del settings["epoch"], settings["resumed"], settings["relearned"], settings["first_categories"]
     return nested(
         {
             key: value

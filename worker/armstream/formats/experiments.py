@@ -18,6 +18,7 @@ RELEARNING_KEY = b"\xffrelearning/"
 HEADERS = (GIVEN_HEADER, TUNING_HEADER)
 # Clients of release 0.2.0 refuse a key that they do not know, so these defaults are not stored.
 _LEFT_OUT = [
+    ("first_categories", {}),
     ("goal", "reward"),
     ("notice_changes", True),
     ("metrics", {}),

@@ -11,6 +11,7 @@ from armstream.policies.arrays import Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
 from armstream.policies.offers import Divide, Menu, Shown
 from armstream.policies.shifts import Shift
+from armstream_schemas import Experiment
 
 
 class ContextualArms(DeclaredArms):
@@ -19,6 +20,9 @@ class ContextualArms(DeclaredArms):
     def __init__(self, policy: ContextualPolicy) -> None:
         super().__init__(policy)
         self.takes_shifts = policy.takes_shifts
+
+    def add_categories(self, experiment: Experiment) -> None:
+        self.policy.add_categories(experiment)
 
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         return next(self.dividers([menu], now, picks))

@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from armstream.model.vectors import encode_vectors, read_vector
 from armstream.policies.arrays import Encoded, Mask
 from armstream_schemas import Experiment
+from armstream_schemas.categories import category_codes, first_count
 from armstream_schemas.experiment import Features
 from armstream_schemas.experiment_parts import encoded
 from armstream_schemas.times import duration_ms
@@ -26,7 +27,7 @@ _read_scalar = msgspec.json.Decoder(_CATEGORY).decode
 
 
 class Encoder:
-    """A number becomes its place in its range, a category its index, and a cycle its phase.
+    """A number becomes its place in its range, a category its code, and a cycle its phase.
 
     A vector becomes up to `vector_width` numbers. What is missing or unreadable becomes NaN.
     """
@@ -145,7 +146,7 @@ class ArmEncoder:
         self.width = len(experiment.encoded_arm_features)
         if self.width:
             self._encoder, declared = (
-                Encoder(experiment.arm_features, experiment.vector_width),
+                Encoder(experiment.coded("arm_features"), experiment.vector_width),
                 experiment.declared_arm_features,
             )
             self._declared = {arm: msgspec.json.encode(own) for arm, own in declared.items()}
@@ -193,16 +194,16 @@ def _rows_decoder(names: tuple[str, ...], numbers: int) -> msgspec.json.Decoder[
 
 
 class _Categories(dict[Any, float]):
-    """Finds "3" or "true" also when it is sent as 3 or true. Anything else is the last index."""
+    """Each category's code. It finds "3" or "true" also when that is sent as 3 or true."""
 
     def __init__(self, categories: list[str | int]) -> None:
         super().__init__({None: math.nan})
-        self._other = len(categories)
-        for index, category in enumerate(map(str, categories)):
-            self[category] = index
+        self._other = first_count(categories)
+        for code, category in zip(category_codes(categories), map(str, categories), strict=True):
+            self[category] = code
             with suppress(*_UNREADABLE):
                 if not isinstance(value := _read_scalar(category.lower()), str):
-                    self.setdefault(value, index)
+                    self.setdefault(value, code)
 
     def __missing__(self, value: Any) -> float:
         return self._other

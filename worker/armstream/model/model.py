@@ -1,6 +1,7 @@
 """One model for every shape of experiment and every policy."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -28,6 +29,7 @@ from armstream.policies.items.table import ItemTable
 from armstream.policies.offers import Divide, Menu, Shown, Strategy, take
 from armstream.policies.shifts import Shift
 from armstream_schemas import ArmstreamError, Experiment
+from armstream_schemas.categories import Added
 from armstream_schemas.resolve import policy_class
 
 FORMAT = 1
@@ -47,10 +49,7 @@ class Model:
 
     def __init__(self, experiment: Experiment, state: bytes | None = None) -> None:
         """`experiment` is resolved. `state` is from `dump`, perhaps under other arms."""
-        self.experiment, self._encoder = (
-            experiment,
-            Encoder(experiment.features, experiment.vector_width),
-        )
+        self.experiment, self._encoder = experiment, _encoder_of(experiment)
         self._arm_encoder = ArmEncoder(experiment)
         self._space = ActionSpace(experiment) if experiment.actions else None
         # The effect of each position, once there have been rankings for a policy that needs it.
@@ -286,13 +285,15 @@ class Model:
     def configure(self, experiment: Experiment) -> None:
         """Follow a change that keeps the model's lineage. Statistics follow each arm's name."""
         is_retuned = experiment.policy != self.experiment.policy
-        self.experiment, self._arm_encoder = experiment, ArmEncoder(experiment)
+        self.experiment, self._encoder = experiment, _encoder_of(experiment)
+        self._arm_encoder = ArmEncoder(experiment)
         if is_retuned:
             # A policy reads its options as it is made. The published items are in no dump.
             items = self.items
             self.load(self.dump())
             if self._pool:
                 self._pool.items = self.items = items
+        self._add_categories()
         self._strategy.configure(experiment)
         if not experiment.notice_changes:
             self._watch = Watch(experiment)
@@ -310,16 +311,24 @@ class Model:
         positions = {"positions": self._positions} if self._positions else {}
         watch = {"watch": self._watch} if self._watch.has_learned else {}
         spending = {"spending": self.spending} if self.spending.accounts else {}
-        return bytes([FORMAT]) + arrays.pack(self._strategy.state() | positions | watch | spending)
+        added = {"categories": self._added} if self._added else {}
+        parts = self._strategy.state() | positions | watch | spending | added
+        return bytes([FORMAT]) + arrays.pack(parts)
 
     def load(self, state: bytes | None) -> None:
         """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
-        policy = policy_class(self.experiment.policy_name)(self.experiment)
-        strategy = _adapted(policy, self.experiment)
+        with _as_damage():
+            stored = None if state is None else _unpacked(state)
+            # The state may be from before a category was added, or from after.
+            added = self.experiment.added_categories if stored is None else _added_in(stored)
+            as_stored = self.experiment.with_categories(added)
+        policy = policy_class(self.experiment.policy_name)(as_stored)
+        strategy = _adapted(policy, as_stored)
         watch = Watch(self.experiment)
         reads_context = not isinstance(strategy, CountsByArm | Pool)
         spending = Spending(self.experiment, reads_context=reads_context)
-        positions = None if state is None else _restore(strategy, watch, spending, state)
+        with _as_damage():
+            positions = None if stored is None else _restore(strategy, watch, spending, stored)
         spending.take_over(self.spending)
         self.spending = spending
         self._watch = watch if self.experiment.notice_changes else Watch(self.experiment)
@@ -327,7 +336,20 @@ class Model:
         self._policy, self._strategy, self._positions = policy, strategy, positions
         self._pool = strategy if isinstance(strategy, Pool) else None
         self.items = self._pool.items if self._pool else ItemTable()
+        self._added: Added = added
+        self._add_categories()
         self._start_afresh()
+
+    def _add_categories(self) -> None:
+        """Give the strategy the experiment's categories. It keeps those that only it knows of."""
+        added = self._added | {
+            path: categories
+            for path, categories in self.experiment.added_categories.items()
+            if len(categories) > len(self._added.get(path, ()))
+        }
+        if added != self._added:
+            self._strategy.add_categories(self.experiment.with_categories(added))
+            self._added = added
 
     def _start_afresh(self) -> None:
         self._eligibility = Eligibility(self.experiment, self._arm_encoder, self._strategy)
@@ -429,24 +451,47 @@ def _adapted(policy: Any, experiment: Experiment) -> Strategy:
     return CountsByArm(policy)
 
 
-def _restore(strategy: Strategy, watch: Watch, spending: Spending, state: bytes) -> Scale | None:
-    """Fill these from a `dump`, and return the positions' effects. Raises ArmstreamError."""
+def _encoder_of(experiment: Experiment) -> Encoder:
+    return Encoder(experiment.coded("features"), experiment.vector_width)
+
+
+def _unpacked(state: bytes) -> dict[str, Any]:
+    """The parts of a `dump`."""
     if len(state) and state[0] > FORMAT:
         raise ArmstreamError(
             f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
             "run the release that wrote it, or a later one"
         )
+    return dict(arrays.unpack(memoryview(state)[1:]))
+
+
+def _added_in(stored: dict[str, Any]) -> Added:
+    return msgspec.convert(stored["categories"], Added) if "categories" in stored else {}
+
+
+def _restore(
+    strategy: Strategy, watch: Watch, spending: Spending, stored: dict[str, Any]
+) -> Scale | None:
+    """Fill these from the parts of a `dump`, and return the positions' effects."""
+    strategy.restore(stored)
+    if "watch" in stored:
+        watch.restore(stored["watch"])
+    if "spending" in stored:
+        spending.restore(stored["spending"])
+    if "positions" not in stored:
+        return None
+    (positions := Scale()).restore(stored["positions"])
+    return positions
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    """Turn any error in reading a stored model into an ArmstreamError."""
     try:
-        strategy.restore(stored := arrays.unpack(memoryview(state)[1:]))
-        if "watch" in stored:
-            watch.restore(stored["watch"])
-        if "spending" in stored:
-            spending.restore(stored["spending"])
-        if "positions" not in stored:
-            return None
-        (positions := Scale()).restore(stored["positions"])
+        yield
+    except ArmstreamError:
+        raise
     except Exception as error:  # The bytes may be anything, and a user's policy may raise anything.
         raise ArmstreamError(
             f"a stored model is damaged or belongs to another policy ({error!r:.200})"
         ) from None
-    return positions

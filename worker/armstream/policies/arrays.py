@@ -1,5 +1,6 @@
 """Array types, and how state made of arrays is stored."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import msgspec
@@ -51,6 +52,27 @@ def rearranged(array: NDArray[Any], order: Indices) -> NDArray[Any]:
     result = np.zeros((len(order), *array.shape[1:]), array.dtype)
     result[order != NEW] = array[order[order != NEW]]
     return result
+
+
+def widened(array: NDArray[Any], is_old: Mask, *axes: int, fill: float = 0) -> NDArray[Any]:
+    """The array with new places along these axes, which hold `fill`.
+
+    >>> widened(np.array([[1, 2]]), np.array([True, False, True]), 1)
+    array([[1, 0, 2]])
+    """
+    gaps = np.cumsum(is_old)[~is_old]
+    for axis in axes:
+        array = np.insert(array, gaps, fill, axis)
+    return array
+
+
+def old_columns(leading: int, sizes: Sequence[int], sizes_before: Sequence[int]) -> Mask:
+    """Marks the columns that were there before, of `leading` single ones and then some blocks.
+
+    A block that has grown has its new columns at its end.
+    """
+    blocks = (np.arange(size) < before for size, before in zip(sizes, sizes_before, strict=True))
+    return np.concatenate([np.ones(leading, bool), *blocks])
 
 
 def renumbering(order: Indices, before: int) -> Indices:

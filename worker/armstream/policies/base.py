@@ -98,6 +98,17 @@ class BasePolicy(Stateful, ABC):
         return True
 
     @classmethod
+    def takes_new_categories(cls, experiment: Experiment) -> bool:
+        """Whether a model from before the experiment's `added_categories` can be given them.
+
+        A subclass may keep more for each column, so it does not inherit the answer.
+        """
+        return not cls.reads_features(experiment) or "add_categories" in vars(cls)
+
+    def add_categories(self, experiment: Experiment) -> None:
+        """Make room for the experiment's new categories. Predictions for the others stay."""
+
+    @classmethod
     def read_options(cls, experiment: Experiment) -> Any:
         given, known = experiment.policy_options, cls.Options.__struct_fields__
         for key in given.keys() - known:
@@ -110,6 +121,8 @@ class BasePolicy(Stateful, ABC):
         """The options with defaults filled in. Raises ValueError for what it cannot serve."""
         if reason := refusal(experiment, cls.serves(experiment)):
             raise ValueError(reason)
+        if experiment.added_categories and not cls.takes_new_categories(experiment):
+            raise ValueError("first_categories: this policy's model cannot take those added since")
         if experiment.per_item:
             check_arm_ids(experiment.arm_names)
         return cls.read_options(experiment)

@@ -1,11 +1,13 @@
 """From encoded features to the columns that a contextual policy works with."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from armstream.policies.arrays import Encoded
+from armstream.policies.arrays import Encoded, Indices, Mask, old_columns
 from armstream_schemas import Experiment, Feature
+from armstream_schemas.categories import category_codes, first_count
 
 
 class Columns:
@@ -18,6 +20,9 @@ class Columns:
 
     def __init__(self, experiment: Experiment, *, phases: bool = False) -> None:
         numbers, self._cycles, self._categories, sizes = [], [], [], []
+        # For each category: how many values the model began with.
+        self.first_sizes: list[int] = []
+        codes: list[int] = []
         self.labels: list[tuple[str, Feature | str]] = []
         values: list[tuple[str, Feature | str]] = []
         for column, (name, feature) in enumerate(experiment.encoded_features):
@@ -25,6 +30,8 @@ class Columns:
                 names = feature if isinstance(feature, list) else _bucket_names(feature)
                 self._categories.append(column)
                 sizes.append(len(names))
+                self.first_sizes.append(first_count(names))
+                codes += category_codes(names)
                 values += [(name, str(value)) for value in names]
             elif feature.cycle and not phases:
                 self._cycles.append(column)
@@ -44,7 +51,16 @@ class Columns:
         self.ordered = self.numbers + 2 * self.cycles
         self.count = len(self.labels)
         self._sources = np.repeat(np.array(self._categories, np.intp), sizes)
-        self._values = np.array([i for size in sizes for i in range(size)], np.float32)
+        self._values = np.array(codes, np.float32)
+
+    @cached_property
+    def added(self) -> Indices:
+        """The columns of the categories that were added after the model began."""
+        return np.flatnonzero(~old_columns(self.ordered, self.sizes, self.first_sizes))
+
+    def among(self, before: "Columns") -> Mask:
+        """Marks the columns that were there before some categories were added."""
+        return old_columns(self.ordered, self.sizes, before.sizes)
 
     def expand(self, x: Encoded, missing: float = 0.5) -> Encoded:
         numbers = x.take(self._numbers, axis=1)

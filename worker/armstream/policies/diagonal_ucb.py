@@ -5,9 +5,10 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from armstream.policies.arrays import TINY, Encoded, Floats, Mask
+from armstream.policies.arrays import TINY, Encoded, Floats, Mask, widened
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
 from armstream.policies.checks import HUGE, need_array
+from armstream.policies.columns import Columns
 from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds
 from armstream_schemas import Experiment
@@ -98,6 +99,15 @@ class DiagonalUCB(ContextualPolicy):
         of_the_mean = self.noise.size / np.sqrt(1 + self.evidence[: eligible.shape[1], 0, -1])
         bonuses = _OF_THE_ESTIMATE * errors + _OF_THE_MEAN * of_the_mean
         return highest_bounds(means, self.options.exploration * bonuses, eligible, evidence)
+
+    def add_categories(self, experiment: Experiment) -> None:
+        before, self.columns = self.columns, Columns(experiment)
+        old_terms = np.append(old_columns := self.columns.among(before), True)
+        self._prior = widened(self._prior, old_terms, 1, fill=1)
+        self.weights = widened(self.weights, old_terms, 2)
+        self.evidence = widened(self.evidence, old_terms, 2)
+        self.moments = widened(self.moments, old_columns, 1)
+        self._standard = None
 
     def fade(self, factor: float) -> None:
         self.weights *= (

@@ -6,9 +6,10 @@ from msgspec import Meta
 
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
+from armstream.policies.columns import Columns
 from armstream.policies.linear.prior import Prior
 from armstream.policies.linear.regressions import Regressions
-from armstream.policies.linear.terms import expansion_for
+from armstream.policies.linear.terms import Expansion, expansion_for
 from armstream.policies.noise import Noise
 from armstream.policies.optimism import highest_bounds
 from armstream_schemas import Experiment
@@ -52,7 +53,7 @@ class KernelUCB(ContextualPolicy):
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)
-        self._expansion = expansion_for(self.columns.ordered, tuple(self.columns.sizes))
+        self._expansion = _expansion_of(self.columns)
         self.regressions, self.noise = Regressions(Prior(self._expansion)), Noise()
         self._bonus: tuple[float, float] | None = None
 
@@ -82,6 +83,11 @@ class KernelUCB(ContextualPolicy):
         self.regressions.rearrange(order)
         self._bonus = None
 
+    def add_categories(self, experiment: Experiment) -> None:
+        before, self.columns = self.columns, Columns(experiment)
+        self._expansion = _expansion_of(self.columns)
+        self.regressions.widen(self._expansion, self.columns.among(before))
+
     def fade(self, factor: float) -> None:
         self.regressions.fade(factor)
         self.noise.fade(factor)
@@ -105,3 +111,7 @@ class KernelUCB(ContextualPolicy):
 
     def _design(self, x: Encoded) -> Encoded:
         return self._expansion(self.columns.expand(x))
+
+
+def _expansion_of(columns: Columns) -> Expansion:
+    return expansion_for(columns.ordered, tuple(columns.sizes), tuple(columns.first_sizes))

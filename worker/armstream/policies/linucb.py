@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from armstream.policies.arrays import Encoded, Floats, Indices, Mask
 from armstream.policies.base import ContextualPolicy, Evidence, Outcomes
+from armstream.policies.columns import Columns
 from armstream.policies.optimism import highest_bounds
 from armstream.policies.ridges import Ridges
 from armstream_schemas import Experiment
@@ -54,6 +55,10 @@ class LinUCB(ContextualPolicy):
 
     def rearrange(self, order: Indices) -> None:
         self.ridges.rearrange(order)
+
+    def add_categories(self, experiment: Experiment) -> None:
+        before, self.columns = self.columns, Columns(experiment)
+        self.ridges.widen(np.append(True, self.columns.among(before)))
 
     def fade(self, factor: float) -> None:
         self.ridges.fade(factor)

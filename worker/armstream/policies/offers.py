@@ -166,6 +166,9 @@ class Strategy(Stateful, ABC):
     def configure(self, experiment: Experiment) -> None:
         """Follow a change that keeps the model."""
 
+    def add_categories(self, experiment: Experiment) -> None:
+        """Make room for the experiment's new categories. Predictions for the others stay."""
+
     @abstractmethod
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         """`picks` is how many decisions will be made before the strategy hears of any of them."""

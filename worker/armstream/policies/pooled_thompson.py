@@ -52,6 +52,13 @@ class PooledThompson(Pool, BasePolicy):
         return bool(experiment.per_item and (experiment.features or experiment.arm_features))
 
     @classmethod
+    def takes_new_categories(cls, experiment: Experiment) -> bool:
+        if not cls.reads_features(experiment):
+            return True
+        has_room = SquareCB.takes_new_categories(regression_experiment(experiment))
+        return has_room and super().takes_new_categories(experiment)
+
+    @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
         options = super().resolve(experiment)
         if cls.reads_features(experiment):
@@ -62,6 +69,11 @@ class PooledThompson(Pool, BasePolicy):
                 )
             SquareCB.resolve(regression_experiment(experiment))
         return options
+
+    def add_categories(self, experiment: Experiment) -> None:
+        # An item's cells are found by each category's code, so only the regression needs room.
+        if self._segments:
+            self._segments.regression.add_categories(experiment)
 
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         places, _, *posterior = self.beliefs(menu, now)

@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful, groups, rearranged
+from armstream.policies.arrays import (
+    TINY,
+    Encoded,
+    Floats,
+    Indices,
+    Mask,
+    Stateful,
+    groups,
+    rearranged,
+    widened,
+)
 from armstream.policies.checks import need_array
 from armstream.policies.linear.symmetric import halved, mirrored
 
@@ -49,6 +59,13 @@ class Ridges(Stateful):
         self.sums, self._solved = rearranged(self.sums, order), rearranged(self._solved, order)
         self._inverses = rearranged(self._inverses, order)
         self._weights = rearranged(self._weights, order)
+
+    def widen(self, is_old: Mask) -> None:
+        """Add columns that were zero in every outcome so far, with a penalty of 1."""
+        self.penalty = widened(self.penalty, is_old, 0, fill=1)
+        self.size = self._given_size = len(is_old)
+        self.sums = widened(self.sums, np.append(is_old, True), 1, 2)
+        self._unsolve()
 
     def fade(self, factor: float) -> None:
         self.sums *= factor

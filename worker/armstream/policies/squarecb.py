@@ -26,6 +26,9 @@ _WAITING = 2_048
 _FADES = 64
 # The best is marked down by so many standard errors: an untried leader does not take everything.
 _DOUBT = 0.3
+# Names' errors say nothing of a context's category that was added later. So about this many of its
+# first outcomes for each arm on offer, counting at most so many arms, are spread evenly.
+_EVEN_OUTCOMES, _EVEN_ARMS = 50, 20
 
 
 class SquareCB(OfferPolicy):
@@ -88,6 +91,13 @@ class SquareCB(OfferPolicy):
         return True
 
     @classmethod
+    def takes_new_categories(cls, experiment: Experiment) -> bool:
+        contexts, arms = Side(experiment.encoded_features), Side(experiment.encoded_arm_features)
+        options = sizes.filled_in(cls.read_options(experiment), contexts, arms)
+        has_room = sizes.has_room_to_grow(options, contexts, arms)
+        return has_room and super().takes_new_categories(experiment)
+
+    @classmethod
     def resolve(cls, experiment: Experiment) -> Any:
         contexts, arms = Side(experiment.encoded_features), Side(experiment.encoded_arm_features)
         options = sizes.filled_in(super().resolve(experiment), contexts, arms)
@@ -106,6 +116,10 @@ class SquareCB(OfferPolicy):
         # A position multiplies the reward as the user counts it, so its zero matters.
         self._zero = experiment.reward.scaled(0)
 
+    def add_categories(self, experiment: Experiment) -> None:
+        self._catch_up()
+        self.regression.add_categories(experiment)
+
     def state(self) -> dict[str, Any]:
         self._catch_up()
         return super().state()
@@ -121,15 +135,25 @@ class SquareCB(OfferPolicy):
             means, least_errors = menu.shift.move(means + self._zero)
             errors = np.maximum(errors, least_errors)
         sure, steepness = means - _DOUBT * errors, 1 / (self.options.exploration * errors)
+        even = self._even_share(menu)
 
         def divide(left: Mask) -> Floats:
             best = np.maximum.reduce(sure, 1, keepdims=True, where=left, initial=-np.inf)
             gaps = np.maximum(best - means, 0) * steepness
             weights = left / (1 + np.square(np.square(gaps)))
             shares: Floats = weights / row_sums(weights)
-            return shares
+            return shares if even is None else shares + even * (left / row_sums(left) - shares)
 
         return divide
+
+    def _even_share(self, menu: Menu) -> Floats | None:
+        """A column with the share of each row that explores its added categories, if any has."""
+        contexts = self.regression.contexts
+        if contexts.width == contexts.first_width:
+            return None
+        enough = _EVEN_OUTCOMES * np.minimum(row_sums(menu.real), _EVEN_ARMS)
+        even: Floats = (enough / (enough + contexts.rarest_added(menu.x)[:, None])) ** 2
+        return even
 
     def predict_with_errors(self, menu: Menu, now: int) -> tuple[Floats, Floats]:
         # Like `expect`, it is asked after each small batch, and so does not catch up.

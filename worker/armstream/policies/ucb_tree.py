@@ -129,6 +129,10 @@ class UCBTree(ContinuousPolicy):
     def rearrange(self, order: Indices) -> None:
         self.trees.rearrange(order)
 
+    def add_categories(self, experiment: Experiment) -> None:
+        self.columns = Columns(experiment)
+        self.trees.add_categories(experiment)
+
     def fade(self, factor: float) -> None:
         self.trees.fade(factor)
         self.noise.fade(factor)

@@ -13,6 +13,7 @@ from armstream.results.books.sample import arm_code
 from armstream.results.figures import action_to_show, duration, figure
 from armstream.results.predictions import Predictions, predictions, thinned_sample
 from armstream.results.results import Results
+from armstream_schemas.categories import category_codes
 from armstream_schemas.experiment import Feature
 from armstream_schemas.resolve import policy_class
 from armstream_schemas.times import duration_ms
@@ -53,7 +54,7 @@ def segments_of(results: Results) -> dict[str, list[Segment]]:
     found = {}
     # Any one of a vector's columns tells whether it was given.
     columns = {name: column for column, (name, _) in enumerate(experiment.encoded_features)}
-    for name, feature in experiment.features.items():
+    for name, feature in experiment.coded("features").items():
         every = _groups(x[:, columns[name]], feature, predicted)
         groups = [(label, rows) for label, rows in every if rows.sum() >= _LEAST_ROWS]
         found[name] = [
@@ -124,7 +125,7 @@ def _groups(
 def _category(feature: list[str | int] | Feature, code: int) -> str:
     if not isinstance(feature, list):
         return f"bucket {code}"
-    return str(feature[code]) if code < len(feature) else "any other"
+    return str(dict(zip(category_codes(feature), feature, strict=True)).get(code, "any other"))
 
 
 def _ranges(values: Encoded, given: Encoded, low: float, high: float) -> Iterator[tuple[str, Mask]]:

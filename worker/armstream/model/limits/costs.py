@@ -5,9 +5,10 @@ import numpy as np
 from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful, rearranged
 from armstream.policies.checks import HUGE, need_array
 from armstream_schemas import Experiment
+from armstream_schemas.categories import first_count
 from armstream_schemas.experiment_parts import vector_length
 
-# A number's range is cut into so many bins. Categories past the most share bins.
+# A number's range is cut into so many bins. Categories past the most, and added ones, share bins.
 _NUMBER_BINS, _MOST_CATEGORIES = 8, 32
 # Later features are left out once there are so many bins.
 _MOST_BINS = 128
@@ -28,7 +29,7 @@ class Bins:
         # For each feature: its column, what its value is multiplied by, its bins, and the first.
         kept = []
         for column, (_, feature) in enumerate(experiment.encoded_features):
-            categories = len(feature) if isinstance(feature, list) else feature.buckets
+            categories = first_count(feature) if isinstance(feature, list) else feature.buckets
             size = min(categories or _NUMBER_BINS, _MOST_CATEGORIES)
             if self.count + size < _MOST_BINS and not vector_length(feature):
                 kept.append((column, 1 if categories else size - 1e-3, size, self.count))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from armstream.policies.arrays import Floats, Indices, Stateful, groups, rearranged
+from armstream.policies.arrays import Floats, Indices, Mask, Stateful, groups, rearranged, widened
 from armstream.policies.checks import need_array
 from armstream.policies.linear.symmetric import halved, mirrored
 
@@ -65,6 +65,13 @@ class Fits(Stateful):
     def rearrange(self, order: Indices) -> None:
         for name in self.stored:
             setattr(self, name, rearranged(getattr(self, name), order))
+
+    def widen(self, is_old: Mask) -> None:
+        """Add terms that were zero in every outcome so far."""
+        self.terms = len(is_old)
+        self.products = widened(self.products, halved(np.outer(is_old, is_old)[None])[0], 1)
+        self.moments = widened(self.moments, is_old, 1)
+        self.weights = widened(self.weights, is_old, 1)
 
     def _add(self, fits: Indices, terms: Floats, targets: Floats, weights: Floats) -> None:
         roots = np.sqrt(weights)

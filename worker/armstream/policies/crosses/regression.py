@@ -20,6 +20,7 @@ from armstream.policies.crosses.names import Names
 from armstream.policies.crosses.scale import Scale
 from armstream.policies.crosses.side import Side
 from armstream.policies.offers import Menu, Shown
+from armstream_schemas import Experiment
 
 # The joint part's memory, and its time for an outcome, grow with the square of this.
 JOINT_TERMS = 640
@@ -28,7 +29,7 @@ _PENALTY_ON_THE_MEAN = 0.1
 
 def joint_columns(contexts: Side, arms: Side) -> int:
     """How many of the arm's columns are in the joint part. No feature is split."""
-    return int(arms.ends[arms.ends * contexts.width <= JOINT_TERMS].max(initial=1))
+    return int(arms.ends[arms.first_ends * contexts.first_width <= JOINT_TERMS].max(initial=1))
 
 
 class Regression(Stateful):
@@ -46,6 +47,18 @@ class Regression(Stateful):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
+        self._lay_out()
+
+    def add_categories(self, experiment: Experiment) -> None:
+        of_contexts = self.contexts.add_categories(experiment.encoded_features)
+        of_arms = self.arms.add_categories(experiment.encoded_arm_features)
+        self._split = joint_columns(self.contexts, self.arms)
+        self.joint.widen(np.outer(of_arms[: self._split], of_contexts).ravel())
+        self.apart.widen(of_contexts)
+        is_old = of_arms[self._split :]
+        self.apart.rearrange(np.where(is_old, is_old.cumsum() - 1, NEW))
+        if self.names.fits.terms > 1:
+            self.names.fits.widen(of_contexts)
         self._lay_out()
 
     def estimate(self, menu: Menu) -> tuple[Floats, Floats]:

@@ -4,8 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful
+from armstream.policies.arrays import (
+    TINY,
+    Encoded,
+    Floats,
+    Indices,
+    Mask,
+    Stateful,
+    old_columns,
+    widened,
+)
 from armstream.policies.checks import need_array
+from armstream_schemas.categories import first_count
 from armstream_schemas.experiment_parts import EncodedFeatures
 
 
@@ -13,34 +23,54 @@ class Side(Stateful):
     """Its columns are a constant, the numbers in [-1, 1], and one for each value of a category.
 
     A cycle is two numbers. A missing number is the mean so far. Values of a category that are
-    missing or unlisted share its last column. Categories go from the narrowest to the widest.
+    missing or unlisted share one column. Categories go from the narrowest to the widest, as they
+    were when the model began.
     """
 
     stored = ("sums", "origins")
 
     def __init__(self, features: EncodedFeatures) -> None:
-        numbers, cycles, sizes = list[int](), list[int](), {}
-        for source, (_, feature) in enumerate(features):
-            if isinstance(feature, list):
-                sizes[source] = len(feature) + 1
-            elif feature.buckets:
-                sizes[source] = feature.buckets + 1
-            else:
-                (cycles if feature.cycle else numbers).append(source)
-        categories = sorted(sizes, key=sizes.__getitem__)
-        self._numbers, self._cycles = np.array(numbers, np.intp), np.array(cycles, np.intp)
-        self._categories = np.array(categories, np.intp)
-        self.ordered = len(numbers) + 2 * len(cycles)
-        # Where the columns of the constant end, then those of each number and each category.
-        self.ends = np.cumsum([1] * (1 + self.ordered) + [sizes[it] for it in categories])
-        self.width, self.features = int(self.ends[-1]), len(self.ends) - 1
-        self._starts = self.ends[self.ordered : -1].astype(np.float32)
-        self._lasts = self.ends[self.ordered + 1 :].astype(np.float32) - 1
+        self._lay_out(features)
         # For each column: how often it was given, its sum, and its sum of squares.
         self.sums: Floats = np.zeros((3, self.width))
         # Each number's mean when it was first given: a centre that, unlike the mean, stays put.
         self.origins: Floats = np.zeros(self.ordered)
         self._summarize()
+
+    def _lay_out(self, features: EncodedFeatures) -> None:
+        numbers, cycles, sizes, first_sizes = list[int](), list[int](), {}, {}
+        for source, (_, feature) in enumerate(features):
+            if isinstance(feature, list):
+                sizes[source], first_sizes[source] = len(feature) + 1, first_count(feature) + 1
+            elif feature.buckets:
+                sizes[source] = first_sizes[source] = feature.buckets + 1
+            else:
+                (cycles if feature.cycle else numbers).append(source)
+        categories = sorted(sizes, key=first_sizes.__getitem__)
+        self._numbers, self._cycles = np.array(numbers, np.intp), np.array(cycles, np.intp)
+        self._categories = np.array(categories, np.intp)
+        self.ordered = len(numbers) + 2 * len(cycles)
+        # Where the columns of the constant end, then those of each number and each category.
+        singles, self._sizes = [1] * (1 + self.ordered), [sizes[source] for source in categories]
+        self.ends = np.cumsum(singles + self._sizes)
+        # The same before any category was added. What a stored model depends on follows these.
+        self.first_ends = np.cumsum(singles + [first_sizes[source] for source in categories])
+        self.first_width = int(self.first_ends[-1])
+        self.width, self.features = int(self.ends[-1]), len(self.ends) - 1
+        self._starts = self.ends[self.ordered : -1].astype(np.float32)
+        self._ends = self.ends[self.ordered + 1 :].astype(np.float32)
+        self._others = self._starts + [first_sizes[source] - 1 for source in categories]
+
+    def add_categories(self, features: EncodedFeatures) -> Mask:
+        """Make room for the new categories, and mark the columns that were there before."""
+        before = self._sizes
+        self._lay_out(features)
+        is_old = old_columns(1 + self.ordered, self._sizes, before)
+        self.sums = widened(self.sums, is_old, 1)
+        # Every outcome so far has counted for each category's column, and was zero in the new ones.
+        self.sums[0, ~is_old] = self.sums[0].max()
+        self._summarize()
+        return is_old
 
     def restore(self, state: dict[str, Any]) -> None:
         need_array(state["sums"], "sums of columns", self.sums.shape)
@@ -57,8 +87,15 @@ class Side(Stateful):
     def categories(self, encoded: Encoded) -> Indices:
         """The column that each category sets to 1."""
         columns = encoded.take(self._categories, axis=-1) + self._starts
-        lit: Indices = np.fmin(columns, self._lasts).astype(np.intp)
+        # The test also fails for NaN, and for a category that this model has not heard of yet.
+        lit: Indices = np.where(columns < self._ends, columns, self._others).astype(np.intp)
         return lit
+
+    def rarest_added(self, encoded: Encoded) -> Floats:
+        """For each row, the fewest outcomes that any added category in it has had, or infinity."""
+        lit = self.categories(encoded)
+        fewest: Floats = self.sums[1, lit].min(1, where=lit > self._others, initial=np.inf)
+        return fewest
 
     def columns(self, encoded: Encoded, count: int | None = None) -> Floats:
         """The first `count` columns of each row, or all. `count` is one of `ends`."""

@@ -11,15 +11,24 @@ from armstream.policies.crosses.side import Side
 NAMES = 20_000
 # For the arm features that are fitted apart, and as much again for the names.
 PART_BYTES = 16_000_000
+# Added categories may take a model past its limits by this factor.
+_GROWTH = 2
 
 
 def filled_in(options: Any, contexts: Side, arms: Side) -> Any:
     """The options of `squarecb`, with the defaults that depend on the features."""
     crossed = options.cross_names
     if crossed is None:
-        crossed = not arms.features or NAMES * fit_bytes(contexts.width) <= PART_BYTES
+        crossed = not arms.features or NAMES * fit_bytes(contexts.first_width) <= PART_BYTES
     room = _room(contexts, crossed)
     return replace(options, cross_names=crossed, max_names=options.max_names or min(NAMES, room))
+
+
+def has_room_to_grow(options: Any, contexts: Side, arms: Side) -> bool:
+    """Whether a model that was laid out for the first categories can hold the added ones."""
+    joint = fit_bytes(joint_columns(contexts, arms) * contexts.width)
+    names = options.max_names * fit_bytes(contexts.width if options.cross_names else 1)
+    return bool(joint <= _GROWTH * fit_bytes(JOINT_TERMS) and names <= _GROWTH * PART_BYTES)
 
 
 def check_crosses(contexts: Side, arms: Side) -> None:
@@ -54,4 +63,4 @@ def check_names(options: Any, contexts: Side, declared: int) -> None:
 
 def _room(contexts: Side, crossed: bool) -> int:
     """How many names fit. Each also has its text, and a few numbers of bookkeeping."""
-    return PART_BYTES // (fit_bytes(contexts.width if crossed else 1) + 64)
+    return PART_BYTES // (fit_bytes(contexts.first_width if crossed else 1) + 64)

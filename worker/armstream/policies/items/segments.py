@@ -25,6 +25,7 @@ from armstream.policies.items.rows import Rows, arm_ids
 from armstream.policies.offers import Menu, Shown
 from armstream.policies.squarecb import SquareCB
 from armstream_schemas import Experiment
+from armstream_schemas.categories import first_count
 from armstream_schemas.experiment_parts import vector_length
 
 # Each feature adds a cell to the item's row for every outcome, and work to every decision.
@@ -56,7 +57,9 @@ class Segments(Stateful):
         self.taught: Floats = np.zeros(2)
         # The log likelihood of each importance of each feature.
         self.fits: Floats = np.zeros((len(features), len(_IMPORTANCES)))
-        values = [len(kind) if isinstance(kind, list) else kind.buckets or 0 for kind in features]
+        values = [
+            first_count(kind) if isinstance(kind, list) else kind.buckets or 0 for kind in features
+        ]
         self._is_number = np.array(values) == 0
         # The other segments of a feature are many, so their own parts partly cancel.
         self._rest_share = 1 / np.maximum(np.where(self._is_number, _BINS, values) - 1, 1)[:, None]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from armstream.policies.arrays import TINY, Floats, Indices, Stateful
+from armstream.policies.arrays import TINY, Floats, Indices, Mask, Stateful, widened
 from armstream.policies.checks import need_array, need_numbers
 from armstream.policies.linear.terms import CATEGORY, CONSTANT, LINE, Expansion
 
@@ -45,6 +45,13 @@ class Prior(Stateful):
         need_array(self.penalties, "penalties", (2, size), low=_LEAST_PENALTY, high=1e25)
         for coefficients in (self.centre, self.typical):
             need_array(coefficients, "shared coefficients", (size,))
+
+    def widen(self, expansion: Expansion, is_old: Mask) -> None:
+        """Go on under more terms. The new ones are as much in doubt as in a new model."""
+        self._expansion = expansion
+        self.penalties = np.where(is_old, widened(self.penalties, is_old, 1), 1 / expansion.units)
+        self.centre = widened(self.centre, is_old, 0)
+        self.typical = widened(self.typical, is_old, 0)
 
     def precision(self, shared: bool = False) -> Floats:
         """The constant's penalty holds the reward of a typical context, wherever that lies."""
@@ -91,7 +98,9 @@ class Prior(Stateful):
         straight = np.isin(self._expansion.kinds, (LINE, CATEGORY))
         # Scarce outcomes could not settle a doubt about curves, however many went to exploring it.
         doubt = np.where(straight, _DOUBT_LINES, _DOUBT_CURVES * (1 - scarcity) ** 2)
-        doubt /= 1 + kept / len(sums) * signal / noise / _DOUBT_OUTCOMES
+        # Only its own outcomes settle the doubt about a category that was added later.
+        seen = np.where(self._expansion.is_added, kept * self.typical, kept)
+        doubt /= 1 + seen / len(sums) * signal / noise / _DOUBT_OUTCOMES
         for _ in range(min(int(math.log1p(growth) / math.log1p(_GROWTH)), _MOST_STEPS) or 1):
             own, shared = (self._share(size / full, used) for size, used in self._fit(sums, mean))
             shares = np.array([own + doubt, shared])

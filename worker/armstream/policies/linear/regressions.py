@@ -7,11 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from armstream.policies.arrays import NEW, Encoded, Floats, Indices, Stateful, groups, rearranged
+from armstream.policies.arrays import (
+    NEW,
+    Encoded,
+    Floats,
+    Indices,
+    Mask,
+    Stateful,
+    groups,
+    rearranged,
+    widened,
+)
 from armstream.policies.base import Outcomes
 from armstream.policies.checks import need_array
 from armstream.policies.linear.prior import Prior
 from armstream.policies.linear.symmetric import halved, mirrored
+from armstream.policies.linear.terms import Expansion
 
 # An arm is solved again once its outcomes since have this much leverage. Below 1, the steps cannot
 # diverge. Usual outcomes have little, and one in a context new to the arm has a lot.
@@ -60,6 +71,16 @@ class Regressions(Stateful):
         for name in ("sums", "_coefficients", "_roots", "_leverage"):
             setattr(self, name, rearranged(getattr(self, name), order))
         self._leverage[order == NEW] = _LEVERAGE
+
+    def widen(self, expansion: Expansion, old_columns: Mask) -> None:
+        """Add the terms of new columns, which were zero in every outcome so far."""
+        is_old = expansion.terms_of(old_columns)
+        self.prior.widen(expansion, is_old)
+        self.size, new = len(is_old), np.flatnonzero(~is_old)
+        self.sums = widened(self.sums, np.append(is_old, True), 1, 2)
+        self._coefficients = widened(self._coefficients, is_old, 1)
+        self._roots = widened(self._roots, is_old, 1, 2)
+        self._roots[:, new, new] = self.prior.penalties[0, new] ** -0.5
 
     def fade(self, factor: float) -> None:
         self.sums *= factor

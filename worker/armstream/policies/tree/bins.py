@@ -4,7 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armstream.policies.arrays import TINY, Encoded, Floats, Indices, Stateful, rearranged
+from armstream.policies.arrays import (
+    TINY,
+    Encoded,
+    Floats,
+    Indices,
+    Mask,
+    Stateful,
+    rearranged,
+    widened,
+)
 from armstream.policies.checks import need_array
 
 BINS = 8
@@ -36,6 +45,12 @@ class Bins(Stateful):
     def rearrange(self, order: Indices) -> None:
         for name in self.stored:
             setattr(self, name, rearranged(getattr(self, name), order))
+
+    def widen(self, is_old: Mask) -> None:
+        """Add columns that were zero in every outcome so far, which is their first bin."""
+        self.counts, self.totals = widened(self.counts, is_old, 1), widened(self.totals, is_old, 1)
+        self.counts[:, ~is_old, 0] = self.moments[:, :1]
+        self.totals[:, ~is_old, 0] = self.moments[:, 1:2]
 
     def fade(self, factor: float) -> None:
         for name in self.stored:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from armstream.policies.arrays import NEW, Encoded, Indices, Stateful, renumbering
+from armstream.policies.arrays import NEW, Encoded, Indices, Mask, Stateful, renumbering, widened
 from armstream.policies.checks import need, need_array
 
 
@@ -119,6 +119,11 @@ class Forest(Stateful):
         self.low = np.pad(self.low, ((0, len(planted)), (0, 0)))
         self.high = np.pad(self.high, ((0, len(planted)), (0, 0)), constant_values=1)
         return np.append(kept, np.full(len(planted), NEW))
+
+    def widen(self, is_old: Mask) -> None:
+        """Add columns, along which nothing is split yet."""
+        self.column = np.flatnonzero(is_old)[self.column]
+        self.low, self.high = widened(self.low, is_old, 1), widened(self.high, is_old, 1, fill=1)
 
     def _nodes(self) -> Indices:
         return renumbering(self.leaf, len(self.tree))

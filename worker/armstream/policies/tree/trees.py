@@ -28,18 +28,33 @@ class Trees(Stateful):
     stored = ("forest", "ridges", "bins", "recent")
 
     def __init__(self, experiment: Experiment, *, linear: bool, max_leaves: int) -> None:
-        self.columns = columns = Columns(experiment, phases=True)
         self.linear, self._max_leaves = linear, max_leaves
         self._width = len(experiment.encoded_features)
-        # A category's column has two values, and so has a stepped action a few. Zero: any value.
-        cells = np.repeat([0.0, 2.0], [columns.numbers, columns.count - columns.numbers])
-        self._cells = np.append(cells, ActionSpace(experiment).cells)
+        self._lay_out(experiment)
         size = len(self._cells)
-        self._stretch = np.append(2 - cells / 2, [2] * len(experiment.actions)).astype(np.float32)
         self.forest, self.bins = Forest(size), Bins(size)
         self.ridges = Ridges(np.array([0.1, *[1.0] * size] if linear else [TINY]))
         self.recent = Recent(self._width + len(experiment.actions))
-        self.leaf_bytes = 8 * ((self.ridges.size + 1) ** 2 + (2 * BINS + 1) * size + 16)
+
+    def _lay_out(self, experiment: Experiment) -> None:
+        self.columns = columns = Columns(experiment, phases=True)
+        # A category's column has two values, and so has a stepped action a few. Zero: any value.
+        cells = np.repeat([0.0, 2.0], [columns.numbers, columns.count - columns.numbers])
+        self._cells = np.append(cells, ActionSpace(experiment).cells)
+        self._stretch = np.append(2 - cells / 2, [2] * len(experiment.actions)).astype(np.float32)
+
+    def add_categories(self, experiment: Experiment) -> None:
+        before = self.columns
+        self._lay_out(experiment)
+        is_old = np.append(self.columns.among(before), np.ones(len(experiment.actions), bool))
+        self.forest.widen(is_old)
+        self.bins.widen(is_old)
+        if self.linear:
+            self.ridges.widen(np.append(True, is_old))
+
+    @property
+    def leaf_bytes(self) -> int:
+        return 8 * ((self.ridges.size + 1) ** 2 + (2 * BINS + 1) * len(self._cells) + 16)
 
     @property
     def counts(self) -> Floats:
@@ -62,7 +77,15 @@ class Trees(Stateful):
         if self.linear:
             return self.ridges.estimate_each(self._terms(points), leaves)
         means = self.ridges.sums[:, 1, 0] / np.maximum(self.counts, TINY)
-        return means[leaves], (np.maximum(self.counts, 1) ** -0.5)[leaves]
+        means, spreads = means[leaves], (np.maximum(self.counts, 1) ** -0.5)[leaves]
+        # A leaf may be sure from outcomes that came before a category did. That category goes by
+        # its own outcomes in the leaf, or it would never be tried enough to earn a split.
+        for column in self.columns.added:
+            rows = points[:, column] == 1
+            counts = self.bins.counts[leaves[rows], column, -1] + 1
+            means[rows] = (self.bins.totals[leaves[rows], column, -1] + means[rows]) / counts
+            spreads[rows] = counts**-0.5
+        return means, spreads
 
     def learn(self, outcomes: Outcomes, rule: SplitRule) -> tuple[Floats, Floats]:
         """Returns the outcomes' estimates from before."""
