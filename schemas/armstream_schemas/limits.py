@@ -34,6 +34,14 @@ METRIC_NAME_CHARS = 64
 # For each experiment with `per_item`. Past it, those that have been quiet longest are forgotten.
 ITEMS = 10_000_000
 
+# An experiment's history: its entries, their definitions together, and all of it when compressed.
+HISTORY_ENTRIES = 100
+HISTORY_BYTES = 16 * 1024 * 1024
+PACKED_HISTORY_BYTES = 980_000
+# How many deleted experiments keep their history.
+DELETED_HISTORIES = 1_000
+MESSAGE_CHARS = 2_000
+
 SOURCES = 100
 SOURCE_EXPERIMENTS = 1_000
 EXPRESSION_CHARS = 2_000

@@ -58,7 +58,9 @@ def test_a_policy_that_is_not_installed_here_is_not_passed_over_in_silence(monke
     for key, value in stored:
         catalog.apply(key, value)
     monkeypatch.setattr(export, "read_catalog", lambda _: catalog)
-    monkeypatch.setattr("armstream.admin.experiments.make_change", lambda _, plan: plan(catalog))
+    monkeypatch.setattr(
+        "armstream.admin.experiments.make_change", lambda _, plan, signature: plan(catalog)
+    )
     export.export(None, ["fine"])
     assert not caplog.text
     assert list(export.export(None)["experiments"]) == ["fine", "reset"]

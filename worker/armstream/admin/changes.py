@@ -82,6 +82,12 @@ def plan_change(
     return change
 
 
+def compare(name: str, old: Experiment, new: Experiment) -> Change:
+    """What going from one stored definition to another does. It checks nothing."""
+    action: Literal["update", "reset"] = "update" if old.epoch == new.epoch else "reset"
+    return Change(name, action, new, _differences(old, new), _restarts(old, new))
+
+
 def resumed(experiment: Experiment, stops: Iterable[Stop], now: int) -> Experiment:
     """The experiment with those stops ended. Their guards count only decisions from now on."""
     if not (standing := experiment.standing(stops)):

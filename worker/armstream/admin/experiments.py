@@ -8,8 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from armstream.admin.changes import Change, note_uneven_holdouts, plan_change, resumed
-from armstream.admin.conclusions import Winner, why_not_a_winner
+from armstream.admin.conclusions import Winner, in_words, why_not_a_winner
 from armstream.admin.experiments_topic import Write, make_change, read_catalog
+from armstream.admin.signature import UNSIGNED, Signature
 from armstream.admin.sources import SourceChange, plan_sources
 from armstream.decide.catalog import Catalog
 from armstream.formats.experiments import write_stored
@@ -29,11 +30,13 @@ def apply_experiments(
     definitions: Mapping[str, Any],
     *,
     reset: Collection[str] = (),
+    signature: Signature = UNSIGNED,
     dry_run: bool = False,
 ) -> list[Change]:
     """`apply_file` for experiments alone, each given as a mapping or an Experiment."""
     experiments = {name: parse_experiment(name, given) for name, given in definitions.items()}
-    return apply_file(connection, ExperimentFile(experiments), reset=reset, dry_run=dry_run)[0]
+    file = ExperimentFile(experiments)
+    return apply_file(connection, file, reset=reset, signature=signature, dry_run=dry_run)[0]
 
 
 def apply_file(
@@ -41,6 +44,7 @@ def apply_file(
     file: ExperimentFile,
     *,
     reset: Collection[str] = (),
+    signature: Signature = UNSIGNED,
     dry_run: bool = False,
 ) -> tuple[list[Change], list[SourceChange]]:
     """Create or change experiments and sources, as one change. Deletes none.
@@ -58,11 +62,16 @@ def apply_file(
         source_changes, source_writes = plan_sources(connection, catalog, file.sources, coming)
         return (changes, source_changes), writes + source_writes
 
-    return make_change(connection, plan, dry_run=dry_run)
+    return make_change(connection, plan, signature=signature, dry_run=dry_run)
 
 
 def conclude_experiment(
-    connection: Connection, name: str, winner: Winner | None, *, epoch: int | None = None
+    connection: Connection,
+    name: str,
+    winner: Winner | None,
+    *,
+    epoch: int | None = None,
+    signature: Signature = UNSIGNED,
 ) -> Experiment:
     """Serve the winner to everyone, or with None, reopen. Returns the experiment as it now is.
 
@@ -79,20 +88,31 @@ def conclude_experiment(
             now = datetime.now(UTC).isoformat(timespec="milliseconds")
             conclusion = Conclusion(winner, old.concluded.time if old.concluded else now)
         new = replace(old, concluded=conclusion)
-        return new, [] if new == old else [_record(name, new, old.given_keys - {"concluded"})]
+        record = _record(name, new, old.given_keys - {"concluded"})._replace(action="reopen")
+        if winner is not None:
+            record = record._replace(
+                action="conclude", details=(f"The winner is {in_words(winner)}.",)
+            )
+        return new, [] if new == old else [record]
 
-    return make_change(connection, plan)
+    return make_change(connection, plan, signature=signature)
 
 
-def resume_experiment(connection: Connection, name: str, stopped: Experiment) -> Experiment:
+def resume_experiment(
+    connection: Connection, name: str, stopped: Experiment, *, signature: Signature = UNSIGNED
+) -> Experiment:
     """End the stops of `stopped`, as a replica has it. Returns the experiment as it now is."""
 
     def plan(catalog: Catalog) -> tuple[Experiment, list[Write]]:
         old = _to_change(catalog, "resume", name, stopped.epoch)
         new = resumed(old, stopped.stops, time.time_ns() // 1_000_000)
-        return new, [] if new == old else [_record(name, new, old.given_keys)]
+        details = tuple(
+            f"The guard on {stop.metric} starts afresh." for stop in old.standing(stopped.stops)
+        )
+        record = _record(name, new, old.given_keys)._replace(action="resume", details=details)
+        return new, [] if new == old else [record]
 
-    return make_change(connection, plan)
+    return make_change(connection, plan, signature=signature)
 
 
 def _to_change(catalog: Catalog, verb: str, name: str, epoch: int | None) -> Experiment:
@@ -108,7 +128,9 @@ def _to_change(catalog: Catalog, verb: str, name: str, epoch: int | None) -> Exp
     return experiment
 
 
-def delete_experiments(connection: Connection, names: Collection[str]) -> None:
+def delete_experiments(
+    connection: Connection, names: Collection[str], *, signature: Signature = UNSIGNED
+) -> None:
     """Remove experiments and their models. Pending decisions still get their outcomes."""
 
     def plan(catalog: Catalog) -> tuple[None, list[Write]]:
@@ -126,7 +148,7 @@ def delete_experiments(connection: Connection, names: Collection[str]) -> None:
                 )
         return None, [Write(name.encode()) for name in names]
 
-    make_change(connection, plan)
+    make_change(connection, plan, signature=signature)
 
 
 def cannot_read(catalog: Catalog, name: str) -> str:

@@ -12,14 +12,18 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
+from armstream.admin.recorder import Recorder
+from armstream.admin.recorder import Write as Write
+from armstream.admin.signature import UNSIGNED, Signature
 from armstream.connect.admin_client import partitions_of
 from armstream.connect.read_topic import Reader, reading
 from armstream.connect.write_topic import Writer
 from armstream.decide.catalog import Catalog
-from armstream.formats.records import Headers
-from armstream_schemas import ArmstreamError, Connection
+from armstream.formats.snapshots import Snapshots, read_key
+from armstream_schemas import ArmstreamError, Connection, slot_of
 
 T = TypeVar("T")
 
@@ -34,48 +38,74 @@ _FETCH_MS = 20
 _log = logging.getLogger(__name__)
 
 
-class Write(NamedTuple):
-    """A record for the topic. One without a value deletes what its key names."""
-
-    key: bytes
-    value: bytes | None = None
-    headers: Headers | None = None
-
-
-def read_catalog(connection: Connection) -> Catalog:
-    """The experiments and sources that are in force now."""
+def read_catalog(connection: Connection, *, stops_of: str | None = None) -> Catalog:
+    """The experiments and sources that are in force now, and the stops of one experiment."""
     with _open(connection) as topic:
-        return topic.catalog
+        catalog = topic.catalog
+    if (entry := catalog.entries.get(stops_of or "")) and entry.experiment.guards:
+        _read_stops(connection, catalog, {entry.name})
+    return catalog
 
 
 def make_change(
     connection: Connection,
     plan: Callable[[Catalog], tuple[T, list[Write]]],
     *,
+    signature: Signature = UNSIGNED,
     dry_run: bool = False,
 ) -> T:
     """Write what `plan` makes of the latest catalog, and return its result.
 
-    Every change goes through here. `plan` is called again if another change comes first, so it
-    must have no effect of its own. It refuses by raising ArmstreamError. This blocks while earlier
-    changes are written, and for TURN_SECONDS behind a writer that has died.
+    Every change goes through here, and each experiment that it writes gets an entry in its history.
+    `plan` is called again if another change comes first, so it must have no effect of its own. It
+    refuses by raising ArmstreamError. This blocks while earlier changes are written, and for
+    TURN_SECONDS behind a writer that has died.
     """
     with _open(connection) as topic:
         result, writes = plan(topic.catalog)
         if dry_run or not writes:
             return result
+        recorder = Recorder(
+            topic.catalog,
+            signature.by_default_author(connection),
+            partial(_read_stops, connection, topic.catalog),
+        )
+        histories, writes = recorder.prepare(writes)
         for _ in range(_ATTEMPTS):
             with topic.turn() as ticket:
                 if topic.arrived:
                     topic.arrived.clear()
                     result, writes = plan(topic.catalog)
+                    histories, writes = recorder.prepare(writes)
                     topic.catch_up()
-                if not writes or (topic.may_write(ticket, writes) and topic.write(writes)):
+                if not writes or (
+                    topic.may_write(ticket, histories + writes)
+                    and (not histories or topic.write(histories))
+                    and topic.write(writes)
+                ):
+                    topic.arrived.clear()
+                    # The change is made, and its records hold their entries even if this fails.
+                    with suppress(ArmstreamError):
+                        topic.write(recorder.finish())
                     return result
         raise ArmstreamError(
             f"the change was not made, because other changes to {connection.topics.experiments} "
             f"got in its way {_ATTEMPTS} times; try again"
         )
+
+
+def _read_stops(connection: Connection, catalog: Catalog, names: set[str]) -> None:
+    """Tell the catalog of the stops in these experiments' latest snapshots."""
+    topic, snapshots = connection.topics.policies, Snapshots()
+    partitions = partitions_of(connection, topic)[topic]
+    learners = {partitions[slot_of(name.encode(), len(partitions))] for name in names}
+    with reading(connection, fetch_max_wait_ms=_FETCH_MS) as reader:
+        for record in reader.records(reader.starts(learners), reader.ends(learners)):
+            name, item_lineage, number = read_key(record.key or b"") or ("", None, 0)
+            if name in names and item_lineage is None:
+                snapshots.apply_part(name, number, record.value)
+    for name in names:
+        catalog.follow_stops(name, snapshots.latest.get(name))
 
 
 @contextmanager
@@ -141,7 +171,10 @@ class _Topic:
         of the keys a moment earlier. Its record is then put back, for the change to build on.
         """
         try:
-            sent = self._writer.write(write._asdict() for write in writes)
+            sent = self._writer.write(
+                {"key": write.key, "value": write.value, "headers": write.headers}
+                for write in writes
+            )
         except ArmstreamError as error:
             raise ArmstreamError(
                 f"{error}; the change may have been written, in whole or in part, so make it again"
@@ -160,7 +193,7 @@ class _Topic:
         elif key.startswith(_GIVEN_BACK):
             self._queue = [ticket for ticket in self._queue if _GIVEN_BACK + ticket != key]
         else:
-            fault = self.catalog.apply(record.key, record.value, record.headers)
+            fault = self.catalog.apply(record.key, record.value, record.headers, record.timestamp)
             if not fault or key.decode(errors="replace") in self.catalog.stopped:
                 self.arrived.append(record)
 

@@ -12,6 +12,16 @@ from pydantic.fields import FieldInfo
 from armstream_schemas import ArmstreamError, Connection
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+# Every command that changes an experiment takes these two, and passes them on as a Signature.
+Author = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TEXT",
+        show_default="the Kafka user, or the system's",
+        help="Who makes this change, for the history.",
+    ),
+]
+Message = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the history.")]
 WorldChange = Annotated[
     Literal["fall", "outage", "day-night", "trend", "dead-feed", "half-lost"] | None,
     typer.Option(

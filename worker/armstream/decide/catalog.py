@@ -16,6 +16,7 @@ from armstream.formats.experiments import (
     read_stored,
 )
 from armstream.formats.records import Headers, Refused
+from armstream.formats.revisions import HISTORY_KEY, REVISION_HEADER, Stamp
 from armstream.formats.snapshots import Snapshot
 from armstream_schemas import ArmstreamError, Experiment, limits
 from armstream_schemas.errors import did_you_mean
@@ -121,13 +122,20 @@ class Catalog:
         self.sources: dict[str, StoredSource] = {}
         # The time of each relearning that is under way. Any change of its experiment ends it.
         self.relearnings: dict[str, int] = {}
+        # Each history, still packed, the latest written last; and each name's latest record.
+        self.histories: dict[str, bytes] = {}
+        self.stamps: dict[str, Stamp] = {}
         # The lineage and the stops of each latest snapshot that has any.
         self._stops: dict[str, tuple[str, tuple[Stop, ...]]] = {}
         # This changes with every record, and with every stop.
         self.version = 0
 
     def apply(
-        self, key: bytes | None, value: bytes | None, headers: Headers | None = None
+        self,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers | None = None,
+        time: int | None = None,
     ) -> str | None:
         """Take in one record, and return its fault if it has one.
 
@@ -135,15 +143,22 @@ class Catalog:
         cannot be read here, stops its experiment.
         """
         self.version += 1
+        key = key or b""
         if (name := source_name(key)) is not None:
             return self._apply_source(name, value)
-        is_announcement = (key or b"").startswith(RELEARNING_KEY)
-        name = (key or b"").removeprefix(RELEARNING_KEY).decode(errors="replace")
-        self.relearnings.pop(name, None)
-        if is_announcement:
-            if value and value.isdigit() and len(value) < _TIME_DIGITS:
-                self.relearnings[name] = int(value)
+        if key.startswith(HISTORY_KEY):
+            self._apply_history(key.removeprefix(HISTORY_KEY).decode(errors="replace"), value)
             return None
+        name = key.removeprefix(RELEARNING_KEY).decode(errors="replace")
+        self.relearnings.pop(name, None)
+        is_announcement = key.startswith(RELEARNING_KEY)
+        if is_announcement and value and value.isdigit() and len(value) < _TIME_DIGITS:
+            self.relearnings[name] = int(value)
+        if key.startswith(b"\xff"):
+            return None
+        self.stamps[name] = Stamp(time, dict(headers or ()).get(REVISION_HEADER))
+        if value is None and name not in self.histories:
+            del self.stamps[name]
         self.faulty.pop(name, None)
         before = self.entries.get(name)
         if value is None:
@@ -185,6 +200,13 @@ class Catalog:
         if standing != entry.experiment.stops:
             self.entries[name] = replace(entry, experiment=entry.experiment.stopped_by(standing))
             self.version += 1
+
+    def _apply_history(self, name: str, value: bytes | None) -> None:
+        self.histories.pop(name, None)
+        if value is not None:
+            self.histories[name] = value
+        elif name not in self.entries:
+            self.stamps.pop(name, None)
 
     def _apply_source(self, name: str, value: bytes | None) -> str | None:
         if value is None:

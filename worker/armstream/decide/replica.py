@@ -42,7 +42,7 @@ class Replica:
     def apply(self, record: Record) -> str | None:
         """Take in a record of either topic, and return the name that it is about, if any."""
         if record.topic == self._topics.experiments:
-            fault = self.catalog.apply(record.key, record.value, record.headers)
+            fault = self.catalog.apply(record.key, record.value, record.headers, record.timestamp)
             if fault and self._on_fault:
                 self._on_fault(record, fault)
             return (record.key or b"").decode(errors="replace")

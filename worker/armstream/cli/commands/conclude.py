@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from armstream.cli.options import Json, with_settings
+from armstream.cli.options import Author, Json, Message, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection, Experiment
@@ -30,14 +30,18 @@ def conclude(
     reopen: Annotated[
         bool, Option("--reopen", help="Undo the conclusion, and go on learning.")
     ] = False,
+    author: Author = None,
+    message: Message = None,
     json: Json = False,
 ) -> None:
     """Serve the winner to everyone, and keep the results as they stand."""
     from armstream.admin.conclusions import in_words, who_takes_part
     from armstream.admin.experiments import conclude_experiment
+    from armstream.admin.signature import Signature
     from armstream.results.status import in_force
     from armstream.runtime.reader import read_state
 
+    signature = Signature(author, message)
     if reopen and winner is not None:
         raise ArmstreamError("give either --winner or --reopen")
     experiments, snapshots = read_state(connection)
@@ -45,7 +49,9 @@ def conclude(
         raise no_such("experiment", name, experiments)
     snapshot = in_force(live, snapshots.get(name))
     chosen, evidence = (None, None) if reopen else _choose(name, live, snapshot, winner)
-    experiment = conclude_experiment(connection, name, chosen, epoch=live.epoch)
+    experiment = conclude_experiment(
+        connection, name, chosen, epoch=live.epoch, signature=signature
+    )
     warnings = _warnings(name, live, snapshot, chosen)
     is_paused = experiment.paused or live.stops
     for warning in warnings:
