@@ -40,4 +40,4 @@ def test_applied_again_it_keeps_its_place(published):
 def test_it_is_not_shown_as_a_definition_but_can_be_deleted(published):
     assert sources.read_sources(Connection()) == {}
     sources.delete_sources(Connection(), ["carts"])
-    assert published == [(source_key("carts"), None, None)]
+    assert published == [sources.Write(source_key("carts"))]
