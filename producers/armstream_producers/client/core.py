@@ -146,7 +146,7 @@ class Core:
             at = events.unix_ms(at)
         elif at is None and self._local:
             # A topic may be set to stamp records on arrival, which an outage delays.
-            at = time.time_ns() // 1_000_000
+            at = events.now_ms()
         event.time = at
         self.sender.send(events.checked_reward(event))
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -111,6 +112,16 @@ def as_fallback(given: Any) -> Any:
     return as_name(given)
 
 
+def now_ms() -> int:
+    """The time to stamp on an event or a record. It is never a whole second.
+
+    A worker takes a whole second for a time that was rounded down, and could then credit a reward
+    to a decision that was made later in that second.
+    """
+    now = time.time_ns() // 1_000_000
+    return now if now % 1000 else now + 1
+
+
 def unix_ms(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise RefusedError("malformed", f"the time {moment} needs a time zone")
@@ -125,8 +136,8 @@ def checked_reward(event: Reward) -> Reward:
         raise RefusedError("malformed", "a reward needs an experiment, and an id or a unit")
     # Before it is encoded: JSON has no NaN, which would travel as null and read as absent.
     reward = None if event.reward is None else _number("a reward", event.reward)
-    time = None if event.time is None else _number("a time", event.time, math.inf)
-    if time is not None and time < limits.EARLIEST_TIME:
+    when = None if event.time is None else _number("a time", event.time, math.inf)
+    if when is not None and when < limits.EARLIEST_TIME:
         detail = f"the time {event.time} is before 1973: give Unix milliseconds, not seconds"
         raise RefusedError("out_of_range", detail)
     reward_id, unit, arm = as_name(event.reward_id), as_name(event.unit), as_name(event.arm)
@@ -136,7 +147,7 @@ def checked_reward(event: Reward) -> Reward:
         experiment=_name("an experiment", event.experiment),
         reward=reward,
         reward_id=reward_id if reward_id in (None, "") else _id("a reward_id", reward_id),
-        time=None if time is None else round(time),
+        time=None if when is None else round(when),
         unit=_id("a unit", unit) if event.id is None else unit,
         arm=_name("an arm", arm) if isinstance(arm, str) else arm,
         metrics=metrics,

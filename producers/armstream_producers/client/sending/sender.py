@@ -10,7 +10,7 @@ from armstream.connect.kafka_clients import explain, explained, open_network
 from armstream.connect.network import Network
 from armstream.connect.producer import Outgoing, Producer
 from armstream_producers.client.background import Background
-from armstream_producers.client.events import encode
+from armstream_producers.client.events import encode, now_ms
 from armstream_producers.client.sending.buffer import OVERHEAD_BYTES, Buffer, Key
 from armstream_schemas import ArmstreamError, Connection, Context, Reward
 
@@ -186,8 +186,7 @@ class Sender(Background):
 
 def _record(topic: str, id: str, value: bytes, now: int | None = None) -> Outgoing:
     """A record is stamped at once, so that it keeps its time through an outage."""
-    stamp = now or time.time_ns() // 1_000_000
-    return Outgoing(topic, id, value, stamp, len(value) + OVERHEAD_BYTES)
+    return Outgoing(topic, id, value, now or now_ms(), len(value) + OVERHEAD_BYTES)
 
 
 def _sign(receipt: Receipt, cause: str | None) -> None:
