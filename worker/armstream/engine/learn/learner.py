@@ -16,14 +16,14 @@ from armstream.engine.shared import Shared
 from armstream.formats.experiments import relearning_in
 from armstream.formats.history import History
 from armstream.formats.snapshots import UNKNOWN, Snapshot, is_standby, item_record, part_key, split
-from armstream.formats.updates import AnyUpdate
+from armstream.formats.updates import AnyUpdate, Update
 from armstream_schemas import ArmstreamError, slot_of
 
 # Every worker loads each snapshot, so with many experiments a learner writes few at each turn.
 _SNAPSHOTS_IN_A_TURN = 5
 # It adds those whose changes have waited this long, while the turn is under so many bytes.
 _OVERDUE_MS = 500
-_TURN_BYTES = 2_000_000
+_TURN_BYTES = 8_000_000
 # With more busy experiments than this, they wait longer, or snapshots would take all the CPU.
 _MANY_BUSY, _MS_FOR_EACH_MORE = 1_000, 2
 # How often it looks for items to forget.
@@ -97,8 +97,11 @@ class Learner:
     def _take(
         self, trainer: Trainer, offset: int, update: AnyUpdate, now: int, out: Outbox
     ) -> None:
-        if trainer.take(offset, update, now):
-            self._unsaved.setdefault(update.experiment, (offset, now))
+        # With many busy experiments a snapshot waits for its turn, so its updates may wait too.
+        gathers = len(self._unsaved) > _SNAPSHOTS_IN_A_TURN and trainer.due <= now + _OVERDUE_MS
+        if trainer.take(offset, update, now, gathers=gathers):
+            since = min(update.time or now, now) if isinstance(update, Update) else now
+            self._unsaved.setdefault(update.experiment, (offset, since))
             if not isinstance(update, History) and update.relearning:
                 trainer.is_urgent |= self._relearnings.take(offset, update, out)
 
@@ -167,8 +170,7 @@ class Learner:
             if kept.lineage != lineage:
                 return None
         elif kept.trainer.entry is not entry:
-            kept.trainer.entry = entry
-            kept.trainer.model.configure(entry.experiment)
+            kept.trainer.follow(entry, now)
         if kept.trainer:
             kept.trainer.confirm(self._shared.snapshots.latest.get(name))
         if kept.trainer and self._parking.size(name, label):

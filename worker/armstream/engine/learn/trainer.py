@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from armstream.decide.catalog import Entry
 from armstream.decide.store import open_snapshot
+from armstream.engine.learn.gathering import can_wait, merge
 from armstream.engine.learn.spending import count_spend, open_accounts
 from armstream.engine.relearn.whole_outcomes import apart_from_void, closed_of, read_outcome
 from armstream.formats.history import History
@@ -47,25 +48,53 @@ class Trainer:
         self.stops = snapshot.stops if snapshot else ()
         # Whether a guard has stopped it since its last snapshot, which then must not wait.
         self.is_urgent = False
+        # Updates that it has taken, merged into one, and will learn from before its next snapshot.
+        self._gathered: Update | None = None
 
     @property
     def unsent_bytes(self) -> int:
         """Of the items that the next snapshot must go with."""
         return self.model.items.unsent_bytes
 
-    def take(self, offset: int, update: AnyUpdate, now: int) -> bool:
-        """Learn from a record of `updates`. Returns False if it has done so before."""
+    def follow(self, entry: Entry, now: int) -> None:
+        """Go on under a new definition, with the same model."""
+        self._learn_gathered(now)
+        self.entry = entry
+        self.model.configure(entry.experiment)
+
+    def take(self, offset: int, update: AnyUpdate, now: int, *, gathers: bool = False) -> bool:
+        """Learn from a record of `updates`. Returns False if it has done so before.
+
+        If it `gathers`, the learning may be put off until the next snapshot.
+        """
         if offset < self.offset:
             return False
         self.offset = offset + 1
+        if isinstance(update, Update):
+            self.batches[update.shard] = update.batch
+            is_own = update.lineage == self.entry.terms.lineage
+            if gathers and is_own and can_wait(update, self.entry.experiment):
+                if not (self._gathered and merge(self._gathered, update)):
+                    self._learn_gathered(now)
+                    self._gathered = update
+                return True
+        self._learn_gathered(now)
+        self._learn(update, now)
+        return True
+
+    def _learn_gathered(self, now: int) -> None:
+        if update := self._gathered:
+            self._gathered = None
+            self._learn(update, now)
+
+    def _learn(self, update: AnyUpdate, now: int) -> None:
         self.ledger.follow_conclusion(self.entry.experiment, self.model)
         self.model.tell_time(now)
         is_encoded_alike = update.lineage == self.entry.terms.lineage
         if isinstance(update, History) and is_encoded_alike:
             teach(update, self.model, self.ledger, self.entry.experiment)
         if not isinstance(update, Update):
-            return True
-        self.batches[update.shard] = update.batch
+            return
         if not is_encoded_alike:
             # It is of decisions from before a relearning, whose outcomes come whole.
             opened = update.opened and replace(update.opened, arms=[], features=b"")
@@ -85,7 +114,6 @@ class Trainer:
         if update.closed:
             judge(update.closed, self.ledger, self.model)
             self._check_guards(now)
-        return True
 
     def _unless_void(self, whole: WholeOutcomes) -> Closed | None:
         """The outcomes that count. The decisions of the others are taken back."""
@@ -118,6 +146,7 @@ class Trainer:
 
     def snapshot(self, now: int) -> tuple[Snapshot, ItemRows]:
         """The next snapshot, and the items that changed since the last."""
+        self._learn_gathered(now)
         self.version, self.is_urgent = self.version + 1, False
         items = self.model.items.send(self.version)
         model, ledger = self.model.dump(), pack(self.ledger)
