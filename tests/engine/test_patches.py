@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from armstream.formats.snapshots import UNKNOWN, Snapshots, patch_key, read_key
+from armstream.model import Model, Offers
 from testkit.engine import Rig
 
 FEATURES = {f"x{number}": {"min": 0, "max": 1} for number in range(8)}
@@ -50,7 +51,7 @@ def test_most_snapshots_are_patches_and_a_reader_has_just_what_the_learner_has()
     rig.finish()
     trainer, snapshot = rig.slots[0]._learner._kept["e"].trainer, rig.snapshots.latest["e"]
     assert sum(read_key(record.key)[2] == 0 for record in rig.logs["policies", 0]) < 10
-    assert (rig.ledger(), snapshot.model) == (trainer.ledger, trainer.model.dump())
+    assert (rig.ledger(), snapshot.model) == (trainer.ledger, trainer.model.dump(to_publish=True))
 
 
 def test_a_reader_catches_up_though_compaction_overtakes_it(played):
@@ -86,3 +87,42 @@ def test_a_deletion_after_a_restart_leaves_no_patch():
     rig.run()
     assert not rig.stored("policies", 0)
     assert not rig.snapshots.patch_counts
+
+
+def written(rig):
+    return sum(len(record.value or b"") for record in rig.logs["policies", 0])
+
+
+def beliefs(model):
+    x = np.random.default_rng(0).random((20, 8), np.float32)
+    [(_, _, means, errors)] = model.beliefs(Offers(x), 0)
+    return np.array([means, errors])
+
+
+def test_a_large_quiet_model_costs_what_has_changed():
+    play(rig := start("kernel-ucb"), 1)
+    before = written(rig)
+    play(rig, 100)
+    assert len(rig.snapshots.latest["e"].model) > 300_000
+    assert rig.snapshots.latest["e"].version > 30
+    assert written(rig) - before < 20 * 10_000
+
+
+@pytest.mark.parametrize("policy", ["kernel-ucb", "linucb"])
+def test_those_who_learn_from_a_journal_believe_what_the_learner_does(policy):
+    rig = start(policy, half_life="1m")
+    for change in ("none", "restart", "arms", "none"):
+        if change == "restart":
+            rig.restore(0)
+        elif change == "arms":
+            reward = {"window": "1s", "grace": "0s"}
+            arms, settings = list("kbcdefghij"), {"policy": policy, "half_life": "1m"}
+            rig.apply(arms=arms, features=FEATURES, reward=reward, **settings)
+        play(rig, 25)
+        rig.finish()
+        slot, entry = rig.slots[0], rig.catalog.entries["e"]
+        learned = beliefs(slot._learner._kept["e"].trainer.model)
+        assert beliefs(slot._shared.models.get(entry).model) == pytest.approx(learned)
+        opened = Model(entry.experiment, rig.snapshots.latest["e"].model)
+        assert beliefs(opened) == pytest.approx(learned)
+    assert rig.ledger().statuses == {"rewarded": 100}

@@ -49,17 +49,17 @@ class DeclaredArms(Strategy):
 
     def restore(self, state: dict[str, Any]) -> None:
         self.arms.restore(state["tally"])
-        self.policy.restore(state["policy"])
         self.latest, self.faded_at = state["latest"], state["faded_at"]
         need_numbers((self.latest, self.faded_at or 0), "times", low=-HUGE)
-        if self.contextual:
-            self.contextual.check_restored(len(self.arms.names))
-        else:
-            need(not state["policy"] or self.policy.state(), "state for a policy that keeps none")
         if state["windows"] is not None:
             self.windows = OpenWindows()
             self.windows.restore(state["windows"])
             self.windows.check(len(self.arms.names))
+        self._restore_policy(state)
+
+    def _restore_policy(self, state: dict[str, Any]) -> None:
+        self.policy.restore(state["policy"])
+        need(not state["policy"] or self.policy.state(), "state for a policy that keeps none")
 
     def version_at(self, now: int) -> tuple[int, int]:
         """Changes with the evidence, pending pulls aside. That of open windows ripens with time."""
@@ -198,17 +198,18 @@ class DeclaredArms(Strategy):
     def _fade(self, factor: float) -> None:
         self.arms.sums *= factor
         self._version += 1
-        for part in (self.windows, self.contextual):
-            if part:
-                part.fade(factor)
+        if self.windows:
+            self.windows.fade(factor)
+
+    def _rearrange(self, order: Indices) -> None:
+        if self.windows:
+            self.windows.rearrange(order)
 
     def _arrange(self, met: Sequence[str]) -> None:
         size = self.contextual.arm_bytes() if self.contextual else 0
         retired = min(limits.RETIRED_ARMS, max(2, _RETIRED_BYTES // max(size, 1)))
         if (order := self.arms.arrange(self.live, met, retired)) is not None:
-            for part in (self.windows, self.contextual):
-                if part:
-                    part.rearrange(order)
+            self._rearrange(order)
         self._version += 1
 
 

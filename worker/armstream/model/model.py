@@ -307,13 +307,18 @@ class Model:
         self.spending.take_accounts(before.spending)
         self._start_afresh()
 
-    def dump(self) -> bytes:
+    def dump(self, *, to_publish: bool = False) -> bytes:
+        """All that it knows. A dump `to_publish` differs as little as it can from the last."""
+        strategy = self._strategy
+        if to_publish and isinstance(strategy, ContextualArms):
+            state = strategy.state_to_publish()
+        else:
+            state = strategy.state()
         positions = {"positions": self._positions} if self._positions else {}
         watch = {"watch": self._watch} if self._watch.has_learned else {}
         spending = {"spending": self.spending} if self.spending.accounts else {}
         added = {"categories": self._added} if self._added else {}
-        parts = self._strategy.state() | positions | watch | spending | added
-        return bytes([FORMAT]) + arrays.pack(parts)
+        return bytes([FORMAT]) + arrays.pack(state | positions | watch | spending | added)
 
     def load(self, state: bytes | None) -> None:
         """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
@@ -328,6 +333,10 @@ class Model:
         reads_context = not isinstance(strategy, CountsByArm | Pool)
         spending = Spending(self.experiment, reads_context=reads_context)
         with _as_damage():
+            before = getattr(self, "_strategy", None)
+            if stored and isinstance(strategy, ContextualArms) and type(before) is ContextualArms:
+                strategy.go_on_from(before, stored)
+                policy = strategy.policy
             positions = None if stored is None else _restore(strategy, watch, spending, stored)
         spending.take_over(self.spending)
         self.spending = spending
@@ -473,14 +482,15 @@ def _restore(
     strategy: Strategy, watch: Watch, spending: Spending, stored: dict[str, Any]
 ) -> Scale | None:
     """Fill these from the parts of a `dump`, and return the positions' effects."""
-    strategy.restore(stored)
     if "watch" in stored:
         watch.restore(stored["watch"])
     if "spending" in stored:
         spending.restore(stored["spending"])
-    if "positions" not in stored:
-        return None
-    (positions := Scale()).restore(stored["positions"])
+    positions = Scale() if "positions" in stored else None
+    if positions:
+        positions.restore(stored["positions"])
+    # The strategy comes last, because it may teach a policy that is still in use.
+    strategy.restore(stored)
     return positions
 
 

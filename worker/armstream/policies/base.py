@@ -168,6 +168,9 @@ class ContextualPolicy(BasePolicy):
     per_arm: ClassVar[tuple[str, ...]] = ()
     # Whether `probabilities` follows `evidence.shift`, as `highest_bounds` does.
     takes_shifts: ClassVar[bool] = False
+    # Set this if an outcome changes much of the state, and `learn` is quick and has no randomness.
+    # Snapshots then carry the latest outcomes, and every reader learns from them by itself.
+    publishes_outcomes: ClassVar[bool] = False
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

@@ -49,6 +49,7 @@ class KernelUCB(ContextualPolicy):
 
     stored = ("regressions", "noise")
     takes_shifts = True
+    publishes_outcomes = True
     tuning_options = ("thrift",)
 
     def __init__(self, experiment: Experiment) -> None:

@@ -35,6 +35,7 @@ class LinUCB(ContextualPolicy):
 
     stored = ("ridges",)
     takes_shifts = True
+    publishes_outcomes = True
 
     def __init__(self, experiment: Experiment) -> None:
         super().__init__(experiment)

@@ -149,7 +149,7 @@ class Trainer:
         self._learn_gathered(now)
         self.version, self.is_urgent = self.version + 1, False
         items = self.model.items.send(self.version)
-        model, ledger = self.model.dump(), pack(self.ledger)
+        model, ledger = self.model.dump(to_publish=True), pack(self.ledger)
         turn = max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
         # Each ordinary snapshot waits up to a turn longer, to pay for those that urgent ones took.
         self._booked_until = max(self._booked_until, now) + turn
