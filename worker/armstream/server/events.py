@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from armstream.decide.reading import NULL, RawArm, as_object, decode
+from armstream.decide.reward_terms import refusal_under
 from armstream.engine.ingest.decoding import read_reward
-from armstream.engine.join.reward_checks import refusal_under
 from armstream.formats.chunks import ABSENT
 from armstream.formats.records import Record, Refused
 from armstream.formats.state import StoredReward

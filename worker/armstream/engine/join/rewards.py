@@ -5,16 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from armstream.decide.catalog import Entry
+from armstream.decide.reward_terms import bad_values, has_values
 from armstream.engine.ingest.intake import Rewards
 from armstream.engine.join.costs import report_costs
 from armstream.engine.join.outcomes import close
-from armstream.engine.join.reward_checks import (
-    TOO_MANY,
-    bad_values,
-    has_values,
-    refusal_of,
-    span_of_every_window,
-)
+from armstream.engine.join.reward_checks import TOO_MANY, refusal_of, span_of_every_window
 from armstream.engine.join.settling import hint, settle
 from armstream.engine.join.waiting import WAIT_MS, Waiting
 from armstream.engine.join.watermark import Watermark

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from armstream.decide.privacy import masked
+from armstream.decide.reward_terms import NOT_BY_UNIT, bad_values
 from armstream.engine.changelog import Changelog
 from armstream.engine.ingest.intake import Rewards
-from armstream.engine.join.reward_checks import NOT_BY_UNIT, bad_values
 from armstream.engine.join.watermark import Watermark
 from armstream.engine.outbox import Outbox
 from armstream.engine.router import runs
