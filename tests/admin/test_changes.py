@@ -1,6 +1,8 @@
 import pytest
 
 from armstream.admin.changes import note_uneven_holdouts, plan_change
+from armstream.admin.export import definition_of
+from armstream.formats.experiments import lineage_of, read_stored, write_stored
 from armstream_schemas import ArmstreamError, parse_experiment
 
 AB = {"arms": ["a", "b"], "holdout": 0.1, "lock": "1h"}
@@ -112,7 +114,11 @@ def test_a_model_that_knows_arms_by_name_is_kept(before, edit):
         ({"arms": "any"}, {"arms": ["a"]}, r"arms \(a list, or any\)"),
         ({"arms": ["a", "b"]}, {"positions": 2}, "positions makes"),
         ({"arms": "any"}, {"per_item": True}, "a change of per_item"),
-        (AB | {"features": {"x": ["p"]}}, {"features": {"x": ["p", "q"]}}, "x: {buckets: 64}"),
+        (
+            AB | {"features": {"x": ["p", "q"]}},
+            {"features": {"x": ["p", "r"]}},
+            "of features makes",
+        ),
     ],
 )
 def test_a_model_that_cannot_be_kept_is_refused_with_the_cause(before, edit, cause):
@@ -145,3 +151,42 @@ def test_members_of_a_holdout_group_with_different_shares_get_a_note():
         note_uneven_holdouts([change], {"f": parse_experiment("f", member | {"holdout": share})})
         assert len(change.notes) == notes
     assert "f holds out 5% and e 10%" in change.notes[0]
+
+
+def aisles(count, **settings):
+    return AB | {"features": {"aisle": [f"aisle {number}" for number in range(count)]}} | settings
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"policy": "ucb"}, {"policy": "ucb-tree"}, {"positions": 2}, {"per_item": True}],
+)
+def test_categories_are_added_with_no_flag_and_the_model_keeps_its_name(settings):
+    first = stored = plan_change(
+        "e", None, parse_experiment("e", aisles(20, **settings)), reset=False, new_epoch=1
+    ).experiment
+    for count in (21, 25):
+        definition = aisles(count, **settings)
+        definition["features"]["aisle"].reverse()
+        new = parse_experiment("e", definition)
+        stored = read_stored("e", *write_stored(stored, new.given_keys))
+        change = plan_change("e", stored, new, reset=False, new_epoch=2)
+        assert (change.action, change.restarts) == ("update", [])
+        assert [difference.key for difference in change.differences] == ["features.aisle"]
+        stored = read_stored("e", *write_stored(change.experiment, new.given_keys))
+        assert lineage_of(stored) == lineage_of(first)
+        assert stored.features["aisle"][:21] == aisles(21)["features"]["aisle"]
+        for again in (new, parse_experiment("e", definition_of(stored))):
+            assert plan_change("e", stored, again, reset=False, new_epoch=2).action == "unchanged"
+
+    without = parse_experiment("e", aisles(20, **settings))
+    with pytest.raises(ArmstreamError, match="a change of features makes"):
+        plan_change("e", stored, without, reset=False, new_epoch=2)
+    assert not plan_change("e", stored, new, reset=True, new_epoch=2).experiment.first_categories
+
+
+def test_a_model_that_would_outgrow_its_layout_is_relearned():
+    old, new = (parse_experiment("e", aisles(count, positions=2)) for count in (20, 100))
+    change = plan_change("e", old, new, reset=False, new_epoch=1, relearning=5)
+    assert (change.action, change.experiment.first_categories) == ("relearn", {})
+    assert change.experiment.policy == new.policy

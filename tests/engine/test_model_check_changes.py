@@ -1,15 +1,22 @@
-"""Falls, returns and silent feeds, in any order with crashes, beside a model that never stopped."""
+"""Falls, returns, silent feeds and new categories, in any order with crashes.
+
+The published model must equal one that never stopped.
+"""
 
 import random
 
+import msgspec
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
+from armstream.admin.changes import plan_change
 from armstream.engine.learn.trainer import learn_from
 from armstream.formats.updates import read_update
 from armstream.model import Model, Offers
+from armstream_schemas import parse_experiment
 from testkit.engine import Rig
 
 SLOTS = 2
@@ -86,8 +93,79 @@ class MovingWorld(RuleBasedStateMachine):
         assert self.published().dump() == never_stopped.dump()
 
 
-TestMovingWorld = MovingWorld.TestCase
-TestMovingWorld.settings = settings(
+class GrowingShop(RuleBasedStateMachine):
+    """Aisles are declared while decisions are pending, and shoppers visit undeclared ones too."""
+
+    AISLES = ("books", "games", "toys", "tools", "pets")
+
+    @initialize(policy=st.sampled_from(["linucb", "squarecb"]))
+    def start(self, policy):
+        self.rig, self.luck = Rig(SLOTS), random.Random(0)
+        self.policy, self.experiment, self.listed, self.sent = policy, None, 0, []
+        self.add_category()
+        self.traffic(20)
+        self.add_category()
+
+    @rule()
+    def add_category(self):
+        self.rig.run()
+        self.listed += 1
+        definition = {
+            "arms": ["a", "b"],
+            "features": {"aisle": sorted(self.AISLES[: self.listed])},
+            "policy": self.policy,
+            "reward": {"window": "1s", "grace": "0ms"},
+            "holdout": 0.2,
+            "lock": "1w",
+        }
+        new = parse_experiment("e", definition)
+        change = plan_change("e", self.experiment, new, reset=False, new_epoch=1)
+        assert change.restarts == []
+        self.experiment = change.experiment
+        self.experiment.given_keys = new.given_keys
+        assert self.rig.catalog.apply(b"e", msgspec.json.encode(self.experiment)) is None
+
+    @rule(count=st.sampled_from([1, 20]))
+    def traffic(self, count):
+        for id in range(len(self.sent), len(self.sent) + count):
+            aisle = self.luck.choice(self.AISLES)
+            self.sent.append(aisle if aisle in self.AISLES[: self.listed] else "unlisted")
+            self.rig.context(id, features={"aisle": aisle}, unit=self.luck.randrange(30))
+            self.rig.reward(id, self.luck.random())
+        self.rig.run()
+
+    close_windows, step = MovingWorld.close_windows, MovingWorld.step
+    crash_and_restore = MovingWorld.crash_and_restore
+
+    def teardown(self):
+        """Each row still stands for the aisle that it had when it was decided."""
+        rig = self.rig
+        rig.finish()
+        assert sorted(int(outcome["id"]) for outcome in rig.outcomes) == list(range(len(self.sent)))
+        drawn = [decision for decision in rig.decisions if decision["reason"] == "policy"]
+        assert len(drawn) <= 30, "a unit has lost its lock"
+        published = Model(self.experiment, rig.snapshots.latest["e"].model)
+        reference = Model(self.experiment)
+        closed = [
+            update
+            for slot in range(SLOTS)
+            for record in rig.logs["updates", slot]
+            if (update := read_update(record.value)).closed
+        ]
+        for update in closed:
+            learn_from(update, reference)
+        aisles = [b'{"aisle": "%b"}' % aisle.encode() for aisle in self.sent]
+        x = reference.encode(aisles, 0)[0]
+        codes = b"".join(update.closed.features for update in closed)
+        assert sorted(np.frombuffer(codes, np.float32)) == sorted(x[:, 0])
+        # Squarecb's estimates depend a little on how its outcomes were batched.
+        error = 1e-6 if self.policy == "linucb" else 0.05
+        expected = pytest.approx(reference.predict(Offers(x), rig.now), abs=error)
+        assert published.predict(Offers(x), rig.now) == expected
+
+
+TestMovingWorld, TestGrowingShop = MovingWorld.TestCase, GrowingShop.TestCase
+TestMovingWorld.settings = TestGrowingShop.settings = settings(
     max_examples=8,
     stateful_step_count=25,
     derandomize=True,

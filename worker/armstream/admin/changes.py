@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
+from armstream.admin.categories import can_take_them, with_new_categories
 from armstream.admin.conclusions import check_conclusion, how_to_reopen, in_words, who_takes_part
 from armstream_schemas import ArmstreamError, Experiment, Feature, parse_experiment
 from armstream_schemas.experiment_parts import Stop
@@ -17,7 +18,7 @@ from armstream_schemas.times import duration_ms
 
 Restart = Literal["model", "lift", "locks"]
 # The commands set these, whatever a definition says.
-_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed", "relearned"])
+_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed", "relearned", "first_categories"])
 
 
 class Difference(msgspec.Struct):
@@ -56,17 +57,21 @@ def plan_change(
     With the time of a `relearning`, a model that cannot carry over is replaced by that one's.
     """
     given_voids = new.voided
+    fresh = replace(new, epoch=new_epoch, resumed={}, relearned=0, first_categories={})
     if old is None:
-        change = Change(name, "create", replace(new, epoch=new_epoch, resumed={}, relearned=0))
+        change = Change(name, "create", fresh)
     elif reset:
-        new = replace(new, epoch=new_epoch, resumed={}, relearned=0, voided=old.voided)
+        new = replace(fresh, voided=old.voided)
         change = Change(name, "reset", new, _differences(old, new), _restarts(old, new))
     else:
-        new = _keep_defaults(name, old, new)
-        if relearning and _broken_parts(old, new):
-            change = _plan_relearning(name, old, replace(new, relearned=relearning))
+        grown = with_new_categories(old, new)
+        grown = grown if can_take_them(grown) else old
+        new = _keep_defaults(name, grown, new)
+        if relearning and _broken_parts(grown, new):
+            new = replace(new, relearned=relearning, first_categories={})
+            change = _plan_relearning(name, old, new)
         else:
-            change = _plan_update(name, old, new)
+            change = _plan_update(name, old, grown, new)
     if given_voids and given_voids != change.experiment.voided:
         change.notes.append("Its voided periods stay as they are: `armstream void` changes them.")
     check_conclusion(name, old, change.experiment)
@@ -121,18 +126,29 @@ def note_uneven_holdouts(changes: list[Change], stored: Mapping[str, Experiment]
 def _keep_defaults(name: str, old: Experiment, new: Experiment) -> Experiment:
     """`new`, with the values of `old` for the keys that neither of their definitions gave."""
     stored, fresh = (flat_settings(msgspec.to_builtins(side)) for side in (old, new))
+    reads_alike = _reads_alike(old, new)
     kept = {
         key: value
         for key, value in stored.items()
-        if key not in old.given_keys and _still_fits(key, old, new)
+        if key not in old.given_keys and _still_fits(key, old, new, reads_alike)
     }
     given = {key: value for key, value in fresh.items() if key in new.given_keys}
+    keeps_policy = old.policy_name == new.policy_name or "policy.name" not in new.given_keys
+    given["first_categories"] = old.first_categories if keeps_policy and reads_alike else {}
     experiment = parse_experiment(name, nested({"policy.name": new.policy_name} | kept | given))
     experiment.given_keys = new.given_keys
     return experiment
 
 
-def _still_fits(key: str, old: Experiment, new: Experiment) -> bool:
+def _reads_alike(old: Experiment, new: Experiment) -> bool:
+    """Whether they have the same features, however those are spelt or ordered."""
+    return all(
+        _features_meaning(getattr(old, section)) == _features_meaning(getattr(new, section))
+        for section in ("features", "arm_features")
+    )
+
+
+def _still_fits(key: str, old: Experiment, new: Experiment, reads_alike: bool) -> bool:
     """Some defaults follow from other settings, and are worked out again when those change."""
     if key == "baseline":
         return old.baseline_arm in new.arm_names and new.positions == 1
@@ -140,18 +156,22 @@ def _still_fits(key: str, old: Experiment, new: Experiment) -> bool:
         return old.reward.window_ms == new.reward.window_ms
     if not key.startswith("policy."):
         return True
+    if key != "policy.name" and not reads_alike:
+        return False
     if "policy.name" in old.given_keys | new.given_keys or old.needs_offers != new.needs_offers:
         return old.policy_name == new.policy_name
     return old.default_policy == new.default_policy
 
 
-def _plan_update(name: str, old: Experiment, new: Experiment) -> Change:
-    _check_model_carries_over(name, old, new)
+def _plan_update(name: str, old: Experiment, grown: Experiment, new: Experiment) -> Change:
+    """`grown` is `old` with the new categories, if its model can take them."""
+    _check_model_carries_over(name, grown, new)
     # The spelling of the policy, features and actions names the model and orders its columns, so
     # it stays as it was.
     policy = {"name": old.policy_name, **old.policy_options, **tuning_of(new)}
-    new = replace(new, policy=policy, features=old.features, actions=old.actions)
-    new = _going_on_from(old, replace(new, arm_features=old.arm_features, relearned=old.relearned))
+    new = replace(new, policy=policy, features=grown.features, actions=old.actions)
+    new = replace(new, arm_features=grown.arm_features, relearned=old.relearned)
+    new = _going_on_from(old, new)
     if differences := _differences(old, new):
         return Change(name, "update", new, differences, _restarts(old, new))
     return Change(name, "unchanged", old)
@@ -203,11 +223,9 @@ def _check_model_carries_over(name: str, old: Experiment, new: Experiment) -> No
     if old.policy_name != new.policy_name:
         hint = f"; its policy would go from {old.policy_name} to {new.policy_name}"
         broken += ["positions"] if old.positions != new.positions else []
-    for key in ("features", "arm_features"):
-        for feature, was in before[key].items():
-            now = after[key].get(feature)
-            if isinstance(was, set) and isinstance(now, set) and now - was:
-                hint = f"; with {feature}: {{buckets: 64}}, new categories need no reset"
+    elif "policy" in broken and not _reads_alike(old, new):
+        # The defaults of its options follow from the features.
+        broken.remove("policy")
     relearn = f"to teach a new one from its outcomes, use --relearn {name}; "
     raise ArmstreamError(
         f"experiments.{name}: a change of {' and '.join(broken)} makes its model meaningless; "

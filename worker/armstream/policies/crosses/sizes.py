@@ -20,15 +20,15 @@ def filled_in(options: Any, contexts: Side, arms: Side) -> Any:
     crossed = options.cross_names
     if crossed is None:
         crossed = not arms.features or NAMES * fit_bytes(contexts.first_width) <= PART_BYTES
-    room = _room(contexts, crossed)
+    room = _room(contexts.first_width, crossed)
     return replace(options, cross_names=crossed, max_names=options.max_names or min(NAMES, room))
 
 
 def has_room_to_grow(options: Any, contexts: Side, arms: Side) -> bool:
     """Whether a model that was laid out for the first categories can hold the added ones."""
     joint = fit_bytes(joint_columns(contexts, arms) * contexts.width)
-    names = options.max_names * fit_bytes(contexts.width if options.cross_names else 1)
-    return bool(joint <= _GROWTH * fit_bytes(JOINT_TERMS) and names <= _GROWTH * PART_BYTES)
+    names = _room(contexts.width, options.cross_names)
+    return bool(joint <= _GROWTH * fit_bytes(JOINT_TERMS) and options.max_names <= _GROWTH * names)
 
 
 def check_crosses(contexts: Side, arms: Side) -> None:
@@ -48,19 +48,20 @@ def check_crosses(contexts: Side, arms: Side) -> None:
 
 
 def check_names(options: Any, contexts: Side, declared: int) -> None:
-    room = _room(contexts, options.cross_names)
+    room = _room(contexts.first_width, options.cross_names)
     fit = f"{PART_BYTES / 1e6:.0f} MB hold {room:,} names"
     if declared > room:
         raise ValueError(
             f"{fit}, not {declared:,}, when each is crossed with {contexts.width:,} columns: "
             "declare fewer categories or buckets under features, or set cross_names: false"
         )
-    if options.max_names > room:
-        raise ValueError(f"max_names: {fit}, so it can be no higher")
+    # The export of a model that has grown spells out the `max_names` that it began with.
+    if options.max_names > _GROWTH * room:
+        raise ValueError(f"max_names: {fit}, and it can be no higher than {_GROWTH * room:,}")
     if declared > options.max_names:
         raise ValueError(f"max_names: must be at least the {declared:,} declared arms")
 
 
-def _room(contexts: Side, crossed: bool) -> int:
+def _room(columns: int, crossed: bool) -> int:
     """How many names fit. Each also has its text, and a few numbers of bookkeeping."""
-    return PART_BYTES // (fit_bytes(contexts.first_width if crossed else 1) + 64)
+    return PART_BYTES // (fit_bytes(columns if crossed else 1) + 64)
