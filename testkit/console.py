@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 import numpy as np
 from starlette.requests import Request
 
+from armstream.admin.history import revisions_of
 from armstream.decide.replica import State
 from armstream.results.status import status_of
 from armstream.runtime.checkup import Checkup
@@ -32,6 +33,9 @@ class RigClient:
 
     def feeds(self, name):
         return self.rig.catalog.feeds.get(name, ())
+
+    def revisions(self, name):
+        return revisions_of(self.rig.catalog, name)
 
     def state_age(self):
         return 0.0

@@ -169,6 +169,9 @@ def test_the_job_does_only_what_is_asked():
     assert not of_kind(render(values=values), "Job")
     pod = pod_of(render(values=values | {"experiments": {"e": {"arms": ["a", "b"]}}}), "setup")
     assert [it["args"][0] for it in pod.get("initContainers", []) + pod["containers"]] == ["apply"]
+    author, message = pod["containers"][0]["args"][2:]
+    assert (author[:13], author[-6:]) == ("--author=Job ", "-setup")
+    assert (message[:23], message[-12:]) == ("--message=Helm release ", ", revision 1")
 
 
 @pytest.mark.parametrize(

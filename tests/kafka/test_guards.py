@@ -30,6 +30,7 @@ def test_a_stop_reaches_everyone_and_lasts_until_it_is_resumed(connection):
         with Worker(connection) as worker:
             assert paused() == {True}
             wait_for(lambda: worker.metric("armstream_guard_stopped", metric="refund"), "the gauge")
+            assert "The guard on refund stopped it" in run(connection, "history", "e")
             assert "STOPPED by the guard on refund" in run(connection, "status", "e")
             concluded = json.loads(run(connection, "conclude", "e", "--winner", "coupon", "--json"))
             stop, worse = concluded["warnings"]
@@ -39,3 +40,7 @@ def test_a_stop_reaches_everyone_and_lasts_until_it_is_resumed(connection):
             assert "the guard on refund starts afresh" in run(connection, "resume", "e")
             wait_for(lambda: paused() == {False}, "the policy")
             assert "no guard has stopped it" in run(connection, "resume", "e")
+    run(connection, "delete", "e")
+    history = json.loads(run(connection, "history", "e", "--json"))["history"]
+    actions = [revision["action"] for revision in reversed(history)]
+    assert actions == ["create", "stop", "update", "conclude", "reopen", "resume", "delete"]

@@ -12,6 +12,7 @@ from typing import Any, Self
 from armstream.admin.changes import Change
 from armstream.decide.catalog import Entry
 from armstream.decide.replica import State
+from armstream.formats.revisions import Revision
 from armstream_producers.client.answers import FallbackArm
 from armstream_producers.client.arguments import ArmsLike, Name
 from armstream_producers.client.core import Core
@@ -156,6 +157,10 @@ class AsyncClient:
     def feeds(self, name: str) -> tuple[str, ...]:
         """For the HTTP server: the names of the experiment's sources."""
         return self._connected().local_state.feeds(name)
+
+    def revisions(self, name: str) -> list[Revision]:
+        """For the HTTP server: the experiment's history, the latest entry first."""
+        return self._connected().local_state.revisions(name)
 
     def state_age(self) -> float:
         """For the HTTP server: seconds since `state` was last known to be current."""

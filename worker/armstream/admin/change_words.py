@@ -1,13 +1,16 @@
 """A change in words, as `apply` prints it and the history keeps it."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from armstream.admin.changes import Change, Difference
+from armstream.formats.revisions import Revision
 from armstream_schemas import Experiment
 
+_YEAR_10000 = 253_402_300_800_000
 _RESTARTS = {
     "model": "restarts the model and the ledger: what was learned is forgotten",
     "lift": "restarts the lift: the comparison with the holdout begins again",
@@ -31,6 +34,24 @@ def difference_lines(differences: Iterable[Difference]) -> list[str]:
         f"{difference.key}: {_describe(difference.before, difference.after)}"
         for difference in differences
     ]
+
+
+def heading(revision: Revision) -> str:
+    """A revision's first line.
+
+    >>> heading(Revision(12, 1798639200000, "update", "ada"))
+    'version 12, 2026-12-30 14:00:00 UTC: update by ada'
+    """
+    version = f"version {revision.version}, " if revision.version else ""
+    author = f" by {revision.author}" if revision.author else ""
+    return f"{version}{moment(revision)}: {revision.action}{author}"
+
+
+def moment(revision: Revision) -> str:
+    # Another program may give its record any timestamp.
+    if revision.time is None or not 0 < revision.time < _YEAR_10000:
+        return "time unknown"
+    return datetime.fromtimestamp(revision.time / 1000, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def _describe(before: Any, after: Any) -> str:

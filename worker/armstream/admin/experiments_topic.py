@@ -22,7 +22,8 @@ from armstream.connect.admin_client import partitions_of
 from armstream.connect.read_topic import Reader, reading
 from armstream.connect.write_topic import Writer
 from armstream.decide.catalog import Catalog
-from armstream.formats.snapshots import Snapshots, read_key
+from armstream.decide.replica import Replica
+from armstream.formats.snapshots import read_key
 from armstream_schemas import ArmstreamError, Connection, slot_of
 
 T = TypeVar("T")
@@ -96,16 +97,16 @@ def make_change(
 
 def _read_stops(connection: Connection, catalog: Catalog, names: set[str]) -> None:
     """Tell the catalog of the stops in these experiments' latest snapshots."""
-    topic, snapshots = connection.topics.policies, Snapshots()
+    topic, replica = connection.topics.policies, Replica(connection.topics, names=names)
     partitions = partitions_of(connection, topic)[topic]
     learners = {partitions[slot_of(name.encode(), len(partitions))] for name in names}
     with reading(connection, fetch_max_wait_ms=_FETCH_MS) as reader:
         for record in reader.records(reader.starts(learners), reader.ends(learners)):
-            name, item_lineage, number = read_key(record.key or b"") or ("", None, 0)
-            if name in names and item_lineage is None:
-                snapshots.apply_part(name, number, record.value)
+            # Items' rows have a lineage in their key. They may be many, and hold no stops.
+            if (key := read_key(record.key or b"")) and key[1] is None:
+                replica.apply(record)
     for name in names:
-        catalog.follow_stops(name, snapshots.latest.get(name))
+        catalog.follow_stops(name, replica.snapshots.of(name, catalog.lineage(name)))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from armstream.admin.experiments import cannot_read
 from armstream.admin.experiments_topic import read_catalog
+from armstream.admin.history import experiment_at
 from armstream.admin.sources import readable_sources
 from armstream_schemas import Connection, Experiment
 from armstream_schemas.errors import no_such
@@ -54,6 +55,12 @@ def export(connection: Connection, names: Collection[str] = ()) -> dict[str, Any
     if feeding := feeding if names else sorted(sources):
         document["sources"] = {name: spell_source(sources[name]) for name in feeding}
     return document
+
+
+def export_version(connection: Connection, name: str, version: int) -> dict[str, Any]:
+    """One experiment as that version of its history left it. Sources have no history."""
+    experiment = experiment_at(read_catalog(connection), name, version)
+    return {"experiments": {name: definition_of(experiment)}}
 
 
 def definition_of(experiment: Experiment) -> dict[str, Any]:

@@ -29,14 +29,28 @@ _ELSEWHERE = "An earlier release or another program did this, and may have made 
 _log = logging.getLogger(__name__)
 
 
+class HistoryReport(msgspec.Struct):
+    """An experiment's history, the latest entry first."""
+
+    name: str
+    history: list[Revision]
+
+
+def history_report(catalog: Catalog, name: str) -> HistoryReport:
+    """The history of an experiment, live or deleted. Raises ArmstreamError."""
+    _check_known(catalog, name)
+    return HistoryReport(name, revisions_of(catalog, name))
+
+
 def revisions_of(catalog: Catalog, name: str) -> list[Revision]:
-    """The history of an experiment, live or deleted, the latest first. Raises ArmstreamError."""
-    return [kept.revision for kept in reversed(_known_history(catalog, name))]
+    """The entries, the latest first. An unknown name has none."""
+    return [kept.revision for kept in reversed(history_of(catalog, name))]
 
 
 def experiment_at(catalog: Catalog, name: str, version: int) -> Experiment:
     """The definition that this version left in force. Raises ArmstreamError."""
-    versions = {kept.revision.version: kept for kept in _known_history(catalog, name)}
+    _check_known(catalog, name)
+    versions = {kept.revision.version: kept for kept in history_of(catalog, name)}
     if (kept := versions.get(version)) is None:
         numbers = [number for number in versions if number] or [0]
         raise ArmstreamError(
@@ -101,11 +115,12 @@ def next_revision(
     return Revision(version + 1, time, action or usual, signature.author, message, lines)
 
 
-def _known_history(catalog: Catalog, name: str) -> list[KeptRevision]:
-    known = catalog.entries.keys() | catalog.faulty.keys() | catalog.histories.keys()
+def _check_known(catalog: Catalog, name: str) -> None:
+    known = catalog.entries.keys() | catalog.histories.keys()
+    if name not in known and name in catalog.faulty:
+        raise ArmstreamError(f"{name!r} has no history, and cannot be read: {catalog.faulty[name]}")
     if name not in known:
         raise no_such("experiment", name, known)
-    return history_of(catalog, name)
 
 
 def _latest(history: list[KeptRevision]) -> KeptRevision:
@@ -152,4 +167,4 @@ def _add_stops(history: list[KeptRevision], stops: Sequence[Stop]) -> None:
         place = len(history)
         while place and (history[place - 1].revision.time or 0) > time:
             place -= 1
-        history.insert(place, KeptRevision(Revision(None, time, "stop", "guard", None, lines)))
+        history.insert(place, KeptRevision(Revision(None, time, "stop", changes=lines)))

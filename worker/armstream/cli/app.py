@@ -13,6 +13,7 @@ from armstream.cli.commands.demo import demo
 from armstream.cli.commands.evaluate import evaluate
 from armstream.cli.commands.explain import explain
 from armstream.cli.commands.export import export
+from armstream.cli.commands.history import history
 from armstream.cli.commands.list import list_experiments
 from armstream.cli.commands.resume import resume
 from armstream.cli.commands.serve import serve
@@ -43,6 +44,7 @@ for _command, _summary in (
     (explain, "Show why an id or a unit got its arm."),
     (conclude, "Serve the winner to everyone, and keep the results."),
     (resume, "Go on after a guard has stopped an experiment."),
+    (history, "Show who changed an experiment, when and how."),
     (export, "Print the live experiments and sources as a file."),
     (delete, "Remove an experiment and its model."),
     (traffic, "Play a simulated world or a data file against workers."),

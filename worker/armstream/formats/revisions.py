@@ -22,8 +22,9 @@ REVISION_HEADER = "armstream-revision"
 class Revision(msgspec.Struct):
     """One entry of an experiment's history. `changes` says what changed, a line for each.
 
-    A stop by a guard changes no definition, so it has no `version`. What another program changed
-    has no `author`. `time` is in Unix ms, and null for its deletion that Kafka has forgotten.
+    A stop by a guard changes no definition, so it has no `version` and no `author`. What another
+    program changed has no `author` either. `time` is in Unix ms. It is null only for such a
+    program's deletion, once Kafka has forgotten that.
     """
 
     version: int | None

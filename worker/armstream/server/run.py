@@ -18,6 +18,7 @@ from armstream.server.console.pages import Pages
 from armstream.server.console.routes import Console
 from armstream.server.console.turns import Turns
 from armstream.server.events import Events
+from armstream.server.history import history_operation
 from armstream.server.keys import Keys
 from armstream.server.metrics import Metrics
 from armstream.server.ofrep import Flags
@@ -49,6 +50,7 @@ async def _serve(settings: ServerSettings, announce: Callable[[str], None]) -> N
             *Events(client, timeout).operations(),
             *Flags(client, timeout).operations(),
             *Results(client, check).operations(),
+            history_operation(client),
         ]
         keys = Keys(settings.api_keys, settings.read_keys)
         metrics = Metrics(client)

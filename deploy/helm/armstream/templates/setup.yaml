@@ -15,6 +15,8 @@
 {{- $hook := dict "helm.sh/hook" "pre-install,pre-upgrade" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 
 {{- $apply := list "apply" "/etc/armstream/setup/experiments.yaml" }}
+{{- $apply = append $apply (printf "--author=Job %s-setup" (include "armstream.name" .)) }}
+{{- $apply = append $apply (printf "--message=Helm release %s/%s, revision %d" .Release.Namespace .Release.Name .Release.Revision) }}
 {{- range .Values.setup.reset }}
   {{- if not (hasKey $.Values.experiments .) }}
     {{- fail (printf "setup.reset: %s is not one of the experiments" .) }}

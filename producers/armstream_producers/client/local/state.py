@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Container, Iterable
 
+from armstream.admin.history import revisions_of
 from armstream.connect.admin_client import Ends
 from armstream.connect.kafka_clients import Offsets
 from armstream.decide.catalog import Entry
 from armstream.decide.replica import Replica, State
 from armstream.decide.store import Loaded, ModelStore, UnreadableModel
 from armstream.formats.records import Record
+from armstream.formats.revisions import Revision
 from armstream_producers.client.answers import RefusedError
 from armstream_producers.client.local.bounded import BoundedSnapshots
 from armstream_producers.client.local.open_ids import OpenIds
@@ -87,6 +89,11 @@ class LocalState:
     def feeds(self, name: str) -> tuple[str, ...]:
         """The names of the experiment's sources."""
         return self._catalog.sources_of(name)
+
+    def revisions(self, name: str) -> list[Revision]:
+        """The experiment's history, the latest entry first."""
+        with self.lock:
+            return revisions_of(self._catalog, name)
 
     def state(self) -> State:
         with self.lock:

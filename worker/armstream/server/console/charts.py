@@ -18,6 +18,14 @@ _TIME_FORMATS = ((600_000, "%H:%M:%S"), (86_400_000, "%H:%M"), (432_000_000, "%a
 _Shape = tuple[str, Sequence[float], Sequence[float]]
 
 
+class Mark(NamedTuple):
+    """A line across a chart: its place, its CSS class, and the words that a pointer gets."""
+
+    x: float
+    tone: str
+    words: str
+
+
 class Chart(NamedTuple):
     """Each shape is a CSS class and its points. Each tick is a place and its label."""
 
@@ -26,6 +34,9 @@ class Chart(NamedTuple):
     y_ticks: list[tuple[float, str]]
     # Strips that tell their values to a pointer: the left edge, the width and the words.
     tips: list[tuple[float, float, str]]
+    # The times of its left and right edges.
+    period: tuple[int, int]
+    marks: Sequence[Mark] = ()
 
 
 def regret_chart(curves: Curves) -> Chart | None:
@@ -105,4 +116,5 @@ def _chart(
             (x(begin), round(x(end) - x(begin), 2), f"{moment(end)} UTC\n{tip}")
             for (begin, end), tip in zip(pairwise(times), tips, strict=True)
         ],
+        (start, start + span),
     )

@@ -15,6 +15,7 @@ from armstream.runtime.checkup import Checker
 from armstream.runtime.clock import now_ms
 from armstream.server.console.checkups import Checkups
 from armstream.server.console.form import FEATURE_FIELD, context_of
+from armstream.server.console.history import history_values
 from armstream.server.console.listing import FILTERS, Listing
 from armstream.server.console.render import render
 from armstream.server.console.view import MOST_ARMS, View, Views
@@ -55,7 +56,7 @@ class Pages:
         return self._render(
             "experiment",
             query,
-            **vars(view),
+            **vars(view) | history_values(view, self._client.revisions(name)),
             letters=checkup.latest_letters(name) if checkup else None,
             checkup_failure=self._checkups.failure,
             item=item,
