@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from armstream.decide.reading import (
-    BRACE,
     NULL,
     RawContext,
     Short,
@@ -72,25 +71,22 @@ _names = msgspec.json.Decoder(_Names)
 
 def read_contexts(records: list[Record]) -> Read[RawContext]:
     usual = _decode_all(records, _usual_context)
-    if usual is None or any(
-        (context.features and memoryview(context.features)[0] != BRACE)
-        or (context.meta and context.meta == NULL)
-        for context in usual
-    ):
+    if usual is None or not _has_usual_json(usual):
         return _one_by_one(
             records, lambda record: ((event := read_context(record.value)).experiment, event)
         )
     return Read([context.experiment for context in usual], usual, records, [])
 
 
+def _has_usual_json(contexts: list[RawContext]) -> bool:
+    """Whether all features are objects and no meta is null. None of them has a line break."""
+    features = b"\n".join([b"", *filter(None, [context.features for context in contexts])])
+    metas = filter(None, [context.meta for context in contexts])
+    return features.count(b"\n") == features.count(b"\n{") and NULL not in metas
+
+
 def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
     usual = _decode_all(records, _usual_reward)
-    if usual is None or not all(
-        (event.id or (event.unit and event.shown is not False))
-        and (event.reward is not None or event.metrics)
-        for event in usual
-    ):
-        return _one_by_one(records, lambda record: read_reward(record, now))
     rewards = [
         StoredReward(
             event.id or event.unit or "",
@@ -104,8 +100,12 @@ def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:
             _margin(event.time, record) if event.time and not event.id else 0,
             event.metrics or None,
         )
-        for event, record in zip(usual, records, strict=True)
+        for event, record in zip(usual or (), records, strict=False)
+        if (event.id or (event.unit and event.shown is not False))
+        and (event.reward is not None or event.metrics)
     ]
+    if usual is None or len(rewards) < len(records):
+        return _one_by_one(records, lambda record: read_reward(record, now))
     return Read([event.experiment for event in usual], rewards, records, [])
 
 

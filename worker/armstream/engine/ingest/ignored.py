@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from operator import and_
 from typing import Any, Literal
 
@@ -26,7 +26,7 @@ _read_objects = msgspec.json.Decoder(_Objects).decode
 _WORTH_A_DECODER = 20
 
 _read_object = msgspec.json.Decoder(dict[str, Raw]).decode
-_read_list = msgspec.json.Decoder(list[Raw]).decode
+_EMPTY = Raw(b"{}")
 
 
 def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ignored]:
@@ -46,6 +46,7 @@ def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ig
         names = _read_object(objects[0]) if len(objects) >= _WORTH_A_DECODER else ()
         undeclared = tuple(name for name in names if name not in declared)[:IGNORED_NAMES]
         json = b"[%b]" % b",".join(objects)
+        given: _Objects = []
         if _has_only(json, declared, undeclared):
             ignored = dict.fromkeys(undeclared, sum(is_fresh))
         else:
@@ -59,11 +60,14 @@ def sift(contexts: Contexts, experiment: Experiment, relayed: int) -> Counter[Ig
         for name, count in ignored.items():
             counts[section, safe_feature_name(name), None] += count
         if ignored and experiment.keep_features == "declared":
-            kept = [
-                {name: own[name] for name in own if name in declared} for own in _read_objects(json)
-            ]
-            _put_back(contexts, section, iter(_read_list(msgspec.json.encode(kept))))
+            kept = _only(declared, given or _read_objects(json)) if declared else repeat(_EMPTY)
+            _put_back(contexts, section, kept)
     return +counts
+
+
+def _only(declared: Features, objects: _Objects) -> Iterator[Raw]:
+    kept = [{name: own[name] for name in own if name in declared} for own in objects]
+    return map(Raw, map(msgspec.json.encode, kept))
 
 
 def _put_back(contexts: Contexts, section: Section, kept: Iterator[Raw]) -> None:
@@ -84,7 +88,7 @@ def _is_of(epoch: int, logged: Decided | None) -> bool:
 def _features_of(contexts: Contexts) -> Iterator[tuple[Section, list[int], list[Raw]]]:
     """The contexts' features, and then their arms', as JSON objects with the row of each."""
     if any(contexts.features):
-        rows = [row for row, features in enumerate(contexts.features) if features]
+        rows = list(compress(range(contexts.count), contexts.features))
         yield "features", rows, list(filter(None, contexts.features))
     if any(contexts.arm_features):
         rows = [row for row, by_arm in enumerate(contexts.arm_features) for _ in by_arm or ()]

@@ -1,7 +1,7 @@
 """Close a window: write each decision's outcome, and the learner's update."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
@@ -79,7 +79,8 @@ def _write(
     columns = list(zip(*map(astuple, decisions), strict=True))
     arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = columns
     items, arm_features = (columns[at] if any(columns[at]) else [] for at in _OFTEN_EMPTY)
-    rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
+    settled = list(zip(*results, strict=True))
+    rewards, statuses, delays, truths, mixed, metrics = settled
     weights = {metric.name: metric.weight for metric in terms.metrics if metric.weight}
     written = len(out.outcomes)
     out.outcomes += keyed_events(
@@ -120,12 +121,10 @@ def _write(
             return
         encoded = np.frombuffer(encoded, np.float32).reshape(len(ids), -1)[takes_part].tobytes()
         ids, times = list(compress(ids, takes_part)), list(compress(times, takes_part))
-        results, rankings = (
-            list(compress(results, takes_part)),
-            list(compress(rankings, takes_part)),
-        )
+        rankings = list(compress(rankings, takes_part))
         columns = [tuple(compress(column, takes_part)) for column in columns]
-    _tell_learner(chunk, ids, times, columns, results, rankings, encoded, out)
+        settled = [tuple(compress(column, takes_part)) for column in settled]
+    _tell_learner(chunk, ids, times, columns, settled, rankings, encoded, out)
 
 
 def _tell_learner(
@@ -133,16 +132,16 @@ def _tell_learner(
     ids: list[str],
     times: list[int],
     columns: list[tuple[Any, ...]],
-    results: list[Result],
+    settled: list[tuple[Any, ...]],
     rankings: list[list[PlacementOutcome]],
     encoded: bytes,
     out: Outbox,
 ) -> None:
-    """`columns` has each field of the stored decisions."""
+    """`columns` has each field of the stored decisions, and `settled` each of their results."""
     name, terms = chunk.experiment, chunk.terms
     arms, probabilities, _, _, _, units, offered, reasons, actions, *_ = columns
     items, arm_features = (columns[at] if any(columns[at]) else () for at in _OFTEN_EMPTY)
-    rewards, statuses, delays, truths, mixed, metrics = zip(*results, strict=True)
+    rewards, statuses, delays, truths, mixed, metrics = settled
     size = len("".join(arms).encode()) + len(encoded) + _UPDATE_BYTES_PER_ROW * len(arms)
     placed_metrics = []
     if terms.metrics:
@@ -181,11 +180,11 @@ def _tell_learner(
             [list(action.values()) for action in actions], np.float32
         ).tobytes()
     if terms.learn == "early":
-        closed.hinted += [hint(result, terms) for result in results]
+        closed.hinted += [hint(result, terms) for result in zip(*settled, strict=True)]
     if terms.holdout:
         closed.units += [unit_mark(name, unit or id) for id, unit in zip(ids, units, strict=True)]
     if any(truths):
-        add_regret(closed, results, terms)
+        add_regret(closed, zip(*settled, strict=True), terms)
 
 
 def _add_columns(columns: dict[str, bytes], rows: Sequence[Any], terms: Terms) -> None:
@@ -211,7 +210,7 @@ def _add_draws(
     closed.id_buckets += (checksums % ID_BUCKETS).astype(np.uint8).tobytes()
 
 
-def add_regret(closed: Closed, results: list[Result], terms: Terms) -> None:
+def add_regret(closed: Closed, results: Iterable[Result], terms: Terms) -> None:
     """One outcome adds no more than the width of the reward's range, whatever its truth says."""
     low, high = terms.range or (0.0, 1.0)
     width = (high - low) * terms.positions

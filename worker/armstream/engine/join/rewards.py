@@ -63,18 +63,20 @@ class Join:
         join, credited, entry = self._windows.join, [], self._shared.catalog.entries.get(name)
         declared, limited = self._shared.catalog.metrics(name), self._limited(name)
         usual_by_window: dict[str, _Usual] = {}
+        previous = None
         for reward, record in zip(events, records, strict=True):
             if (window := pending.get(id := reward.id)) is None:
                 others.events.append(reward)
                 others.records.append(record)
                 continue
-            if (usual := usual_by_window.get(window.key)) is None:
-                usual = usual_by_window[window.key] = _usual(window, by_unit, entry)
-            start, end, low, high, is_current = usual
+            if window is not previous:
+                if (usual := usual_by_window.get(window.key)) is None:
+                    usual = usual_by_window[window.key] = _usual(window, by_unit, entry)
+                previous, (start, end, low, high, is_current) = window, usual
             # Most are first rewards, in time and in range, that only wait for the close.
             if (
                 start <= reward.time < end
-                and low <= (reward.reward or 0) <= high
+                and ((value := reward.reward) is None or low <= value <= high)
                 and id not in window.rewards
                 and id not in unusual
                 and (reward.metrics is None or not bad_values(reward, window.chunk.terms, declared))
@@ -82,7 +84,7 @@ class Join:
                 if limited:
                     report_costs(self._windows, window, reward, limited, out)
                 join(window, reward)
-                if (is_current and reward.reward) or _is_counted(reward, record, window, entry):
+                if (is_current and value is not None) or _is_counted(reward, record, window, entry):
                     credited.append(record)
             else:
                 unusual[id].append((reward, record))
@@ -239,7 +241,7 @@ def _usual(window: Window, by_unit: bool, entry: Entry | None) -> _Usual:
     only_waits = terms.learn == "at_close" and terms.positions == 1
     is_allowed = by_unit or not terms.by_unit
     start, end = span_of_every_window(window.chunk) if only_waits and is_allowed else (0, 0)
-    low, high = (0, 1) if terms.range is None else (-math.inf, math.inf)
+    low, high = (0.0, 1.0) if terms.range is None else (-math.inf, math.inf)
     return start, end, low, high, bool(entry and entry.continues(terms.lineage))
 
 

@@ -2,8 +2,8 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 
 from msgspec import Struct
 
@@ -63,11 +63,9 @@ class Windows:
         self._blocked_load: Counter[str] = Counter()
         # In closing order. Joins follow their chunks, so that no restore finds a chunk bare.
         self._closing: list[tuple[int, bool, str]] = []
-        # This step's rewards, and their windows' keys. They are grouped by the window's length, so
-        # that a long window does not keep a short one's rewards stored.
-        self._joined: defaultdict[int, tuple[list[str], list[StoredReward]]] = defaultdict(
-            lambda: ([], [])
-        )
+        # This step's rewards, and the key of each one's window.
+        self._joined: list[StoredReward] = []
+        self._joined_keys: list[str] = []
         self._last_unpacked: Window | None = None
         self._restore()
 
@@ -92,14 +90,14 @@ class Windows:
         return own > 0 and cap <= self._blocked_load.total() <= own * len(self._blocked_load)
 
     def join(self, window: Window, reward: StoredReward) -> None:
-        window.rewards[reward.id] = (*window.rewards.get(reward.id, ()), reward)
-        keys, rewards = self._joined[window.chunk.terms.window_ms]
-        keys.append(window.key)
-        rewards.append(reward)
+        earlier = window.rewards.get(id := reward.id)
+        window.rewards[id] = (*earlier, reward) if earlier else (reward,)
+        self._joined.append(reward)
+        self._joined_keys.append(window.key)
 
     def store_joins(self) -> None:
         """Put the joins of this step in the table."""
-        for keys, rewards in self._joined.values():
+        for keys, rewards in self._joined_by_length():
             # Five metrics with the longest names take as much room as the rest of a reward.
             rows = _JOIN_ROWS * 5 // (5 + max(map(len, sent_metrics(rewards)), default=0))
             for start in range(0, len(keys), rows):
@@ -108,7 +106,19 @@ class Windows:
                 key = self._changelog.new_key()
                 self._joins.put(key, Joins(closes, keys[part], rewards[part]))
                 heapq.heappush(self._closing, (closes, True, key))
-        self._joined.clear()
+        self._joined, self._joined_keys = [], []
+
+    def _joined_by_length(self) -> Iterable[tuple[list[str], list[StoredReward]]]:
+        """Windows of each length store their rewards apart, so a long one keeps no short one's."""
+        lengths = {key: self.by_key[key].chunk.terms.window_ms for key in set(self._joined_keys)}
+        if len(set(lengths.values())) == 1:
+            return [(self._joined_keys, self._joined)]
+        groups: dict[int, tuple[list[str], list[StoredReward]]] = defaultdict(lambda: ([], []))
+        for key, reward in zip(self._joined_keys, self._joined, strict=True):
+            keys, rewards = groups[lengths[key]]
+            keys.append(key)
+            rewards.append(reward)
+        return groups.values()
 
     def find(self, window: Window, id: str) -> tuple[int, StoredDecision]:
         """A decision, and its place in its chunk."""
@@ -192,7 +202,7 @@ class Windows:
 
     def _index(self, key: str, chunk: Chunk) -> None:
         window = self.by_key[key] = Window(key, chunk)
-        self.by_id.setdefault(chunk.experiment, {}).update(dict.fromkeys(chunk.ids, window))
+        self.by_id.setdefault(chunk.experiment, {}).update(zip(chunk.ids, repeat(window)))
         heapq.heappush(self._closing, (chunk.closes, False, key))
         self.pending += len(chunk.ids)
         self.load += _load(chunk)

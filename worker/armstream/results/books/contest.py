@@ -176,7 +176,7 @@ class Contest(Struct, omit_defaults=True):
             is_drawn = np.ones(len(rows), bool)
         else:
             self._follow_arms(experiment.arm_names)
-            rows["arm"] = np.fromiter(self.places_of(closed.arms), np.int16, len(rows))
+            rows["arm"] = np.fromiter(self.places_of(closed.arms), np.intp, len(rows))
             is_drawn = (rows["arm"] >= 0) & (rows["probability"] < 1)
         if closed.reasons.count("policy") < len(rows):
             is_drawn &= np.array(closed.reasons, object) == "policy"
@@ -239,21 +239,30 @@ class Contest(Struct, omit_defaults=True):
         known = inverse * is_known
         amounts = np.ones(len(rows)), inverse, known, known * rewards, known * (sent - rewards)
         columns = np.array([*amounts, (known * errors) ** 2, known**2])
-        is_own = drawn == np.array(self.candidates)[:, None]
-        own, rival, chances = self._sums(columns, drawn, is_own, offers)
+        own, rival, chances = self._sums(columns, drawn, offers)
         pairs = np.stack(_weighted(_Side(*own), _Side(*rival), chances, spread), axis=1)
         pairs *= is_in_date
-        scores = errors * (is_own - is_own.mean(axis=1, keepdims=True))
-        by_id = [np.bincount(rows["bucket"], own_scores, ID_BUCKETS) for own_scores in scores]
-        added = pairs.reshape(len(pairs), -1), np.array(by_id), (scores**2).sum(axis=1)[:, None]
+        added = pairs.reshape(len(pairs), -1), *self._scores(drawn, errors, rows["bucket"])
         self.table = (self._table() + np.concatenate(added, axis=1)).tobytes()
 
+    def _scores(self, drawn: Indices, errors: Floats, buckets: np.ndarray) -> tuple[Floats, Floats]:
+        """Each candidate's scores, summed by bucket of ids, and the sum of their squares.
+
+        An outcome's score is its error, times how much more than usual the candidate was drawn.
+        """
+        # There is a group for each candidate, and a last one for all other arms.
+        count = len(self.candidates) + 1
+        group_of = np.full(len(self.arms), count - 1)
+        group_of[self.candidates] = range(count - 1)
+        groups = group_of[drawn]
+        shares = np.bincount(groups, minlength=count)[:-1, None] / len(drawn)
+        surprises = np.eye(count - 1, count) - shares
+        by_id = np.bincount(groups * ID_BUCKETS + buckets, errors, count * ID_BUCKETS)
+        squares = np.bincount(groups, errors**2, count)
+        return surprises @ by_id.reshape(count, -1), surprises**2 @ squares[:, None]
+
     def _sums(
-        self,
-        columns: Floats,
-        drawn: Indices,
-        is_own: np.ndarray,
-        offers: Sequence[list[str] | None],
+        self, columns: Floats, drawn: Indices, offers: Sequence[list[str] | None]
     ) -> tuple[Floats, Floats, Floats]:
         """Over the outcomes that had both arms on offer: each side's sums, and how many there are.
 
@@ -268,6 +277,7 @@ class Contest(Struct, omit_defaults=True):
             on_offer[row, [places.get(arm, -1) for arm in offer] if offer else slice(None)] = 1
         on_offer = on_offer[:, :-1]
         had_candidate, is_rival = on_offer.T[self.candidates], drawn[:, None] == range(len(places))
+        is_own = is_rival.T[self.candidates]
         own, rival = columns[:, None] * is_own, columns[:, None] * had_candidate
         return own @ on_offer, rival @ is_rival, had_candidate @ on_offer
 

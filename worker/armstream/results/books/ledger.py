@@ -1,6 +1,6 @@
 """What happened in one experiment: the totals and evidence behind /metrics and `status`."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 
 import numpy as np
@@ -199,11 +199,7 @@ class Ledger(Struct, omit_defaults=True):
             self.statuses[status] = self.statuses.get(status, 0) + closed.statuses.count(status)
         has_clipped = self.clipped > 0
         self._count(by_position(closed)[0] if closed.rankings else closed, experiment)
-        delays = self.delays
-        for delay in closed.delays:
-            if delay is not None:
-                at = bisect_right(DELAY_EDGES, delay)
-                delays[at] = delays.get(at, 0) + 1
+        self._count_delays(closed.delays)
         self.truths += closed.truths
         self.pseudo_regret += closed.pseudo_regret
         if closed.raw_regret is not None:
@@ -214,6 +210,15 @@ class Ledger(Struct, omit_defaults=True):
             if not (self.holdout and self.holdout.describes(experiment)):
                 self.holdout = Holdout.start(experiment, 0 if is_first else min(closed.times))
             self.holdout.record(closed, experiment, has_clipped)
+
+    def _count_delays(self, given: list[int | None]) -> None:
+        """Sorted delays are counted a bin at a time, which is quicker than one by one."""
+        delays, start = sorted([delay for delay in given if delay is not None]), 0
+        while start < len(delays):
+            at = bisect_right(DELAY_EDGES, delays[start])
+            end = bisect_left(delays, DELAY_EDGES[at]) if at < len(DELAY_EDGES) else len(delays)
+            self.delays[at] = self.delays.get(at, 0) + end - start
+            start = end
 
     def _count(self, closed: Closed, experiment: Experiment) -> None:
         low, high = experiment.reward.bounds

@@ -6,7 +6,7 @@ the edges that remain are those at which something happened.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from heapq import nlargest
 from itertools import accumulate, pairwise, repeat
 from operator import attrgetter
@@ -56,8 +56,10 @@ class Periods(Struct, omit_defaults=True):
         earliest = min(closed.times)
         self._cut_at(earliest, arms)
         place = self._place_of(earliest)
-        is_in_newest = place == len(self.periods) - 1
-        places = repeat(place) if is_in_newest else map(self._place_of, closed.times)
+        places: Iterable[int] = repeat(place)
+        if place != self._place_of(max(closed.times)):
+            later_starts = [period.start for period in self.periods[1:]]
+            places = map(bisect_right, repeat(later_starts), closed.times)
         rewards = closed.rewards
         if closed.mixed or "not_shown" in closed.statuses:
             mixed = set(closed.mixed)

@@ -25,7 +25,7 @@ _WHOLE_BYTES = 2 * 1024 * 1024
 _SKIP_BYTES = 1024 * 1024
 # The first offset, the attributes, the first and the greatest timestamp, and the count of records.
 _HEADER = struct.Struct(">q13xh4xqq14xi")
-_LENGTH_AT, _AFTER_LENGTH, _FORMAT_AT, _CODEC_AT = 8, 12, 16, 22
+_LENGTH_AT, _AFTER_LENGTH, FORMAT_AT, _CODEC_AT = 8, 12, 16, 22
 _CODEC_BITS, _BROKERS_TIME_BIT = 0b111, 0b1000
 
 _CODECS: list[Callable[[BytesIO], Any]] = [
@@ -42,7 +42,7 @@ _CODECS: list[Callable[[BytesIO], Any]] = [
 
 def is_compressed(batch: memoryview) -> bool:
     """The formats before Kafka 0.11 have another layout, and are left to aiokafka."""
-    return batch[_FORMAT_AT] >= 2 and bool(batch[_CODEC_AT] & _CODEC_BITS)
+    return batch[FORMAT_AT] >= 2 and bool(batch[_CODEC_AT] & _CODEC_BITS)
 
 
 def expand_whole(batch: memoryview) -> bytes | None:
