@@ -1,7 +1,5 @@
 """How items are published, followed, restored and forgotten."""
 
-from types import SimpleNamespace
-
 import msgspec
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ import pytest
 from armstream.connect.admin_client import Ends
 from armstream.engine.budget import Budget, OverBudget
 from armstream.engine.learn import learner
+from armstream.formats.records import Record
 from armstream.formats.snapshots import Part, Snapshots, item_record, read_key
 from armstream.formats.stored import unpack
 from armstream.policies import arrays
@@ -202,8 +201,9 @@ def test_a_client_follows_items_while_they_fit_and_again_after_a_reset(rig):
     def follow():
         nonlocal read
         experiment = msgspec.json.encode(rig.catalog.entries["e"].experiment)
-        applied = SimpleNamespace(topic="experiments", key=b"e", value=experiment, headers=[])
-        replica.apply([applied, *rig.logs["policies", 0][read:]])
+        replica.apply([Record("experiments", 0, 0, rig.now, b"e", experiment, headers=[])])
+        records = rig.logs["policies", 0][read:]
+        replica.apply_policies([new.key for new in records], [new.value for new in records])
         read = len(rig.logs["policies", 0])
         return live_items(replica.state()[1]["e"]), replica.model("e") is not None
 

@@ -10,16 +10,21 @@ import selectors
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition, errors
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.selector import NetworkSelector
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
-from kafka.record.default_records import DefaultRecordBatchBuilder
+from kafka.record.default_records import (
+    DefaultRecord,
+    DefaultRecordBatch,
+    DefaultRecordBatchBuilder,
+)
+from kafka.record.memory_records import MemoryRecords
 
 from armstream.connect.login import wait_after_refusal
 from armstream.connect.tokens import POLL_SECONDS, TokenProvider
@@ -163,6 +168,34 @@ class Network(KafkaNetClient):  # type: ignore[misc]
 def live_brokers(admin: KafkaAdminClient) -> int:
     # The public describe_cluster counts dead brokers too, and fails before Kafka 3.7.
     return len(admin._manager.run(admin._get_cluster_metadata, [])["brokers"])
+
+
+class _WholeBatch(DefaultRecordBatch):  # type: ignore[misc]
+    def __iter__(self) -> Iterator[DefaultRecord]:
+        self._maybe_uncompress()
+        body = bytes(memoryview(self._buffer)[self._pos :])
+        yield DefaultRecord(len(body), self.last_offset, self.max_timestamp, 0, None, body, [])
+
+
+class _WholeBatches(MemoryRecords):  # type: ignore[misc]
+    def next_batch(self) -> _WholeBatch | None:
+        batch = super().next_batch()
+        return None if batch is None else _WholeBatch(batch._buffer)
+
+
+def keep_batches_whole(consumer: KafkaConsumer, topic: str) -> None:
+    """Make each batch of this topic come as one record, whose value is the batch's body.
+
+    kafka-python still checks the batches, expands them, and leaves out those that were aborted.
+    """
+    read_partition = consumer._fetcher.PartitionRecords
+
+    def read(offset: int, partition: TopicPartition, batches: Any, **options: Any) -> Any:
+        if partition.topic == topic:
+            batches = _WholeBatches(batches._buffer)
+        return read_partition(offset, partition, batches, **options)
+
+    consumer._fetcher.PartitionRecords = read
 
 
 def build_batch(

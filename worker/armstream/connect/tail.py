@@ -1,6 +1,6 @@
 """Follow topics, from their present end or from given offsets."""
 
-from itertools import chain
+from collections.abc import Callable
 from typing import Any
 
 from kafka import TopicPartition
@@ -12,6 +12,7 @@ from armstream.connect.kafka_clients import (
     explained,
     open_consumer,
 )
+from armstream.connect.network import keep_batches_whole
 from armstream_schemas import Connection
 
 _NEW_PARTITIONS_MS = 5_000
@@ -21,15 +22,27 @@ class Tail:
     """Sees every record that is committed after its constructor returns. For one thread.
 
     With `starts` it begins at those offsets instead, and at the beginning of other partitions.
+    `is_wanted` is given each partition and how many its topic has, and says whether to read it.
+    For the topic `in_batches`, each record stands for a batch, which `batch_columns` can read.
     """
 
-    def __init__(self, connection: Connection, *topics: str, starts: Offsets | None = None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        *topics: str,
+        starts: Offsets | None = None,
+        is_wanted: Callable[[TopicPartition, int], bool] = lambda *_: True,
+        in_batches: str | None = None,
+    ) -> None:
         self._connection = connection
+        self._is_wanted = is_wanted
         self._partitions = partitions_of(connection, *topics)
         self._consumer = open_consumer(
             connection, metadata_max_age_ms=_NEW_PARTITIONS_MS, max_poll_records=2_000
         )
         try:
+            if in_batches:
+                keep_batches_whole(self._consumer, in_batches)
             with explained(connection):
                 partitions = self._assign()
                 if starts is None:
@@ -57,7 +70,9 @@ class Tail:
         self._consumer.close()
 
     def _assign(self) -> list[TopicPartition]:
-        partitions = list(chain.from_iterable(self._partitions.values()))
+        counts = {at: len(known) for known in self._partitions.values() for at in known}
+        partitions = [at for at in counts if self._is_wanted(at, counts[at])]
+        self.unwanted = counts.keys() - partitions
         self._consumer.assign(partitions)
         return partitions
 

@@ -1,12 +1,20 @@
 """A copy of the experiments and their models, built from `experiments` and `policies`."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from armstream.decide.catalog import Catalog
 from armstream.formats.experiments import lineage_of, read_stored
 from armstream.formats.records import Record
-from armstream.formats.snapshots import Snapshot, Snapshots, experiment_of, read_key
+from armstream.formats.snapshots import (
+    Snapshot,
+    Snapshots,
+    experiment_of,
+    read_items,
+    read_key,
+    row_of,
+    runs_of,
+)
 from armstream_schemas import ArmstreamError, Experiment, Topics
 
 
@@ -46,14 +54,31 @@ class Replica:
             if fault and self._on_fault:
                 self._on_fault(record, fault)
             return (record.key or b"").decode(errors="replace")
-        if (key := read_key(record.key or b"")) is None or not self.follows(experiment_of(key[0])):
+        return self._apply_policy(record.key or b"", record.value)
+
+    def apply_policies(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> set[str]:
+        """`apply` for many records of `policies`. It is several times quicker for items."""
+        names: set[str | None] = set()
+        for run in runs_of(keys):
+            name, lineage, _ = read_key(keys[run.start]) or ("", None, 0)
+            if lineage is not None and not self.follows(experiment_of(name)):
+                continue
+            if lineage is not None and (rows := read_items(keys[run], values[run])):
+                self.snapshots.apply_items(name, lineage, rows)
+                names.add(experiment_of(name))
+            else:
+                names.update(map(self._apply_policy, keys[run], values[run]))
+        return set(filter(None, names))
+
+    def _apply_policy(self, key: bytes, value: bytes | None) -> str | None:
+        if (read := read_key(key)) is None or not self.follows(experiment_of(read[0])):
             return None
-        name, lineage, number = key
+        name, lineage, number = read
         if lineage is None:
-            self.snapshots.apply_part(name, number, record.value)
+            self.snapshots.apply_part(name, number, value)
             self.catalog.follow_stops(name, self.snapshots.latest.get(name))
         else:
-            self.snapshots.apply_item(name, lineage, number, record.value)
+            self.snapshots.apply_items(name, lineage, {number: row_of(value)})
         return experiment_of(name)
 
     def lacks_model_for(self, record: Record) -> bool:

@@ -3,14 +3,18 @@
 A whole snapshot is cut into parts. Most snapshots are written as a patch to the one before.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from armstream.formats.deltas import delta, with_delta
 from armstream.formats.records import Write
-from armstream.formats.stored import pack, unpack
+from armstream.formats.stored import pack, unpack, unpack_all
 from armstream_schemas import ArmstreamError
 from armstream_schemas.experiment_parts import Stop
 from armstream_schemas.spend import Spend
@@ -21,6 +25,7 @@ UNKNOWN = ""
 _STANDBY = "\0standby"
 _MOST_DIGITS = 4
 _ITEM_DIGITS = 18
+_DIGIT_VALUES = 10 ** np.arange(_ITEM_DIGITS, dtype=np.int64)[::-1]
 # Stands for an item's record that cannot be read. It is too short for a row, and from long ago.
 _DAMAGED_ROW = b"\0"
 
@@ -83,6 +88,11 @@ def experiment_of(name: str) -> str:
     return name.removesuffix(_STANDBY)
 
 
+def key_starts(name: str) -> list[bytes]:
+    """The key of each record about this experiment starts with one of these."""
+    return [f"{owner}/".encode(errors="replace") for owner in (name, standby_of(name))]
+
+
 def part_key(name: str, index: int) -> bytes:
     return f"{name}/{index}".encode()
 
@@ -116,6 +126,35 @@ def read_key(key: bytes) -> tuple[str, str | None, int] | None:
         name, _, lineage = name.rpartition("/")
         return name, lineage, int(number)
     return (name, None, int(number)) if 0 < digits <= _MOST_DIGITS else None
+
+
+def runs_of(keys: Sequence[bytes]) -> Iterator[slice]:
+    """Cut some records of `policies` wherever the keys change by more than an item's number."""
+    end = 0
+    for _, run in groupby(keys, itemgetter(slice(-_ITEM_DIGITS))):
+        start, end = end, end + len(list(run))
+        yield slice(start, end)
+
+
+def read_items(keys: Sequence[bytes], values: Sequence[Any]) -> ItemRows | None:
+    """The rows in a run that begins with an item, or None if it holds anything else."""
+    characters = np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)
+    digits = characters[:, -_ITEM_DIGITS:] - ord("0")
+    if digits.max() > 9:
+        return None
+    if parts := all(values) and unpack_all(values, Part):
+        rows = [part.data or _DAMAGED_ROW for part in parts]
+    else:
+        rows = list(map(row_of, values))
+    return dict(zip((digits @ _DIGIT_VALUES).tolist(), rows, strict=True))
+
+
+def row_of(value: bytes | None) -> bytes:
+    """The row in an item's record. It is empty if the record removes the item."""
+    try:
+        return b"" if value is None else unpack(value, Part).data or _DAMAGED_ROW
+    except ArmstreamError:
+        return _DAMAGED_ROW
 
 
 def split(snapshot: Snapshot) -> Iterator[bytes]:
@@ -155,19 +194,17 @@ class Snapshots:
         if lineage is None:
             self.apply_part(name, number, value)
         else:
-            self.apply_item(name, lineage, number, value)
+            self.apply_items(name, lineage, {number: row_of(value)})
 
-    def apply_item(self, name: str, lineage: str, key: int, value: bytes | None) -> None:
+    def apply_items(self, name: str, lineage: str, changed: ItemRows) -> None:
+        """Take in the new rows of some items. An empty row removes its item."""
         rows = self.items.get((name, lineage)) or self.items.setdefault((name, lineage), {})
-        if value is None:
-            rows.pop(key, None)
+        rows.update(changed)
+        if not all(changed.values()):
+            for key in [key for key, row in changed.items() if not row]:
+                del rows[key]
             if not rows:
                 del self.items[name, lineage]
-            return
-        try:
-            rows[key] = unpack(value, Part).data or _DAMAGED_ROW
-        except ArmstreamError:
-            rows[key] = _DAMAGED_ROW
 
     def apply_part(self, name: str, index: int, value: bytes | None) -> None:
         if value is None:

@@ -1,8 +1,10 @@
 """Keep the snapshots that a client follows within its `model_bytes`."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
-from armstream.formats.snapshots import Snapshots
+from armstream.formats.snapshots import ItemRows, Snapshots, experiment_of, standby_of
 
 # What Python needs for an item, beside its row.
 _ITEM_BYTES = 115
@@ -16,15 +18,18 @@ class BoundedSnapshots(Snapshots):
         self.too_large: set[str] = set()
         self._room = room
         self._sizes: dict[str, int] = {}
-        # By experiment: the lineage of its items, and their size, or None if they did not fit.
-        self._item_sizes: dict[str, tuple[str, int | None]] = {}
+        # By experiment and lineage, the oldest first: the size of the items, or None if they did
+        # not fit. An experiment has two lineages for a while after a reset, and as it relearns.
+        self._item_sizes: dict[str, dict[str, int | None]] = {}
 
     def apply_part(self, name: str, index: int, value: bytes | None) -> None:
         super().apply_part(name, index, value)
         if value is None and index == 0:
-            self._drop_items(name)
-        snapshot = self.latest.get(name)
-        if snapshot and self._item_sizes.get(name) == (snapshot.lineage, None):
+            for lineage in self._item_sizes.get(name, ()):
+                self._drop_items(name, lineage)
+            self._item_sizes.pop(name, None)
+        snapshot, sizes = self.latest.get(name), self._item_sizes.get(experiment_of(name), {})
+        if snapshot and sizes.get(snapshot.lineage, 0) is None:
             snapshot.items = None
         self._room += self._sizes.pop(name, 0)
         if snapshot is None:
@@ -38,31 +43,33 @@ class BoundedSnapshots(Snapshots):
             del self.latest[name]
             self.too_large.add(name)
 
-    def apply_item(self, name: str, lineage: str, key: int, value: bytes | None) -> None:
+    def apply_items(self, name: str, lineage: str, changed: ItemRows) -> None:
         """Items that do not fit are all dropped: a model with only some of them would be wrong."""
-        if name not in self._item_sizes or self._item_sizes[name][0] != lineage:
-            if value is None:
-                return
-            self._drop_items(name)
-            self._item_sizes[name] = lineage, 0
-        if (size := self._item_sizes[name][1]) is None:
+        sizes = self._item_sizes.setdefault(name, {})
+        if (size := sizes.get(lineage, 0)) is None:
             return
-        before = self._size_of_item(name, lineage, key)
-        super().apply_item(name, lineage, key, value)
-        growth = self._size_of_item(name, lineage, key) - before
-        self._item_sizes[name] = lineage, size + growth
+        before = self.items.get((name, lineage), {})
+        growth = _size_of(changed.values()) - _size_of(map(before.get, changed))
+        super().apply_items(name, lineage, changed)
+        sizes[lineage] = size + growth
         self._room -= growth
-        if self._room < 0:
-            self._drop_items(name)
-            self._item_sizes[name] = lineage, None
+        if not sizes[lineage]:
+            del sizes[lineage]
+        for oldest in sizes:
+            if self._room < 0:
+                self._drop_items(name, oldest)
 
-    def _size_of_item(self, name: str, lineage: str, key: int) -> int:
-        row = self.items.get((name, lineage), {}).get(key)
-        return len(row) + _ITEM_BYTES if row else 0
-
-    def _drop_items(self, name: str) -> None:
-        lineage, size = self._item_sizes.pop(name, ("", 0))
-        self._room += size or 0
+    def _drop_items(self, name: str, lineage: str) -> None:
+        sizes = self._item_sizes[name]
+        self._room += sizes[lineage] or 0
+        sizes[lineage] = None
         self.items.pop((name, lineage), None)
-        if (snapshot := self.latest.get(name)) and snapshot.lineage == lineage:
-            self.latest[name] = replace(snapshot, items=None)
+        for snapshots in (self.latest, self._former):
+            for key in (name, standby_of(name)):
+                if (snapshot := snapshots.get(key)) and snapshot.lineage == lineage:
+                    snapshots[key] = replace(snapshot, items=None)
+
+
+def _size_of(rows: Iterable[bytes | None]) -> int:
+    present = list(filter(None, rows))
+    return sum(map(len, present)) + _ITEM_BYTES * len(present)

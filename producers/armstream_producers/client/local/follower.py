@@ -2,15 +2,18 @@
 
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import ExitStack
+from typing import Any
 
 from armstream.connect.admin_client import Ends, administering
+from armstream.connect.batch_columns import keys_and_values
 from armstream.connect.kafka_clients import explained
 from armstream.connect.tail import Tail
+from armstream.formats.snapshots import key_starts
 from armstream_producers.client.background import STOP_CHECK_SECONDS, Background
 from armstream_producers.client.local.state import LocalState
-from armstream_schemas import ArmstreamError, Connection
+from armstream_schemas import ArmstreamError, Connection, slot_of
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +42,21 @@ class Watcher(Background):
 
 
 class Follower(Background):
-    """Reads `experiments` and `policies` into the client's state."""
+    """Reads `experiments` and `policies` into the client's state.
+
+    A client with a list of experiments fetches only the partitions that have their models, and
+    there it passes over the batches that do not mention them.
+    """
 
     def __init__(self, connection: Connection, state: LocalState, watcher: Watcher) -> None:
         super().__init__("follow the models")
         self._connection = connection
         self._state = state
         self._watcher = watcher
+        self._policies = connection.topics.policies
+        # For each partition of `policies` that has listed experiments: how their keys start.
+        self._listed: dict[int, list[bytes]] = {}
+        self._slots = 0
 
     def catch_up(self) -> None:
         """Block until all that is published now has been read. Raises ArmstreamError."""
@@ -62,13 +73,18 @@ class Follower(Background):
     def _open(self, opened: ExitStack) -> None:
         topics = self._connection.topics
         self._tail = Tail(
-            self._connection, topics.experiments, topics.policies, starts=self._state.offsets
+            self._connection,
+            topics.experiments,
+            topics.policies,
+            starts=self._state.offsets,
+            is_wanted=self._is_wanted,
+            in_batches=topics.policies,
         )
         opened.callback(self._tail.close)
 
     def _step(self) -> None:
         state, unreached = self._state, self._watcher.ends
-        state.apply(self._tail.poll(STOP_CHECK_SECONDS / 2))
+        self._apply(self._tail.poll(STOP_CHECK_SECONDS / 2))
         state.offsets = {**state.offsets, **self._tail.positions()}
         while unreached:
             ends = unreached[0]
@@ -77,7 +93,7 @@ class Follower(Background):
                 state.start_over()
                 self._disconnect()
                 return
-            if any(state.offsets.get(at, 0) < end for at, end in ends.offsets.items()):
+            if not self._has_reached(ends):
                 # Ends that are out of reach must not hide that their topics are gone.
                 if not unreached[-1].are_remade_since(ends):
                     return
@@ -86,3 +102,28 @@ class Follower(Background):
                 with state.lock:
                     state.open_ids.forget_closed(time.time_ns() // 1_000_000)
             unreached.popleft()
+
+    def _apply(self, records: list[Any]) -> None:
+        self._state.apply(record for record in records if record.topic != self._policies)
+        batches = [record for record in records if record.topic == self._policies]
+        if bodies := [batch.value for batch in batches if self._may_matter(batch)]:
+            self._state.apply_policies(*keys_and_values(b"".join(bodies)))
+
+    def _may_matter(self, batch: Any) -> bool:
+        """Searching a batch for a key is far quicker than decoding it."""
+        listed = self._listed.get(batch.partition, ())
+        return self._state.names is None or any(start in batch.value for start in listed)
+
+    def _is_wanted(self, partition: Any, count: int) -> bool:
+        if partition.topic != self._policies or self._state.names is None:
+            return True
+        if count != self._slots:
+            self._slots, self._listed = count, defaultdict(list)
+            for name in self._state.names:
+                slot = slot_of(name.encode(errors="replace"), count)
+                self._listed[slot] += key_starts(name)
+        return partition.partition in self._listed
+
+    def _has_reached(self, ends: Ends) -> bool:
+        unwanted, offsets = self._tail.unwanted, self._state.offsets
+        return all(at in unwanted or offsets.get(at, 0) >= end for at, end in ends.offsets.items())

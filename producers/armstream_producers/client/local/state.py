@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from armstream.admin.history import revisions_of
 from armstream.connect.admin_client import Ends
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 MODEL_BYTES = 256 * 2**20
 # A hint compares a name with each experiment's.
 _MOST_FOR_HINTS = 100
+# A decision may have to wait while so many records are taken in.
+_RECORDS_UNDER_LOCK = 500
 
 
 class LocalState:
@@ -31,13 +33,13 @@ class LocalState:
     `names` are the experiments to decide for, or None for all.
     """
 
-    def __init__(self, topics: Topics, names: Container[str] | None, model_bytes: int) -> None:
+    def __init__(self, topics: Topics, names: Collection[str] | None, model_bytes: int) -> None:
         # A signal handler may interrupt a thread that holds this, and then end the process.
         self.lock = threading.RLock()
         # By time.monotonic(): all that was published before then has been read.
         self.current_at = 0.0
         self._topics = topics
-        self._names = names
+        self.names = names
         self._model_bytes = model_bytes
         self.start_over()
 
@@ -49,7 +51,7 @@ class LocalState:
             self.reached: Ends | None = None
             self.open_ids = OpenIds()
             self._snapshots = BoundedSnapshots(self._model_bytes)
-            self._replica = Replica(self._topics, names=self._names, snapshots=self._snapshots)
+            self._replica = Replica(self._topics, names=self.names, snapshots=self._snapshots)
             self._catalog = self._replica.catalog
             self._store = ModelStore(self._catalog, self._snapshots)
             self._ready: dict[str, Loaded | None] = {}
@@ -61,7 +63,19 @@ class LocalState:
         for record in records:
             with self.lock:
                 changed.add(self._replica.apply(record))
-        for name in filter(None, changed):
+        self._reopen(filter(None, changed))
+
+    def apply_policies(self, keys: Sequence[bytes], values: Sequence[bytes | None]) -> None:
+        """`apply` for many records of `policies`."""
+        changed = set()
+        for start in range(0, len(keys), _RECORDS_UNDER_LOCK):
+            some = slice(start, start + _RECORDS_UNDER_LOCK)
+            with self.lock:
+                changed |= self._replica.apply_policies(keys[some], values[some])
+        self._reopen(changed)
+
+    def _reopen(self, names: Iterable[str]) -> None:
+        for name in names:
             with self.lock:
                 if name in self._ready and name in self._catalog.entries:
                     self._ready[name] = self._open(name)
