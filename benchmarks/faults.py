@@ -60,16 +60,25 @@ def main():
         settings = {"everything": True, "commit_interval_ms": options.commit_interval_ms}
         with faults.FaultRun(cluster, options.rate, options.seed, **settings) as run:
             began = time.monotonic()
-            for fault in plan(options.brokers, options.seed):
+
+            def say(words):
+                print(f"{time.monotonic() - began:5.0f} s  {words}", flush=True)
+
+            upcoming = plan(options.brokers, options.seed)
+            while run.dealt.total() < options.faults or run.load.contexts < options.contexts:
+                run.catch_up()
                 dealt, sent = run.dealt.total(), run.load.contexts
-                if dealt >= options.faults and sent >= options.contexts:
-                    break
-                seconds = time.monotonic() - began
-                print(f"{seconds:5.0f} s {sent:9,} contexts  {dealt + 1:3} {fault.__name__}")
-                sys.stdout.flush()
+                if dealt * options.contexts > sent * options.faults:
+                    # The faults are spread over the contexts, as more of them would slow the run.
+                    time.sleep(1)
+                    continue
+                fault = next(upcoming)
+                progress = f"{sent:9,} contexts, backlog {run.backlog():7,.0f}"
+                say(f"{progress}, fault {dealt + 1:3}: {fault.__name__}")
                 run.deal(fault)
-            found = run.finish(until_none_wait=True)
-        print(f"\n{run.dealt.total()} faults in {seconds:.0f} s: {dict(run.dealt)}")
+            say(f"{run.load.contexts:,} contexts; waiting for the last windows and dead letters")
+            found = run.finish(until_none_wait=True, say=say)
+        say(f"{run.dealt.total()} faults: {dict(run.dealt)}")
         print(f"{run.load.aborts:,} input transactions were aborted")
         print(found)
     print("DAMAGED" if found.damage else "0 lost, 0 doubled, and the ledgers equal the outcomes")

@@ -174,14 +174,16 @@ class Upgrade:
             self.new.run(self.connection, "conclude", "to-conclude", "--winner", "b")
 
     def stop_applications(self):
-        """Returns the arms that they served, by experiment and id."""
-        served = {}
+        """Returns the arms that they served, as rows for the audit."""
+        served = []
         for name, process in self._applications.items():
             output, _ = process.communicate()
             if process.returncode:
                 raise RuntimeError(f"the application with the {name} client failed")
             decisions = json.loads(output)
-            served |= {(each["experiment"], each["id"]): [each["arm"]] for each in decisions}
+            served += [
+                (each["experiment"], each["id"], "served", each["arm"]) for each in decisions
+            ]
             local = [each for each in decisions if each["local"]]
             for experiment, arm in ENDED.items():
                 last = [each for each in local if each["experiment"] == experiment][-3:]
@@ -235,7 +237,7 @@ def upgrade_from(release, brokers, options):
 
         traffic = load.Load(connection, options.rate)
         if upgrade.shop:
-            traffic.add([shop.Shoppers("shop", upgrade.shop, options.rate, traffic.acknowledged)])
+            traffic.add([shop.Shoppers("shop", upgrade.shop, options.rate)])
         running.callback(traffic.stop)
         traffic.start()
         upgrade.start_applications()
@@ -250,9 +252,7 @@ def upgrade_from(release, brokers, options):
 
         fleet.drain()
         samples, experiments = fleet.samples(), read_experiments(connection)
-        found = audit(
-            connection, experiments, samples, traffic.acknowledged, served, shop=upgrade.shop
-        )
+        found = audit(connection, experiments, samples, traffic.arrivals, served, shop=upgrade.shop)
     print(found, flush=True)
     return [f"{what}, from {release}" for what in (*upgrade.lost, *found.damage)]
 

@@ -1,94 +1,123 @@
 """The audit's part for rewards by unit and for sources. A unit's rewards are powers of four."""
 
-from collections import Counter, defaultdict
-from functools import partial
-from types import SimpleNamespace
+from collections import Counter
 
-REWARD_VALUES = (1, 4, 16, 64)
+from testkit.audit_input import REWARD_VALUES, Asked, Event, Sent, times_counted
+from testkit.spool import Groups
 
 
 class Units:
+    """Gathers the records of each unit, and checks which decision each reward went to."""
+
     def __init__(self, found, experiments):
         self._found = found
-        self._settings = {name: it.reward for name, it in experiments.items() if it.reward.by_unit}
-        self._sent = defaultdict(list)
-        self._decided_locally = set()
+        self._settings = {
+            name: experiment.reward
+            for name, experiment in experiments.items()
+            if experiment.reward.by_unit
+        }
+        self._by_unit = Groups(local=Asked, sent=Sent, outcome=Event, **{"rewarded unit": int})
         # What /metrics should say, by experiment, source and fate.
         self._fates = Counter()
 
-    def asked(self, context, source):
-        if context.decision is not None and context.experiment in self._settings:
-            self._decided_locally.add(context.unit)
-        if source:
-            self._fates.update((context.experiment, source, it) for it in ("read", "decided"))
+    def add(self, experiment, unit, kind, row):
+        if experiment in self._settings:
+            self._by_unit.add(experiment, unit, kind, row)
 
-    def of(self, reward):
-        return self._sent[reward.experiment, reward.unit]
+    def add_context(self, context, asked, source):
+        if asked.is_local:
+            self.add(context.experiment, context.unit, "local", asked)
+        for fate in ("read", "decided") if source else ():
+            self._fates[context.experiment, source, fate] += 1
 
-    def read_sources(self, shop, read, as_sent):
+    def read_orders(self, shop, given):
         for source in ("json", "avro"):
             topic = shop.topics[source]
-            for record in read(topic):
-                self._found.counts["orders"] += 1
+            for record in given.read(topic, "orders"):
                 order = shop.read_order(topic, record.value)
+                reward = Event(reward=order["amount"], time=order["time"])
                 for name in self._settings:
-                    self._take_order(name, source, order, partial(as_sent, topic, record, name))
+                    self._fates[name, source, "read"] += 1
+                    if order["status"] != "paid":
+                        self._fates[name, source, "filtered"] += 1
+                    elif order["amount"] is None:
+                        self._fates[name, source, "dead_letter"] += 1
+                        given.expect_letter(topic, record, "malformed", name)
+                    else:
+                        sent = given.as_sent(topic, record, reward, name)
+                        self.add(name, order["unit"], "sent", sent)
 
-    def _take_order(self, name, source, order, as_sent):
-        self._fates[name, source, "read"] += 1
-        if order["status"] != "paid":
-            self._fates[name, source, "filtered"] += 1
-        elif order["amount"] is None:
-            self._fates[name, source, "dead_letter"] += 1
-            as_sent(None)
-        else:
-            reward = SimpleNamespace(reward=order["amount"], time=order["time"], arm=None)
-            self._sent[name, order["unit"]].append(as_sent(reward))
-
-    def check(self, outcomes, samples):
-        of_unit = defaultdict(list)
-        for (name, _), closed in outcomes.items():
-            if name in self._settings:
-                of_unit[name, closed[0].unit] += closed
+    def check(self, samples):
         joined = Counter()
-        for key in of_unit.keys() | self._sent.keys():
+        for key, rows in self._by_unit.drain():
+            local_rewards, sent = rows["rewarded unit"], rows["sent"]
+            if local_rewards and sorted(local_rewards) != sorted(reward.value for reward in sent):
+                self._found.report("local rewards not sent once", key)
             for value in REWARD_VALUES:
-                copies = [it for it in self._sent.get(key, ()) if it.value == value]
-                joined[key[0]] += self._check_credit(key, value, copies, of_unit.get(key, []))
+                joined[key[0]] += self._check_credit(key, value, rows)
         self._found.counts["credited by unit"] += joined.total()
         self._check_counts(joined, samples)
 
-    def _check_credit(self, key, value, copies, outcomes):
-        """Returns how often the reward was counted."""
+    def _check_credit(self, key, value, rows):
+        """Check one reward and its copies. Returns how often it was counted."""
         report, settings = self._found.report, self._settings[key[0]]
-        paid = [it for it in outcomes for _ in range(int(it.reward or 0) // value % 4)]
-        report("doubled unit rewards", key, len(paid) - 1)
-        report("invented unit rewards", key, bool(paid) and not copies)
-        report("refused unit rewards", key, any(it.dead for it in copies))
+        copies, outcomes = [sent for sent in rows["sent"] if sent.value == value], rows["outcome"]
+        paid = [outcome for outcome in outcomes for _ in range(times_counted(value, outcome))]
         if not copies:
+            report("invented unit rewards", key, bool(paid))
             return len(paid)
-        time, arrived = copies[0].time, min(it.acknowledged for it in copies)
-        covering = [it.time for it in outcomes if it.time <= time < it.time + settings.window_ms]
-        report("miscredited unit rewards", key, any(it.time not in covering for it in paid))
-        right = (max if settings.by_unit == "last" else min)(covering, default=None)
-        # A local decision that an outage held up may come after the credit is final.
-        is_sure = right is not None and key[1] not in self._decided_locally
-        if is_sure and arrived < right + settings.window_ms + settings.grace_ms:
-            report("missed unit rewards", (key, right, copies), not paid)
-            report("miscredited unit rewards", key, any(it.time != right for it in paid))
+        report("doubled unit rewards", key, len(paid) - 1)
+        report("refused unit rewards", key, any(copy.refusal for copy in copies))
+        time, arrived = copies[0].time, min(copy.arrived for copy in copies)
+        # Copies may cover more or less of their second, and any of them may be the one that counts.
+        surely_until, at_most_until = min(map(_until, copies)), max(map(_until, copies))
+        # A decision that turns up after the reward's time and the grace moves nothing, and a
+        # reward has no claim on a window that had closed when it arrived.
+        final = surely_until + settings.grace_ms
+        too_late = {asked.id for asked in rows["local"] if asked.arrived >= final}
+        claims = [
+            outcome.time
+            for outcome in outcomes
+            if time - settings.window_ms < outcome.time <= surely_until
+            and outcome.id not in too_late
+            and arrived < outcome.time + settings.window_ms + settings.grace_ms
+        ]
+        earliest, latest = time - settings.window_ms + 1, at_most_until
+        if claims and settings.by_unit == "last":
+            earliest = max(claims)
+        elif claims:
+            latest = min(claims)
+        example = key, copies, [(outcome.time, outcome.reward) for outcome in outcomes]
+        is_misplaced = any(not earliest <= outcome.time <= latest for outcome in paid)
+        report("miscredited unit rewards", example, is_misplaced)
+        report("missed unit rewards", example, bool(claims) and not paid)
+        if claims:
+            self._found.counts["owed by unit, locally" if rows["local"] else "owed by unit"] += 1
         return len(paid)
 
     def _check_counts(self, joined, samples):
         shown, read, ended = Counter(), Counter(), Counter()
-        for it in samples:
-            if it.name == "armstream_source_records":
-                name, source, fate = (it.labels[key] for key in ("experiment", "source", "fate"))
-                shown[name, source, fate] += it.value
-                (read if fate == "read" else ended)[name, source] += it.value
-            elif it.name == "armstream_rewards_joined":
-                shown[it.labels["experiment"]] += it.value
+        for sample in samples:
+            if sample.name == "armstream_source_records":
+                name, source, fate = map(sample.labels.get, ("experiment", "source", "fate"))
+                shown[name, source, fate] += sample.value
+                (read if fate == "read" else ended)[name, source] += sample.value
+            elif sample.name == "armstream_rewards_joined":
+                shown[sample.labels["experiment"]] += sample.value
         for key, count in (self._fates | joined).items():
             self._found.report(
                 "wrong counts of fates", (key, shown[key], count), shown[key] != count
             )
         self._found.report("source records without one fate", (read, ended), read != ended)
+
+
+def _until(reward):
+    """The latest moment that a reward's time stands for.
+
+    A time in whole seconds covers that second, up to when its record was written. A timestamp
+    that is no later than the time says nothing.
+    """
+    if reward.time % 1000:
+        return reward.time
+    end = reward.time + 999
+    return min(reward.written, end) if reward.written > reward.time else end

@@ -11,7 +11,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from armstream.admin.experiments import apply_experiments, read_experiments
 from testkit import topics
 from testkit.audit import audit
-from testkit.fleet import Fleet
+from testkit.fleet import Fleet, lag
 from testkit.load import EXPERIMENTS, GRACE, GUARDED, WINDOW, GuardedLane, Load
 from testkit.proxy import END_TRANSACTION, PRODUCE, TRANSACTIONAL, Proxy
 from testkit.shop import Shop
@@ -19,6 +19,8 @@ from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import GROUP_TIMEOUT_MS
 
 _PAST_THE_WINDOW = WINDOW + GRACE + 1.5
+_MOST_BEHIND_SECONDS = 60
+_TOTALS = "armstream_arm_outcomes", "armstream_rewards_joined", "armstream_source_records"
 
 
 class FaultRun:
@@ -36,8 +38,7 @@ class FaultRun:
         self.load = Load(self.connection, rate * (0.6 if everything else 1), seed, everything)
         if everything:
             apply_experiments(self.connection, {"guarded": GUARDED})
-            sending = self.connection, 0.1 * rate, {}, self.load.acknowledged
-            self.load.add([GuardedLane(f"guarded-{seed}", *sending)])
+            self.load.add([GuardedLane(f"guarded-{seed}", self.connection, 0.1 * rate)])
         self.dealt = Counter()
         self._random = random.Random(seed)
         self._rate, self._seed, self._worker_settings = rate, seed, worker_settings
@@ -65,7 +66,26 @@ class FaultRun:
         fault(self)
         self.dealt[fault.__name__] += 1
 
-    def finish(self, until_none_wait=False):
+    def backlog(self):
+        """How many decisions are pending, and how many records the workers have not read."""
+        return sum(map(self.fleet.metric, ("armstream_pending_decisions", "armstream_input_lag")))
+
+    def catch_up(self):
+        """Hold the load until the workers have caught up, if they are far behind.
+
+        Faults that come faster than a small machine mends them would keep every window open, and
+        each restore would be slower than the last.
+        """
+        if self.backlog() > _MOST_BEHIND_SECONDS * self._rate:
+            with self.load.held():
+                wait_for(
+                    lambda: self.fleet.settle() and self.backlog() < _PAST_THE_WINDOW * self._rate,
+                    lambda: f"the workers to catch up on {self.backlog():,.0f} records",
+                    timeout=3 * PATIENCE,
+                    every=1,
+                )
+
+    def finish(self, until_none_wait=False, say=None):
         """End the input, let the workers drain it, and return the audit's Findings.
 
         A reward with no open decision waits two minutes for its dead letter. The audit can only
@@ -81,17 +101,48 @@ class FaultRun:
                 every=2,
             )
         self.fleet.drain()
-        return self.audit()
+        return self.audit(self._final_samples(), say)
 
-    def audit(self):
+    def _final_samples(self):
+        """The samples of /metrics, once they show all that has happened.
+
+        On a busy machine the topics may be still while work is left: a learner may not have saved
+        its model, or a last order may wait for its credit. A worker that has not heard from Kafka
+        for a while also leaves its experiments out.
+        """
+        names, last = sorted(read_experiments(self.connection)), None
+
+        def complete_samples():
+            nonlocal last
+            if lag(self.connection, self.connection.topics.updates):
+                return None
+            samples = self.fleet.settle().samples()
+            shown = [
+                sample.labels["experiment"]
+                for sample in samples
+                if sample.name == "armstream_model_age_seconds"
+            ]
+            totals = [sample for sample in samples if sample.name in _TOTALS]
+            without_fate = sum(
+                sample.value if sample.labels["fate"] == "read" else -sample.value
+                for sample in totals
+                if "fate" in sample.labels
+            )
+            is_steady, last = totals == last, totals
+            return is_steady and sorted(shown) == names and not without_fate and samples
+
+        return wait_for(complete_samples, "every model, and a fate for every order", every=1)
+
+    def audit(self, samples=None, say=None):
         experiments = read_experiments(self.connection)
         return audit(
             self.connection,
             experiments,
-            self.fleet.samples(),
-            self.load.acknowledged,
-            self.load.served,
+            samples or self.fleet.samples(),
+            self.load.arrivals,
+            self.load.journal,
             shop=self.shop,
+            say=say,
         )
 
     def victim(self):

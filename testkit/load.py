@@ -13,11 +13,14 @@ from confluent_kafka import KafkaException
 from armstream.decide.holdout import is_held_out
 from armstream_producers import Client
 from testkit import topics
-from testkit.audit import REWARD_VALUES
+from testkit.arrivals import Arrivals
+from testkit.audit_input import REWARD_VALUES
+from testkit.spool import Journal
 from testkit.waiting import PATIENCE
 
 WINDOW, GRACE = 3.0, 0.5
 _SWING_SECONDS = 8
+_LONGEST_CATCH_UP = 1.0
 REWARD = {"window": "3s", "grace": "500ms", "combine": "sum", "range": [0, 21]}
 EXPERIMENTS = {
     "plain": {"arms": ["a", "b", "c"], "reward": REWARD},
@@ -46,14 +49,15 @@ _BAD_VALUES = (b"", b"\xff\xfe", b"[1]", b'{"id": "x", "experiment": "no-such"}'
 class Load:
     """Sends `rate` contexts a second, and their rewards. With `local`, clients decide a quarter.
 
-    `served` has the arms that those clients got for each (experiment, id), in order.
+    The audit needs its `arrivals`, and the `journal` of what those clients did.
     """
 
     def __init__(self, connection, rate, seed=0, local=False):
-        self.acknowledged, self.served = {}, {}
+        self.arrivals, self.journal = Arrivals(), Journal()
+        self._connection = connection
         share = rate / (4 if local else 3)
         self._lanes = [
-            kind(f"{name}-{seed}", connection, share, config, self.acknowledged)
+            kind(f"{name}-{seed}", connection, share, config)
             for kind, name, config in (
                 (Lane, "java", {}),
                 (Lane, "crc32", {"partitioner": "consistent_random"}),
@@ -61,14 +65,26 @@ class Load:
             )
         ]
         if local:
-            self._lanes.insert(0, LocalLane(f"local-{seed}", connection, share, self.served))
+            self._lanes.insert(0, LocalLane(f"local-{seed}", connection, share, self.journal))
 
     def add(self, lanes):
         self._lanes[:0] = lanes
 
     def start(self):
+        names = self._connection.topics
+        sources = {topic for lane in self._lanes for topic in lane.order_topics}
+        self.arrivals.watch(self._connection, [names.contexts, names.rewards, *sources])
         for lane in self._lanes:
             lane.start()
+
+    @contextlib.contextmanager
+    def held(self):
+        """Make no new contexts for the length of a `with` block."""
+        for lane in self._lanes:
+            lane.is_held = True
+        yield
+        for lane in self._lanes:
+            lane.is_held = False
 
     def finish(self):
         """Make no more contexts, and send the rewards that are still due."""
@@ -80,6 +96,7 @@ class Load:
                 raise RuntimeError(f"the {lane.name} input was not sent to its end")
 
     def stop(self):
+        self.arrivals.stop()
         for lane in self._lanes:
             lane.stopped = True
 
@@ -93,24 +110,30 @@ class Load:
 
 
 class Lane(threading.Thread):
-    TICK = 0.02
-    NAMES = tuple(EXPERIMENTS)
+    """One way of sending. It plans each visitor's events, and sends them when they are due."""
 
-    def __init__(self, name, connection, rate, config, acknowledged):
+    TICK = 0.05
+    NAMES = tuple(EXPERIMENTS)
+    order_topics = ()
+
+    def __init__(self, name, connection, rate, config=None):
         super().__init__(name=name, daemon=True)
         self.contexts = 0
-        self.finishing = self.finished = self.stopped = False
+        self.is_held = self.finishing = self.finished = self.stopped = False
         self._connection, self._topics = connection, connection.topics
-        self._rate, self._config, self._acknowledged = rate, config, acknowledged
+        self._rate, self._config = rate, config or {}
         self._random = random.Random(name)
         self._due, self._order = [], itertools.count()
         self._producer = None
 
     def run(self):
-        started = time.time()
+        wanted, now = 0, time.time()
         while not self.stopped and (self._due or not self.finishing):
-            now = time.time()
-            while not self.finishing and self.contexts < (now - started) * self._rate:
+            before, now = now, time.time()
+            if not (self.finishing or self.is_held):
+                # A lane that made up for all of its lost time would fall ever further behind.
+                wanted += min(now - before, _LONGEST_CATCH_UP) * self._rate
+            while self.contexts < wanted:
                 self._plan_round(now)
             batch = []
             while self._due and self._due[0][0] <= now:
@@ -155,18 +178,12 @@ class Lane(threading.Thread):
                 topic,
                 msgspec.json.encode(event) if is_json else event,
                 event.get("id") if is_json and self._random.random() < 0.9 else None,
-                on_delivery=None if topic == self._topics.contexts else self._note_arrival,
             )
         self._producer.poll(0)
 
     def _new_producer(self, **config):
         roomy = {"queue.buffering.max.messages": 0, "sticky.partitioning.linger.ms": 0}
         return topics.producer(self._connection, {**roomy, **self._config, **config})
-
-    def _note_arrival(self, error, message):
-        now = int(time.time() * 1000) + 1
-        if not error and now >= message.timestamp()[1] + GRACE * 1000:
-            self._acknowledged[message.topic(), message.partition(), message.offset()] = now
 
 
 class GuardedLane(Lane):
@@ -213,14 +230,16 @@ class TransactionalLane(Lane):
 class LocalLane(Lane):
     """Two clients that decide in this process. Now and then one retries the other's id."""
 
-    def __init__(self, name, connection, rate, served):
-        super().__init__(name, connection, rate, {}, {})
-        self._served = served
+    NAMES = ("plain", "contextual")
+
+    def __init__(self, name, connection, rate, journal):
+        super().__init__(name, connection, rate)
+        self._journal = journal
 
     def run(self):
         with (
-            Client(self._connection, local=True) as one,
-            Client(self._connection, local=True) as two,
+            Client(self._connection, local=self.NAMES) as one,
+            Client(self._connection, local=self.NAMES) as two,
         ):
             self._clients = one, two
             super().run()
@@ -232,7 +251,7 @@ class LocalLane(Lane):
     def _plan_round(self, now):
         chance = self._random.random
         self.contexts += 1
-        name, id = self._random.choice(["plain", "contextual"]), f"{self.name}-{self.contexts}"
+        name, id = self._random.choice(self.NAMES), f"{self.name}-{self.contexts}"
         context = {"experiment": name, "id": id, "features": {"x": round(chance(), 3)}}
         for delay in (0, 0.3) if chance() < 0.02 else (0,):
             self._plan(now + delay, self._topics.contexts, context)
@@ -246,10 +265,16 @@ class LocalLane(Lane):
     def _send(self, batch):
         for topic, event in batch:
             client = self._random.choice(self._clients)
-            if topic == self._topics.rewards:
-                (client.reward_unit if "unit" in event else client.reward)(**event)
-            elif not (decision := client.decide(**event)).repeat:
-                self._served.setdefault((decision.experiment, decision.id), []).append(decision.arm)
+            name = event["experiment"]
+            if topic == self._topics.contexts:
+                if not (decision := client.decide(**event)).repeat:
+                    self._journal.append(name, decision.id, "served", decision.arm)
+            elif "unit" in event:
+                client.reward_unit(**event)
+                self._journal.append(name, event["unit"], "rewarded unit", event["reward"])
+            else:
+                client.reward(**event)
+                self._journal.append(name, event["decision"], "rewarded", event["reward"])
 
 
 def _twin(event):

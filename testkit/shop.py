@@ -77,8 +77,8 @@ class Shop:
 
     def lanes(self, seed, rate, load):
         return [
-            Shoppers(f"shop-{seed}", self, 0.7 * rate, load.acknowledged),
-            _LocalShoppers(f"local-shop-{seed}", self.connection, 0.28 * rate, load.served),
+            Shoppers(f"shop-{seed}", self, 0.7 * rate),
+            _LocalShoppers(f"local-shop-{seed}", self.connection, 0.28 * rate, load.journal),
             _HttpShoppers(f"http-{seed}", self, 0.02 * rate),
         ]
 
@@ -160,13 +160,16 @@ class Shoppers(_Plans, Lane):
     # A new schema must be looked up, so that an outage of the registry is felt.
     _SCHEMA_SECONDS = 2
 
-    def __init__(self, name, shop, rate, acknowledged):
-        super().__init__(name, shop.connection, rate, {}, acknowledged)
-        self._its, self._schemas = shop, {}
+    def __init__(self, name, shop, rate):
+        super().__init__(name, shop.connection, rate)
+        self.order_topics = shop.topics["json"], shop.topics["avro"]
+        self._its_shop, self._schemas = shop, {}
 
     def _plan_context(self, when, context):
         is_cart = context["experiment"] == "coupon" and self._random.random() < 0.3
-        self._plan(when, self._its.topics["carts"] if is_cart else self._topics.contexts, context)
+        self._plan(
+            when, self._its_shop.topics["carts"] if is_cart else self._topics.contexts, context
+        )
 
     def _plan_order(self, when, unit, value):
         chance, way = self._random.random, self._random.choice(["own", "json", "avro"])
@@ -177,8 +180,10 @@ class Shoppers(_Plans, Lane):
         orders = [order] * (1 + (chance() < 0.05))
         if chance() < 0.05:
             orders.append(order | self._random.choice([{"status": "cancelled"}, {"amount": None}]))
-        for it in orders:
-            self._plan(when, self._its.topics[way], it if way == "json" else self._avro(it))
+        for copy in orders:
+            self._plan(
+                when, self._its_shop.topics[way], copy if way == "json" else self._avro(copy)
+            )
 
     def _avro(self, order):
         version = int(time.time() / self._SCHEMA_SECONDS)
@@ -186,7 +191,7 @@ class Shoppers(_Plans, Lane):
             kinds = _ORDER | {"order": "string"}
             fields = [{"name": name, "type": kind} for name, kind in kinds.items()]
             schema = {"type": "record", "name": f"Order{version}", "fields": fields}
-            id = self._its.registry.add("orders-value", {"schema": json.dumps(schema)})
+            id = self._its_shop.registry.add("orders-value", {"schema": json.dumps(schema)})
             self._schemas = {version: (b"\0" + id.to_bytes(4), fastavro.parse_schema(schema))}
         prefix, schema = self._schemas[version]
         fastavro.schemaless_writer(value := io.BytesIO(), schema, order)
@@ -195,6 +200,7 @@ class Shoppers(_Plans, Lane):
 
 class _LocalShoppers(_Plans, LocalLane):
     SLOWEST = 1
+    NAMES = tuple(EXPERIMENTS)
 
     def _plan_reward(self, when, id, reward):
         self._plan(when, self._topics.rewards, {"decision": id, **reward})
@@ -206,7 +212,7 @@ class _HttpShoppers(_Plans, Lane):
     SLOWEST = 0
 
     def __init__(self, name, shop, rate):
-        super().__init__(name, shop.connection, rate, {}, {})
+        super().__init__(name, shop.connection, rate)
         self._url, self._session = f"{shop.server.url}/v1/decide", requests.Session()
         self._session.trust_env = False
 
