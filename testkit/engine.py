@@ -33,6 +33,8 @@ class Rig:
         self.partitions = dict.fromkeys(INPUTS, slots) | {"rewards": reward_partitions or slots}
         self.logs = defaultdict(list)
         self.decisions, self.outcomes, self.dead_letters = [], [], []
+        # The outcomes as they were written, and the time of the latest relearning.
+        self.outcome_records, self.announced = [], 0
         self.counts = Counter()
         self.transactions = 0
         self.budget = Budget()
@@ -152,6 +154,7 @@ class Rig:
         for topic in ("decisions", "outcomes", "dead_letters"):
             writes[topic] = getattr(out, topic)
             getattr(self, topic).extend(json.loads(value) for _, value in writes[topic])
+        self.outcome_records += [value for _, value in out.outcomes]
         for records in writes.values():
             assert all(len(k or b"") + len(v or b"") < KAFKA_RECORD_BYTES for k, v in records)
         self.counts.update(out.counts)

@@ -211,6 +211,10 @@ class Handover(Struct, tag=True):
     part: int = 0
     parts: int = 0
 
+    @property
+    def is_last(self) -> bool:
+        return self.part + 1 == self.parts
+
 
 AnyUpdate = Update | History | Handover
 

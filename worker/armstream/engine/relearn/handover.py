@@ -78,7 +78,7 @@ class Relearnings:
         out.policies += update.records
         if update.parts:
             self._standbys[name] = relearning, update.part + 1
-        return update.part + 1 == update.parts
+        return update.is_last
 
     def succeed(self, entry: Entry, standby: Snapshot, live: Snapshot) -> Trainer:
         """The standby's trainer, brought up to where the live snapshot is."""
