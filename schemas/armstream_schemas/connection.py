@@ -12,7 +12,8 @@ from armstream_schemas.errors import ArmstreamError
 from armstream_schemas.secret_files import read_secret
 from armstream_schemas.topics import Topics
 
-TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+TOPIC_NAME = r"^[A-Za-z0-9._-]{1,200}$"
+TopicName = Annotated[str, Field(pattern=TOPIC_NAME)]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
 
 EXTENSION = r"([A-Za-z]+)=([!-+\--~]+)"

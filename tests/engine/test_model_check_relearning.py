@@ -118,14 +118,20 @@ class Relearned(RuleBasedStateMachine):
         held_out = sum(one["reason"] == "holdout" for one in counted)
         counts = ledger.holdout.counts if ledger.holdout else []
         assert (sum(counts), sum(counts[len(counts) // 2 :])) == (len(counted), held_out)
-        taught = Counter((one["arm"], one["reward"]) for one in counted if one["reason"] == "policy")
+        taught = Counter(
+            (one["arm"], one["reward"]) for one in counted if one["reason"] == "policy"
+        )
         arms = open_snapshot(experiment, rig.snapshots.latest["e"])._strategy.arms
         assert not any(arms.pending)
         for arm, (count, total, _) in zip(arms.names, arms.sums.tolist(), strict=True):
             assert (count, total) == (taught[arm, 0] + taught[arm, 1], taught[arm, 1])
             own = [one["reward"] for one in counted if one["arm"] == arm]
             totals = ledger.arm(arm)
-            assert (totals.pulls, totals.outcomes, totals.reward_sum) == (len(own), len(own), sum(own))
+            assert (totals.pulls, totals.outcomes, totals.reward_sum) == (
+                len(own),
+                len(own),
+                sum(own),
+            )
 
 
 TestRelearned = Relearned.TestCase

@@ -18,7 +18,7 @@ from armstream_schemas.times import duration_ms
 
 Restart = Literal["model", "lift", "locks"]
 # The commands set these, whatever a definition says.
-_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed", "relearned", "first_categories"])
+_NOT_SETTINGS = dict.fromkeys(["epoch", "resumed", "voided", "relearned", "first_categories"])
 
 
 class Difference(msgspec.Struct):

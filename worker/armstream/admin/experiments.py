@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,6 +18,13 @@ from armstream_schemas import ArmstreamError, Connection, Experiment, limits, pa
 from armstream_schemas.errors import did_you_mean, no_such
 from armstream_schemas.experiment import Conclusion
 from armstream_schemas.experiment_file import ExperimentFile
+
+
+class Standby(NamedTuple):
+    """A relearned model: the time of its announcement, and sentences about it for the history."""
+
+    time: int
+    details: tuple[str, ...] = ()
 
 
 def read_experiments(connection: Connection) -> dict[str, Experiment]:
@@ -44,20 +51,26 @@ def apply_file(
     file: ExperimentFile,
     *,
     reset: Collection[str] = (),
+    standbys: Mapping[str, Standby] = {},
     signature: Signature = UNSIGNED,
     dry_run: bool = False,
 ) -> tuple[list[Change], list[SourceChange]]:
     """Create or change experiments and sources, as one change. Deletes none.
 
     Everything is checked before anything is published. A setting that a definition leaves out
-    keeps its stored default, whatever this release would fill in.
+    keeps its stored default, whatever this release would fill in. `standbys` replace the
+    models which cannot carry over. For a dry run, they need not exist yet.
     """
-    for name in set(reset) - file.experiments.keys():
-        hint = did_you_mean(name, file.experiments)
-        raise ArmstreamError(f"cannot reset {name!r}: it is not among those being applied{hint}")
+    for name in {*reset, *standbys} - file.experiments.keys():
+        verb, hint = "reset" if name in reset else "relearn", did_you_mean(name, file.experiments)
+        raise ArmstreamError(f"cannot {verb} {name!r}: it is not among those being applied{hint}")
+    for name in standbys.keys() & reset:
+        raise ArmstreamError(f"cannot both reset and relearn {name!r}: give one of the two")
 
     def plan(catalog: Catalog) -> tuple[tuple[list[Change], list[SourceChange]], list[Write]]:
-        changes, writes = _plan_experiments(catalog, file.experiments, reset)
+        for name in () if dry_run else standbys:
+            check_announced(catalog, name, standbys[name].time)
+        changes, writes = _plan_experiments(catalog, file.experiments, reset, standbys)
         coming = {change.name: change.experiment for change in changes}
         source_changes, source_writes = plan_sources(connection, catalog, file.sources, coming)
         return (changes, source_changes), writes + source_writes
@@ -79,7 +92,7 @@ def conclude_experiment(
     """
 
     def plan(catalog: Catalog) -> tuple[Experiment, list[Write]]:
-        old = _to_change(catalog, "conclude", name, epoch)
+        old = to_change(catalog, "conclude", name, epoch)
         conclusion = None
         if winner is not None:
             if problem := why_not_a_winner(old, winner):
@@ -88,7 +101,7 @@ def conclude_experiment(
             now = datetime.now(UTC).isoformat(timespec="milliseconds")
             conclusion = Conclusion(winner, old.concluded.time if old.concluded else now)
         new = replace(old, concluded=conclusion)
-        record = _record(name, new, old.given_keys - {"concluded"})._replace(action="reopen")
+        record = record_of(name, new, old.given_keys - {"concluded"})._replace(action="reopen")
         if winner is not None:
             record = record._replace(
                 action="conclude", details=(f"The winner is {in_words(winner)}.",)
@@ -104,18 +117,18 @@ def resume_experiment(
     """End the stops of `stopped`, as a replica has it. Returns the experiment as it now is."""
 
     def plan(catalog: Catalog) -> tuple[Experiment, list[Write]]:
-        old = _to_change(catalog, "resume", name, stopped.epoch)
+        old = to_change(catalog, "resume", name, stopped.epoch)
         new = resumed(old, stopped.stops, time.time_ns() // 1_000_000)
         details = tuple(
             f"The guard on {stop.metric} starts afresh." for stop in old.standing(stopped.stops)
         )
-        record = _record(name, new, old.given_keys)._replace(action="resume", details=details)
+        record = record_of(name, new, old.given_keys)._replace(action="resume", details=details)
         return new, [] if new == old else [record]
 
     return make_change(connection, plan, signature=signature)
 
 
-def _to_change(catalog: Catalog, verb: str, name: str, epoch: int | None) -> Experiment:
+def to_change(catalog: Catalog, verb: str, name: str, epoch: int | None) -> Experiment:
     """The stored experiment that a command changes, if it is still of the `epoch` that it saw."""
     if name in catalog.faulty:
         # Publishing an earlier definition would undo the latest.
@@ -151,13 +164,24 @@ def delete_experiments(
     make_change(connection, plan, signature=signature)
 
 
+def check_announced(catalog: Catalog, name: str, relearning: int) -> None:
+    """Raise ArmstreamError unless the standby of this relearning may be put in force."""
+    if catalog.relearnings.get(name) != relearning:
+        raise ArmstreamError(
+            f"{name} was changed meanwhile, so this change was not made; try again"
+        )
+
+
 def cannot_read(catalog: Catalog, name: str) -> str:
     """Why the last record of a faulty experiment is not in force."""
     return f"its latest definition cannot be read here: {catalog.faulty[name]}"
 
 
 def _plan_experiments(
-    catalog: Catalog, experiments: Mapping[str, Experiment], reset: Collection[str]
+    catalog: Catalog,
+    experiments: Mapping[str, Experiment],
+    reset: Collection[str],
+    standbys: Mapping[str, Standby],
 ) -> tuple[list[Change], list[Write]]:
     current = catalog.experiments()
     if len(current.keys() | catalog.stopped | experiments.keys()) > limits.EXPERIMENTS:
@@ -170,12 +194,18 @@ def _plan_experiments(
                 f"read, or to forget what it has learned and start again, use --reset {name}"
             )
         old = current.get(name)
-        change = plan_change(name, old, new, reset=name in reset, new_epoch=_epoch(catalog, name))
+        standby, epoch = standbys.get(name, Standby(0)), _epoch(catalog, name)
+        change = plan_change(
+            name, old, new, reset=name in reset, new_epoch=epoch, relearning=standby.time
+        )
         changes.append(change)
         # The record must also be replaced if it counts as given a key that is now a default.
         is_outdated = name in catalog.faulty or (old and not old.given_keys <= new.given_keys)
         if change.action != "unchanged" or is_outdated:
-            writes.append(_record(name, change.experiment, new.given_keys))
+            record = record_of(name, change.experiment, new.given_keys)
+            if change.action == "relearn":
+                record = record._replace(action="relearn", details=standby.details)
+            writes.append(record)
     note_uneven_holdouts(changes, current)
     return changes, writes
 
@@ -186,5 +216,5 @@ def _epoch(catalog: Catalog, name: str) -> int:
     return max(time.time_ns() // 1_000_000, previous.terms.epoch + 1 if previous else 0)
 
 
-def _record(name: str, experiment: Experiment, given_keys: frozenset[str]) -> Write:
+def record_of(name: str, experiment: Experiment, given_keys: frozenset[str]) -> Write:
     return Write(name.encode(), *write_stored(experiment, given_keys))

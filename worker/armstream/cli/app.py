@@ -21,6 +21,7 @@ from armstream.cli.commands.simulate import simulate
 from armstream.cli.commands.status import status
 from armstream.cli.commands.topics import topics
 from armstream.cli.commands.traffic import traffic
+from armstream.cli.commands.void import void
 from armstream.cli.commands.warm_start import warm_start
 from armstream.cli.commands.worker import worker
 from armstream.cli.terminal import output
@@ -45,6 +46,7 @@ for _command, _summary in (
     (conclude, "Serve the winner to everyone, and keep the results."),
     (resume, "Go on after a guard has stopped an experiment."),
     (history, "Show who changed an experiment, when and how."),
+    (void, "Take a bad period out of the model and the results."),
     (export, "Print the live experiments and sources as a file."),
     (delete, "Remove an experiment and its model."),
     (traffic, "Play a simulated world or a data file against workers."),

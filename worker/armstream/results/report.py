@@ -55,6 +55,7 @@ class Report(Struct):
     guards: dict[str, bool] = {}
     rollout: float = 1.0
     excluded: int = 0
+    voided: int = 0
 
 
 def report(name: str, experiment: Experiment, snapshot: Snapshot) -> Report:
@@ -118,6 +119,7 @@ def _totals(name: str, results: Results, snapshot: Snapshot) -> Report:
         fates=results.live.fates,
         rollout=experiment.rollout,
         excluded=results.live.excluded,
+        voided=results.live.voided,
         metrics=metrics_of(results, live),
         guards=dict.fromkeys(experiment.guards, False)
         | {stop.metric: True for stop in experiment.stops},

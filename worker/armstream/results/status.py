@@ -32,7 +32,7 @@ from armstream.results.verdict import Verdict, verdict_of
 from armstream.results.winner import chances_at_earlier_conclusion
 from armstream_schemas import ArmstreamError, Experiment
 from armstream_schemas.experiment import Conclusion
-from armstream_schemas.experiment_parts import Stop
+from armstream_schemas.experiment_parts import Stop, Void
 
 # Under `arms: any`, so many arms are shown by name, and the rest together.
 NAMED_ARMS = 20
@@ -105,6 +105,11 @@ class Status(Struct):
     # The decisions for units outside the rollout. Only their rewards' fates are counted elsewhere.
     excluded: int = 0
     changes: list[ChangeStatus] = []
+    # The outcomes of these periods are in no other figure, and nor are their decisions.
+    voided: list[Void] = []
+    voided_outcomes: int = 0
+    # When the model was last taught again from the outcomes.
+    relearned: int | None = None
 
 
 def status_of(
@@ -164,6 +169,9 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         holdout=experiment.holdout,
         rollout=experiment.rollout,
         excluded=live.excluded,
+        voided=experiment.voided,
+        voided_outcomes=live.voided,
+        relearned=experiment.relearned or None,
         model=figures.model,
         updated=figures.time or None,
         decisions=live.decisions,

@@ -1,11 +1,12 @@
 """`armstream apply`"""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from armstream.cli.options import Author, Json, Message, with_settings
+from armstream.cli.options import Author, Json, Message, Yes, with_settings
 from armstream.cli.terminal import output
 from armstream.sources.settings import SourceSettings
 from armstream_schemas.source_file import load_file
@@ -13,7 +14,7 @@ from armstream_schemas.source_file import load_file
 if TYPE_CHECKING:
     from armstream.admin.changes import Change
 
-_DONE = {"create": "created", "update": "updated", "reset": "reset"}
+_DONE = {"create": "created", "update": "updated", "reset": "reset", "relearn": "relearned"}
 
 
 @with_settings
@@ -31,6 +32,14 @@ def apply(
         list[str] | None,
         Option(metavar="NAME", help="Forget what this experiment has learned. Repeatable."),
     ] = None,
+    relearn: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="If its model cannot carry over, teach a new one from its outcomes. Repeatable.",
+        ),
+    ] = None,
+    yes: Yes = False,
     author: Author = None,
     message: Message = None,
     json: Json = False,
@@ -41,18 +50,29 @@ def apply(
     from armstream.admin.signature import Signature
     from armstream.cli.commands import apply_sources
 
-    changes, planned = apply_file(
+    publish = partial(
+        apply_file,
         settings,
         load_file(file),
         reset=reset or [],
         signature=Signature(author, message),
-        dry_run=dry_run,
     )
+    if relearn:
+        from armstream.cli.commands.relearning import apply_relearned
+
+        changes, planned, relearned = apply_relearned(
+            settings, publish, relearn, dry_run=dry_run, is_sure=yes
+        )
+    else:
+        (changes, planned), relearned = publish(dry_run=dry_run), {}
     reports = [apply_sources.report(settings, plan, dry_run) for plan in planned]
     if json:
-        output.print_json({"dry_run": dry_run, "changes": changes, "sources": reports})
+        result = {"dry_run": dry_run, "changes": changes, "sources": reports}
+        output.print_json(result | {"relearned": list(relearned.values())})
         return
     for change in changes:
+        if model := relearned.get(change.name):
+            change.notes += [model.sentence, *model.losses]
         _say_change(change, dry_run)
     for plan, report in zip(planned, reports, strict=True):
         output.say(apply_sources.heading(plan, dry_run))

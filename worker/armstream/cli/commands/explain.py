@@ -69,7 +69,7 @@ def _default_start(experiment: Experiment) -> int:
 
 
 def _read_topics(connection: Connection, search: "Search", id: str | None, start: int) -> None:
-    from armstream.cli.terminal.topic_progress import with_progress
+    from armstream.cli.terminal.progress import with_progress
     from armstream.connect.admin_client import partitions_of
     from armstream.connect.read_topic import reading
     from armstream.formats.records import Record
@@ -84,7 +84,7 @@ def _read_topics(connection: Connection, search: "Search", id: str | None, start
                 partitions = [partitions[slot_of(id.encode(errors="replace"), len(partitions))]]
             starts = reader.offsets_since(partitions, start)
             ends = reader.ends(partitions)
-            title = output.plain(f"searching {topic} ({number} of {len(topics)})")
+            title = f"searching {topic} ({number} of {len(topics)})"
             with closing(with_progress(reader.records(starts, ends), starts, ends, title)) as found:
                 readers[role](
                     Record(topic, it.partition, it.offset, it.timestamp, it.key, it.value)

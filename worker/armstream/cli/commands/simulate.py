@@ -10,7 +10,7 @@ from armstream.cli.terminal import output
 from armstream_schemas import ArmstreamError
 
 if TYPE_CHECKING:
-    from armstream.offline.simulation.race import Result
+    from armstream.offline.simulation.race import Result, Simulation
     from armstream_producers.worlds import World
 
 _MOST_ROUNDS, _MOST_RUNS, _LARGEST_BATCH = 10**9, 10_000, 100_000
@@ -167,7 +167,6 @@ def simulate(
     json: Json = False,
 ) -> None:
     """Run policies against a simulated world or a data file, and print or plot their regret."""
-    from armstream.cli.terminal.progress import play_with_progress
     from armstream.offline.simulation.race import Settings, Simulation, even_split, field_for
 
     if plot:
@@ -197,7 +196,7 @@ def simulate(
         max_share=max_share or (),
     )
     named = [Simulation(worlds, name, settings) for name in policy or ()]
-    results = play_with_progress(named or field_for(worlds, settings))
+    results = list(map(_play, named or field_for(worlds, settings)))
     seeds = [settings.seed_of(run) for run in range(settings.runs)]
     title = _title(results[0], data, len(worlds), settings.runs)
     even = even_split(worlds, rounds, seeds)
@@ -205,6 +204,20 @@ def simulate(
     if plot:
         plotting.plot(results, output.plain(title), plot)
         output.note(f"drew {plot}")
+
+
+def _play(simulation: "Simulation") -> "Result":
+    from armstream.cli.terminal.progress import progress_of
+
+    played, total = 0, simulation.total_rounds
+    output.note(f"playing {simulation.name}: {total:,} rounds in all")
+    with progress_of(simulation.name) as show:
+
+        def advance(rounds: int) -> None:
+            nonlocal played
+            show(played := played + rounds, total)
+
+        return simulation.play(advance)
 
 
 def _worlds(

@@ -1,5 +1,6 @@
 """An experiment's status, as text."""
 
+from armstream.admin.voids import in_words
 from armstream.cli.commands.status_metrics import show_metrics
 from armstream.cli.terminal import output
 from armstream.results.figures import duration, figure, odds, winner_name, with_interval
@@ -92,6 +93,11 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
         lines.append(("dead letters", ", ".join(counts)))
     for place, ignored in enumerate(it.ignored):
         lines.append(("" if place else "ignored", f"{ignored.how_often}: {ignored.words}"))
+    if it.voided:
+        lines.append(("voided", f"{it.voided_outcomes:,} outcomes so far count nowhere:"))
+        lines += [("", in_words(period)) for period in it.voided]
+    if it.relearned:
+        lines.append(("relearned", f"{duration(max(now - it.relearned, 0))} ago"))
     if it.warm_start_rows:
         lines.append(("warm start", f"{it.warm_start_rows:,} rows"))
     return lines + [("" if at else "splits", split) for at, split in enumerate(it.splits)]

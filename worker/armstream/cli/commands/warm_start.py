@@ -1,5 +1,6 @@
 """`armstream warm-start`"""
 
+import re
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,6 +10,7 @@ from armstream.cli.options import Json, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection
+from armstream_schemas.connection import TOPIC_NAME
 from armstream_schemas.errors import no_such
 
 
@@ -21,6 +23,10 @@ def warm_start(
         bool,
         Option("--separate", help="These are other events than those of a log that it overlaps."),
     ] = False,
+    from_prefix: Annotated[
+        str | None,
+        Option(metavar="PREFIX", help="With 'outcomes': read those of another deployment."),
+    ] = None,
     wait: Annotated[
         float, Option(metavar="SECONDS", min=0, help="How long to wait for a worker to learn it.")
     ] = 10,
@@ -55,8 +61,15 @@ def warm_start(
         read_probabilities=False,
         actions=list(live.actions),
     ).for_experiment(live)
-    of = experiment or (name if log_options.is_topic(connection, source) else None)
-    log = log_options.read_log(connection, source, columns, of, since)
+    origin = connection if from_prefix is None else _under_prefix(connection, from_prefix)
+    is_topic = log_options.is_topic(origin, source)
+    if from_prefix is not None and not is_topic:
+        raise ArmstreamError("--from-prefix: it reads a topic, so give 'outcomes' for LOG")
+    of = experiment or (name if is_topic else None)
+    log = log_options.read_log(origin, source, columns, of, since)
+    # The log's own experiment knows which of its periods were voided.
+    if is_topic and (logged := read_experiments(origin).get(of or "")):
+        log.drop_void(logged)
     prepare(log, name, live)
     note_old_items(log, live, now_ms())
 
@@ -76,3 +89,10 @@ def warm_start(
         output.say(f"left out: {listing(log.left_out)}")
     if not learned:
         output.say("no worker has learned this yet; it waits in Kafka until one does")
+
+
+def _under_prefix(connection: Connection, prefix: str) -> Connection:
+    """The same cluster and login, for the deployment whose topics start with this prefix."""
+    if not re.fullmatch(TOPIC_NAME, prefix):
+        raise ArmstreamError("--from-prefix: a prefix has letters, digits, '.', '_' and '-'")
+    return connection.model_copy(update={"prefix": prefix, "outcomes_topic": None})

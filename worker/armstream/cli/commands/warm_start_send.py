@@ -15,7 +15,7 @@ from armstream.formats.experiments import lineage_of
 from armstream.formats.history import History, Stretch
 from armstream.formats.snapshots import Snapshot
 from armstream.formats.stored import pack, unpack
-from armstream.formats.updates import Update
+from armstream.formats.updates import read_update
 from armstream.offline.logs.log import Log
 from armstream.offline.warm_start import TAUGHT, plan
 from armstream.results.books.ledger import Ledger
@@ -72,7 +72,9 @@ class Teacher:
     def _snapshot(self) -> Snapshot | None:
         experiments, snapshots = read_state(self._connection)
         if self._name not in experiments or lineage_of(experiments[self._name]) != self._lineage:
-            raise ArmstreamError(f"{self._name!r} was reset or deleted during the warm start")
+            raise ArmstreamError(
+                f"{self._name!r} was reset, relearned or deleted during the warm start"
+            )
         return snapshots.get(self._name)
 
     def _taught_in(self, snapshot: Snapshot | None) -> list[Stretch]:
@@ -97,8 +99,8 @@ class Teacher:
         for record in reader.records({self._partition: self._offset}, {self._partition: end}):
             if record.key != self._name.encode():
                 continue
-            part: Update | History = unpack(record.value, Update | History)  # type: ignore[arg-type]
-            if isinstance(part, Update) or part.lineage != self._lineage:
+            part = read_update(record.value)
+            if not isinstance(part, History) or part.lineage != self._lineage:
                 continue
             if part.before == self._taught:
                 self._taught = part.after

@@ -102,7 +102,8 @@ class Spending(Stateful):
     def take_accounts(self, before: "Spending") -> None:
         """Go on with the accounts of the model that this one replaces."""
         self.accounts, self.latest = before.accounts, before.latest
-        if before._experiment.features != self._experiment.features:
+        old, new = before._experiment, self._experiment
+        if (old.features, old.first_categories) != (new.features, new.first_categories):
             for account in self.accounts.values():
                 account.forget_bins(self._bins.count)
         self.configure(self._experiment)

@@ -14,6 +14,8 @@ def answer(log: Log, question: Question, live: Experiment | None = None) -> Eval
     """Raises ArmstreamError."""
     for name in log.passed_over:
         log.notes.append(f"the column {name!r} is not read; --{same_name(name)}-column reads it")
+    for experiment in filter(None, [live, *question.from_file.values()]):
+        log.drop_void(experiment)
     _weigh(log, question, live)
     _read_positions(log, question)
     candidates = {f"the candidate {name!r}": own for name, own in question.from_file.items()}

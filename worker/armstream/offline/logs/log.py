@@ -46,6 +46,11 @@ class Log:
         if self.left_out[_MIXED]:
             self.notes.append("mixed outcomes are left out: each of their ids was served two arms")
 
+    def drop_void(self, experiment: Experiment) -> None:
+        """Drop the rows of the experiment's voided periods."""
+        if experiment.voided:
+            self.drop("voided", lambda row: row.time and experiment.is_void(row.time, row.played))
+
     def feature_names(self) -> set[str]:
         """The features to which any row gives a value."""
         objects = map(features_in, {row.features for row in self.rows})

@@ -10,6 +10,7 @@ from armstream_schemas.times import duration_ms
 
 def prepare(log: Log, name: str, experiment: Experiment) -> None:
     """Keep the rows that can teach the experiment, in order of time. Raises ArmstreamError."""
+    log.drop_void(experiment)
     weigh_as(log, experiment)
     _one_arm_a_row(log, experiment)
     log.drop(

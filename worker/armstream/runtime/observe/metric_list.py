@@ -55,6 +55,9 @@ ROLLOUT = _declare(
 EXCLUDED_DECISIONS = _declare(
     "excluded_decisions", "gauge", "experiment", "Decisions for units outside the rollout."
 )
+VOIDED_OUTCOMES = _declare(
+    "voided_outcomes", "gauge", "experiment", "Outcomes of voided periods, which no total has."
+)
 LIFT = _declare(
     "lift", "gauge", "experiment", "Mean reward of a decision, less that of a held-out one."
 )

@@ -167,6 +167,7 @@ def _experiment(it: Report) -> Iterator[Sample]:
         (m.CLIPPED_REWARDS, it.clipped_rewards),
         (m.ROLLOUT, it.rollout if it.rollout < 1 else None),
         (m.EXCLUDED_DECISIONS, it.excluded or None),
+        (m.VOIDED_OUTCOMES, it.voided or None),
         (m.LIFT, it.lift),
         (m.LIFT_LOWER, it.lift_lower),
         (m.LIFT_UPPER, it.lift_upper),
