@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from armstream_schemas import ArmstreamError, Connection
 
-Yes = Annotated[bool, Option("--yes", help="Do not ask before losing part of what was learned.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before losing what was learned.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 # Every command that changes an experiment takes these two, and passes them on as a Signature.
 Author = Annotated[

@@ -14,6 +14,7 @@ from armstream_schemas.experiment_parts import Void
 from armstream_schemas.times import instant_ms
 
 if TYPE_CHECKING:
+    from armstream.formats.snapshots import Snapshot
     from armstream.runtime.relearning import Relearning
 
 # Within this time, every worker has heard of a change.
@@ -53,19 +54,18 @@ def void(
     state = read_state(connection)
     if (before := state.experiments.get(name)) is None:
         raise no_such("experiment", name, state.experiments)
+    if arm:
+        _check_arm(arm, before, state.snapshots.get(name))
     after = (without_void if undo else with_void)(before, period)
     outcomes, report, relearned = 0, None, 0
     with ExitStack() as stack:
         if after != before and period.span[0] < now_ms() + _NOTICE_MS:
             relearning = steps.read_outcomes(stack, connection, state, name, after)
-            _check_arm(arm, before, relearning)
             correction = relearning.successor.succession.correction
             correction.is_incomplete = not undo and _has_lost_outcomes(period, before, relearning)
             outcomes = relearning.successor.newly_void + relearning.successor.restored
             if outcomes or correction.is_incomplete or _may_count(period, before, relearning):
                 report = steps.report_of(relearning)
-        elif after != before:
-            _check_arm(arm, before, None)
         if report and not dry_run:
             steps.warn_of_losses(report, is_sure=yes)
             relearned = steps.hand_over(relearning)
@@ -112,11 +112,14 @@ def _period(start: str, until: str, arm: str | None) -> Void:
         raise ArmstreamError(f"--from and --until: {error}") from None
 
 
-def _check_arm(arm: str | None, experiment: Experiment, relearning: "Relearning | None") -> None:
+def _check_arm(arm: str, experiment: Experiment, snapshot: "Snapshot | None") -> None:
     """A misspelt arm would void nothing. One that was removed is still in the ledger."""
-    known = {*experiment.arm_names, *(relearning.ledger.arms if relearning else ())}
+    from armstream.formats.stored import unpack
+    from armstream.results.books.ledger import Ledger
+
+    known = {*experiment.arm_names, *(unpack(snapshot.ledger, Ledger).arms if snapshot else ())}
     known |= {void.arm for void in experiment.voided if void.arm}
-    if arm and not (experiment.any_arms or arm in known):
+    if not (experiment.any_arms or arm in known):
         raise ArmstreamError(f"--arm: {arm!r} is not one of the arms{did_you_mean(arm, known)}")
 
 
