@@ -45,7 +45,8 @@ def fill(connection, count):
             value = (
                 f'{{"id":"{number}","experiment":"large","arm":"{ARMS[number % 6]}",'
                 f'"probability":0.17,"reason":"policy","epoch":{epoch},"model":1,'
-                f'"time":{epoch + number // 1000},"features":{{"device":"{DEVICES[number % 7 % 3]}",'
+                f'"time":{epoch + number // 1000},'
+                f'"features":{{"device":"{DEVICES[number % 7 % 3]}",'
                 f'"age":{number % 97 / 97:.2f}}},"reward":{int(luck < 0.1)},"status":"rewarded"}}'
             )
             sender.produce(connection.topics.outcomes, value, str(number))
