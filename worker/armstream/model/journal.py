@@ -73,5 +73,7 @@ def _read(packed: bytes, arms: int) -> Lesson:
         return lesson
     outcomes = Outcomes(*lesson)
     need_array(outcomes.arms, "arms", (len(outcomes.x),), np.intp, low=0, high=arms - 1)
-    need(all(np.isfinite(column).all() for column in outcomes), "outcomes")
+    # A feature that a context lacks is NaN.
+    need(not np.isinf(outcomes.x).any(), "features")
+    need(bool(np.isfinite([outcomes.rewards, outcomes.weights]).all()), "outcomes")
     return outcomes
