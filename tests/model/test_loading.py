@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from armstream.model import Offers
-from armstream.model.model import FORMAT, Model
+from armstream.model.dumps import FORMAT
+from armstream.model.model import Model
 from armstream.policies.arrays import pack, unpack
 from armstream_schemas import ArmstreamError
 from tests.policies.player import CONTEXTUAL, POLICIES, Player

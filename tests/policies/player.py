@@ -106,7 +106,8 @@ class Player:
     def rank(self, offers, rng=None, crowd=0):
         """A ranking for each context, also where it has one position. No pull is counted."""
         picks = self.model.draw(offers, self.now, rng or self.rng, crowd)
-        return picks.rankings or [[Placement(*pick)] for pick in zip(*picks[:2], strict=True)]
+        firsts = zip(picks.arms, picks.probabilities, strict=True)
+        return picks.rankings or [[Placement(*first)] for first in firsts]
 
     def decide(self, x, offered=None):
         picks = self.model.draw(self.ask(x, offered), self.now, self.rng)

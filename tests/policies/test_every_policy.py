@@ -20,7 +20,7 @@ import pytest
 
 from armstream.model import Model, Offers
 from armstream.model import offers as offers_module
-from armstream.model.model import FORMAT
+from armstream.model.dumps import FORMAT
 from armstream.policies.arrays import pack, unpack
 from armstream_schemas import ArmstreamError, limits
 from armstream_schemas.resolve import policy_class, policy_names

@@ -19,7 +19,9 @@ def undecidable(entry: Entry, contexts: Contexts, now: int) -> dict[int, Refused
     """Why each row can have no decision, for those that cannot."""
     found: dict[int, Refused] = {}
     if entry.arms:
-        found = dict.fromkeys(_without_an_arm(entry, contexts.arms, now), NO_ELIGIBLE_ARM)
+        available, offers = entry.available(now), contexts.arms
+        if not available or offers.count(None) < len(offers):
+            found = dict.fromkeys(_without_an_arm(available, offers), NO_ELIGIBLE_ARM)
     elif entry.experiment.any_arms:
         found = {
             row: refusal for row, arms in enumerate(contexts.arms) if (refusal := bad_offer(arms))
@@ -37,12 +39,9 @@ def bad_offer(arms: list[str] | None) -> Refused | None:
     return _BAD_NAME if "" in arms or max(map(len, arms)) > limits.NAME_CHARS else None
 
 
-def _without_an_arm(entry: Entry, offers: list[list[str] | None], now: int) -> list[int]:
-    available = entry.available(now)
-    if not available:
-        return list(range(len(offers)))
-    if offers.count(None) == len(offers):
-        return []
+def _without_an_arm(available: frozenset[str], offers: list[list[str] | None]) -> list[int]:
     return [
-        row for row, offer in enumerate(offers) if offer is not None and available.isdisjoint(offer)
+        row
+        for row, offer in enumerate(offers)
+        if available.isdisjoint(available if offer is None else offer)
     ]

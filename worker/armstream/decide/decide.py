@@ -55,9 +55,10 @@ def decide(
         decisions.actions = [dict(zip(names, row, strict=True)) for row in picks.actions.tolist()]
     if experiment.holdout or experiment.is_stopped or experiment.rollout < 1:
         _serve_baseline(entry, decisions, now)
-    if model.spending:
+    if experiment.limited:
         _stop_spending(entry, decisions, model.spending.affordable(decisions.arms, now), now)
-    add_shown_arms(decisions, model)
+    if experiment.arm_features:
+        add_shown_arms(decisions, model)
     return decisions
 
 

@@ -84,7 +84,7 @@ def read_context(value: bytes | None) -> RawContext:
     sent = decode(value, _context)
     if sent.arms is not None and len(sent.arms) > limits.ARMS:
         raise Refused("too_large", f"more than {limits.ARMS:,} arms")
-    arms, arm_features = _names_and_features(sent.arms)
+    arms, arm_features = (None, None) if sent.arms is None else _names_and_features(sent.arms)
     return RawContext(
         as_id("id", sent.id),
         sent.experiment,
@@ -98,11 +98,7 @@ def read_context(value: bytes | None) -> RawContext:
     )
 
 
-def _names_and_features(
-    arms: list[str | int | RawArm] | None,
-) -> tuple[list[str] | None, dict[str, Raw] | None]:
-    if arms is None:
-        return None, None
+def _names_and_features(arms: list[str | int | RawArm]) -> tuple[list[str], dict[str, Raw] | None]:
     names, features = [], {}
     for arm in arms:
         if not isinstance(arm, RawArm):

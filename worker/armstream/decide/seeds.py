@@ -7,6 +7,9 @@ from hashlib import shake_128
 import numpy as np
 from numpy.typing import NDArray
 
+# For one decision, numpy would take longer to convert these than to use them.
+_WORD, _STEP = np.dtype("<u4"), np.array(2.0**-32)
+
 
 class SeededByIds:
     """Stands in for a numpy generator. Each row of a draw depends only on that row's id.
@@ -16,15 +19,17 @@ class SeededByIds:
     True
     """
 
+    __slots__ = ("_draws", "_epoch", "_experiment", "_ids")
+
     def __init__(self, experiment: str, epoch: int, ids: Sequence[str]) -> None:
-        self._prefix = f"{epoch}:{len(experiment)}:{experiment}"
-        self._ids = ids
+        self._experiment, self._epoch, self._ids = experiment, epoch, ids
         self._draws = 0
 
     def random(self, size: tuple[int, ...], /) -> NDArray[np.float64]:
         """Numbers in [0, 1), with a row for each id."""
         self._draws += 1
-        start, length = f"{self._draws}:{self._prefix}", 4 * math.prod(size[1:])
+        start = f"{self._draws}:{self._epoch}:{len(self._experiment)}:{self._experiment}"
+        length = _WORD.itemsize * math.prod(size[1:])
         noise = b"".join([shake_128((start + id).encode()).digest(length) for id in self._ids])
-        numbers: NDArray[np.float64] = np.ndarray(size, "<u4", noise) * 2.0**-32
+        numbers: NDArray[np.float64] = np.ndarray(size, _WORD, noise).astype(float) * _STEP
         return numbers

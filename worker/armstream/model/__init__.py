@@ -1,7 +1,8 @@
 """The model of an experiment: it wraps any policy, for any shape, and draws from it."""
 
 from armstream.model.changes import NoticedChange
-from armstream.model.model import Model, changes_in
+from armstream.model.dumps import changes_in
+from armstream.model.model import Model
 from armstream.model.offers import Offers, Picks
 from armstream.policies.offers import Shown
 

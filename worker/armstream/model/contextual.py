@@ -1,6 +1,6 @@
 """The adapter for a `ContextualPolicy`, which has a numbered column for each declared arm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,9 @@ from armstream_schemas import Experiment
 
 class ContextualArms(DeclaredArms):
     policy: ContextualPolicy
+    # The evidence, and which arms are tried and due a turn, are kept until the model changes.
+    _known: tuple[Evidence, Mask, Mask | None]
+    _known_at: Hashable = None
 
     def __init__(self, policy: ContextualPolicy) -> None:
         super().__init__(policy)
@@ -58,13 +61,16 @@ class ContextualArms(DeclaredArms):
         return next(self.dividers([menu], now, picks))
 
     def dividers(self, menus: Sequence[Menu], now: int, picks: int) -> Iterator[Divide]:
-        evidence, tried = self.evidence(now)
-        due = self.due_a_turn(evidence)
-        if picks > sum(len(menu.x) for menu in menus):
-            evidence = Evidence(*evidence[:4], crowd=picks)
+        if (version := (self.version_at(now), self.openings)) != self._known_at:
+            evidence, tried = self.evidence(now)
+            self._known_at, self._known = version, (evidence, tried, self.due_a_turn(evidence))
+        (outcomes, total, squares, pending, _, _), tried, due = self._known
+        crowd = picks if picks > sum([len(menu.x) for menu in menus]) else 0
+        # A policy may count its own picks in `pending`.
+        evidence = Evidence(outcomes, total, squares, pending.copy(), crowd)
         for menu in menus:
             given: list[Floats] = []
-            shift = self._shift_by_number(menu)
+            shift = menu.shift and self._shift_by_number(menu)
             shifted = evidence._replace(shift=shift) if shift else evidence
             yield partial(self._divide, menu, shifted, tried, due, picks, given)
             # Each menu's picks are pending for the next. A crowd includes them all already.

@@ -8,7 +8,7 @@ import numpy as np
 
 from armstream.model.arm_sums import ArmSums
 from armstream.model.open_windows import OpenWindows
-from armstream.policies.arrays import NEW, TINY, Floats, Indices, Mask, rearranged
+from armstream.policies.arrays import NEW, TINY, Floats, Indices, Mask, all_true, rearranged
 from armstream.policies.base import BasePolicy, ContextualPolicy, Evidence
 from armstream.policies.checks import HUGE, need, need_numbers
 from armstream.policies.offers import Menu, Shown, Strategy
@@ -222,7 +222,7 @@ def share_with_new_arms(
     window. Only at the very start, as in the textbook algorithms, is each arm that is `due` first
     played once.
     """
-    if np.count_nonzero(tried) == tried.size:
+    if all_true(tried):
         return policy(eligible)
     arms = eligible.sum(axis=-1, keepdims=True)
     known, new = eligible & tried, eligible & ~tried

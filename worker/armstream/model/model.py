@@ -1,40 +1,31 @@
 """One model for every shape of experiment and every policy."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armstream.model import sampler
+from armstream.model import dumps, sampler
+from armstream.model.chances import Chances
 from armstream.model.changes import NoticedChange, Watch
 from armstream.model.contextual import ContextualArms
 from armstream.model.counts import CountsByArm, CountsByItem
 from armstream.model.features import ArmEncoder, Encoder
 from armstream.model.limits import Spending
-from armstream.model.offers import Eligibility, Offers, Picks
+from armstream.model.offers import Eligibility, Offers, Picks, Table, as_offered
 from armstream.model.positions import as_if_first
-from armstream.model.runner_up import with_runner_up
-from armstream.model.shares import ShareBounds
-from armstream.policies import arrays
 from armstream.policies.actions import ActionSpace
-from armstream.policies.arrays import Encoded, Floats, Indices, Mask
+from armstream.policies.arrays import Encoded, Floats, Indices
 from armstream.policies.base import ContextualPolicy, ContinuousPolicy
 from armstream.policies.crosses.scale import Scale
 from armstream.policies.items.pool import Pool
 from armstream.policies.items.table import ItemTable
-from armstream.policies.offers import Divide, Menu, Shown, Strategy, take
-from armstream.policies.shifts import Shift
-from armstream_schemas import ArmstreamError, Experiment
+from armstream.policies.offers import Menu, Shown, Strategy, take
+from armstream_schemas import Experiment
 from armstream_schemas.categories import Added
 from armstream_schemas.resolve import policy_class
-
-FORMAT = 1
-# The probabilities of so many offers are kept, where contexts do not change them.
-_KEPT_OFFERS = 256
 
 
 class Model:
@@ -69,62 +60,18 @@ class Model:
         if self._space:
             return self._draw_actions(offers.x, self._space, picks, rng)
         points = rng.random((rows, positions))
-        if positions == 1 and (alike := self._shared_distribution(offers, now, picks)):
-            return Picks(*alike.draw(points[:, 0]))
-        drawn = [
-            (places, sampler.fill_positions(menu, chances, points[places]))
-            for places, menu, chances in self._stages(offers, now, picks)
-        ]
-        return sampler.in_order(drawn, rows)
-
-    def _stages(
-        self, offers: Offers, now: int, picks: int
-    ) -> Iterator[tuple[Indices | slice, Menu, Divide]]:
-        """How every probability comes about. Yields some rows, their menu, and their chances."""
-        # 1. Who is eligible.
+        if positions == 1 and (shared := self._chances.shared(offers, now, picks)):
+            return shared.draw(points)
+        # Who is eligible, in menus that each hold a block of the rows.
         blocks, menus = self._eligibility.menus(offers, now)
-        # 2. How far each arm's mean is moved from what the policy has learned.
-        menus = [self._shifted(menu, now) for menu in menus]
-        dividers = self._strategy.dividers(menus, now, picks)
-        for places, menu, divide in zip(blocks, menus, dividers, strict=False):
-            yield places, menu, self._chances(menu, divide, now)
-
-    def _shifted(self, menu: Menu, now: int) -> Menu:
-        """The one place that moves means. Whatever changes a shift must change `_shift_version`."""
-        shift = self._watch.shift(menu)
-        if self.spending and (prices := self.spending.prices(menu, now)) is not None:
-            nothing = np.broadcast_to(0.0, prices.shape)
-            shift = (shift or Shift(nothing, nothing, nothing))._replace(added=-prices)
-        return menu._replace(shift=shift) if shift else menu
-
-    def _shift_version(self, now: int) -> Hashable:
-        return self._watch.version, self.spending.version(now) if self.spending else None
-
-    def _chances(self, menu: Menu, divide: Divide, now: int) -> Divide:
-        ignored = None if self._strategy.takes_shifts else menu.shift
-        means = self._strategy.predict(menu, now) if ignored else np.empty(0)
-        probes = self._watch.probes(menu)
-        is_up = True if probes is None or self._watch.is_silent else probes == 0
-        bounds = ShareBounds(self.experiment, menu) if self.experiment.share_bounds else None
-
-        def chances(left: Mask) -> Floats:
-            # 3. The policy divides the position among the arms that are left.
-            shares = divide(ignored.rivals(means, left) if ignored else left)
-            # 4. For an early verdict, the leader's rivals keep a share, unless they are down.
-            if self.experiment.goal == "winner":
-                shares = with_runner_up(shares, left & is_up)
-            # 5. Where a limit's price has not been enough, traffic goes to the cheapest arm.
-            if self.spending:
-                shares = self.spending.divert(shares, menu, is_up, now)
-            # 6. Arms that are down get probes, so that their return is seen.
-            if probes is not None:
-                shares = sampler.with_probes(shares, probes * left)
-            # 7. Every eligible arm gets its part of the exploration floor.
-            shares = sampler.with_floor(shares, left, self.experiment.min_exploration)
-            # 8. In the first position, each arm is brought within its own bounds.
-            return bounds.apply(shares, is_up) if bounds and left is menu.real else shares
-
-        return chances
+        # The policy's shares, and what changes, limits, the floor and the arms' bounds do to them.
+        chances = self._chances.of(menus, now, picks)
+        # The draw.
+        drawn = [
+            sampler.fill_positions(menu, its_chances, points[block])
+            for block, menu, its_chances in zip(blocks, menus, chances, strict=True)
+        ]
+        return sampler.in_order(blocks, drawn, rows)
 
     def probabilities(self, offers: Offers, now: int, crowd: int = 0) -> Floats:
         """What `draw` takes the first position from.
@@ -132,8 +79,14 @@ class Model:
         A row has a column for each arm that its context offers, or else for each declared arm.
         Short rows end in zeros.
         """
-        stages = self._stages(offers, now, max(len(offers.x), crowd))
-        return self._by_offer(offers, ((at, menu, of(menu.real)) for at, menu, of in stages))
+
+        def tables() -> Iterator[Table]:
+            blocks, menus = self._eligibility.menus(offers, now)
+            chances = self._chances.of(menus, now, max(len(offers.x), crowd))
+            for block, menu, its_chances in zip(blocks, menus, chances, strict=True):
+                yield block, menu, its_chances(menu.real)
+
+        return as_offered(offers, self.experiment.arm_names, tables())
 
     def predict(self, offers: Offers, now: int) -> Floats:
         """Each arm's mean reward in the first position, in date or not, laid out as above.
@@ -141,11 +94,11 @@ class Model:
         Like the other predictions, it includes the changes that have been noticed.
         """
 
-        def tables() -> Iterator[tuple[Indices | slice, Menu, Floats]]:
+        def tables() -> Iterator[Table]:
             for places, menu in zip(*self._eligibility.menus(offers, None), strict=True):
                 yield places, menu, self._in_force(menu, self._strategy.predict(menu, now))
 
-        return self._by_offer(offers, tables())
+        return as_offered(offers, self.experiment.arm_names, tables())
 
     def beliefs(
         self, offers: Offers, now: int
@@ -318,26 +271,26 @@ class Model:
         watch = {"watch": self._watch} if self._watch.has_learned else {}
         spending = {"spending": self.spending} if self.spending.accounts else {}
         added = {"categories": self._added} if self._added else {}
-        return bytes([FORMAT]) + arrays.pack(state | positions | watch | spending | added)
+        return dumps.packed(state | positions | watch | spending | added)
 
     def load(self, state: bytes | None) -> None:
         """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
-        with _as_damage():
-            stored = None if state is None else _unpacked(state)
+        with dumps.as_damage():
+            stored = None if state is None else dumps.unpacked(state)
             # The state may be from before a category was added, or from after.
-            added = self.experiment.added_categories if stored is None else _added_in(stored)
+            added = self.experiment.added_categories if stored is None else dumps.added_in(stored)
             as_stored = self.experiment.with_categories(added)
         policy = policy_class(self.experiment.policy_name)(as_stored)
         strategy = _adapted(policy, as_stored)
         watch = Watch(self.experiment)
         reads_context = not isinstance(strategy, CountsByArm | Pool)
         spending = Spending(self.experiment, reads_context=reads_context)
-        with _as_damage():
+        with dumps.as_damage():
             before = getattr(self, "_strategy", None)
             if stored and isinstance(strategy, ContextualArms) and type(before) is ContextualArms:
                 strategy.go_on_from(before, stored)
                 policy = strategy.policy
-            positions = None if stored is None else _restore(strategy, watch, spending, stored)
+            positions = None if stored is None else dumps.restore(strategy, watch, spending, stored)
         spending.take_over(self.spending)
         self.spending = spending
         self._watch = watch if self.experiment.notice_changes else Watch(self.experiment)
@@ -362,43 +315,9 @@ class Model:
 
     def _start_afresh(self) -> None:
         self._eligibility = Eligibility(self.experiment, self._arm_encoder, self._strategy)
-        self._kept: dict[Hashable, sampler.Distribution] = {}
-        self._kept_under: tuple[Hashable, object] = None, None
-
-    def _shared_distribution(
-        self, offers: Offers, now: int, picks: int
-    ) -> sampler.Distribution | None:
-        """If all contexts have the same probabilities: those, kept until something changes them."""
-        if (stamp := self._strategy.stamp(now, picks)) is None:
-            return None
-        stamp = stamp, self._shift_version(now)
-        offer = offers.arms[0] if offers.arms else None
-        if offers.arms.count(offer) < len(offers.arms):
-            return None
-        in_date, key = self._eligibility.in_date(now), offer and tuple(offer)
-        is_current = stamp == self._kept_under[0] and in_date is self._kept_under[1]
-        if not is_current or len(self._kept) > _KEPT_OFFERS:
-            self._kept, self._kept_under = {}, (stamp, in_date)
-        if key not in self._kept:
-            [(_, menu, chances)] = self._stages(Offers(offers.x[:1], [offer]), now, picks)
-            self._kept[key] = sampler.Distribution(menu.arms[0], chances(menu.real)[0])
-        return self._kept[key]
-
-    def _by_offer(
-        self, offers: Offers, tables: Iterator[tuple[Indices | slice, Menu, Floats]]
-    ) -> Floats:
-        """Put the values for the arms of some menus in the order in which they were offered."""
-        declared, rows = self.experiment.arm_names, np.arange(len(offers.x))
-        listed = [offer or declared for offer in offers.arms] or [declared] * len(rows)
-        result = np.zeros((len(rows), max(map(len, listed), default=len(declared))))
-        for places, menu, values in tables if len(rows) else ():
-            if menu.is_shared:
-                result[rows[places, None], np.isin(declared, menu.arms[0])] = values
-                continue
-            for row, arms, own in zip(rows[places].tolist(), menu.arms, values, strict=True):
-                by_arm = dict(zip(arms, own.tolist(), strict=False))
-                result[row, : len(listed[row])] = [by_arm.pop(arm, 0) for arm in listed[row]]
-        return result
+        self._chances = Chances(
+            self.experiment, self._eligibility, self._strategy, self._watch, self.spending
+        )
 
     def _in_force(self, menu: Menu, means: Floats) -> Floats:
         """The policy's predictions for a menu, with the changes that have been noticed."""
@@ -437,19 +356,6 @@ class Model:
         return np.concatenate([x, self._continuous()[0].to_unit(actions)], 1, dtype=np.float32)
 
 
-def changes_in(state: bytes) -> list[NoticedChange]:
-    """The changes in a `dump`. It skips the rest, however large. Raises ArmstreamError."""
-    part = memoryview(state)[1:]
-    try:
-        for key in ("watch", "seen", "changes"):
-            if key not in (parts := msgspec.msgpack.decode(part, type=dict[str, msgspec.Raw])):
-                return []
-            part = memoryview(parts[key])
-        return msgspec.msgpack.decode(part, type=list[NoticedChange])
-    except msgspec.DecodeError as error:
-        raise ArmstreamError(f"a stored model is damaged ({error})") from None
-
-
 def _adapted(policy: Any, experiment: Experiment) -> Strategy:
     if isinstance(policy, Strategy):
         return policy
@@ -462,46 +368,3 @@ def _adapted(policy: Any, experiment: Experiment) -> Strategy:
 
 def _encoder_of(experiment: Experiment) -> Encoder:
     return Encoder(experiment.coded("features"), experiment.vector_width)
-
-
-def _unpacked(state: bytes) -> dict[str, Any]:
-    """The parts of a `dump`."""
-    if len(state) and state[0] > FORMAT:
-        raise ArmstreamError(
-            f"a stored model has format {state[0]}, and this release reads up to {FORMAT}: "
-            "run the release that wrote it, or a later one"
-        )
-    return dict(arrays.unpack(memoryview(state)[1:]))
-
-
-def _added_in(stored: dict[str, Any]) -> Added:
-    return msgspec.convert(stored["categories"], Added) if "categories" in stored else {}
-
-
-def _restore(
-    strategy: Strategy, watch: Watch, spending: Spending, stored: dict[str, Any]
-) -> Scale | None:
-    """Fill these from the parts of a `dump`, and return the positions' effects."""
-    if "watch" in stored:
-        watch.restore(stored["watch"])
-    if "spending" in stored:
-        spending.restore(stored["spending"])
-    positions = Scale() if "positions" in stored else None
-    if positions:
-        positions.restore(stored["positions"])
-    # The strategy comes last, because it may teach a policy that is still in use.
-    strategy.restore(stored)
-    return positions
-
-
-@contextmanager
-def _as_damage() -> Iterator[None]:
-    """Turn any error in reading a stored model into an ArmstreamError."""
-    try:
-        yield
-    except ArmstreamError:
-        raise
-    except Exception as error:  # The bytes may be anything, and a user's policy may raise anything.
-        raise ArmstreamError(
-            f"a stored model is damaged or belongs to another policy ({error!r:.200})"
-        ) from None

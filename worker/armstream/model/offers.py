@@ -1,11 +1,12 @@
 """What contexts offer, which of those arms are eligible, and what is picked from them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from armstream.model.features import ArmEncoder
 from armstream.policies.arrays import Encoded, Floats, Indices
@@ -16,6 +17,9 @@ from armstream_schemas import Experiment, Placement
 MENU_CELLS = 250_000
 # No offer is padded to more than so many times its length.
 _PADDING = 8
+
+# Some rows of a batch, their menu, and a value for each of its cells.
+Table = tuple[Indices | slice, Menu, Floats]
 
 
 class Offers(NamedTuple):
@@ -30,7 +34,7 @@ class Offers(NamedTuple):
     arm_features: Sequence[Mapping[str, Any] | None] = ()
 
 
-class Picks(NamedTuple):
+class Picks(Struct, gc=False):
     """A decision for each context. With continuous arms, arms are "" and chances are densities."""
 
     # For a ranking, those of its first position.
@@ -59,6 +63,7 @@ class Eligibility:
         if not self._since <= now < self._until:
             out = self._experiment.out_of_date(now)
             self._in_date = _numbered([arm for arm in self._declared if arm not in out])
+            self._every_arm: Menu | None = None
             changes = [-math.inf, *chain(*self._experiment.lifetimes.values()), math.inf]
             self._since = max(moment for moment in changes if moment <= now)
             self._until = min(moment for moment in changes if moment > now)
@@ -68,7 +73,10 @@ class Eligibility:
         """The batch in one or more menus, and which of its rows each menu has."""
         in_date, rows = self.in_date(now), len(offers.x)
         items = [item or "" for item in offers.items] if self._experiment.per_item else ()
-        if is_shared := not any(offers.arms):
+        is_shared = not any(offers.arms)
+        if rows == 1 and is_shared and now is not None and not any(offers.arm_features):
+            return [slice(1)], [self._menu_of_every_arm(offers.x, items)]
+        if is_shared:
             arms = [list(in_date)] * rows
             blocks = _even_blocks(rows, self._row_cells(len(in_date)))
         else:
@@ -117,16 +125,37 @@ class Eligibility:
                 arms.sort(key=in_date.__getitem__)
         return eligible
 
+    def _menu_of_every_arm(self, x: Encoded, items: Sequence[str]) -> Menu:
+        """For one context. A local client asks for this with each decision, so most is kept."""
+        if (kept := self._every_arm) is None:
+            kept = self._every_arm = self._menu(Offers(x, [list(self._in_date)]), is_shared=True)
+        # The mask goes to the policy, which may write in it.
+        return Menu(x, kept.arms, kept.real.copy(), kept.arm_x, items, True)
+
     def _menu(self, eligible: Any, is_shared: bool) -> Menu:
         x, arms, items, arm_features = eligible
         if is_shared:
-            # This is several times quicker than `np.ones`, which matters for a single row.
-            (real := np.empty((len(arms), len(arms[0])), bool)).fill(True)
+            real = np.ones((len(arms), len(arms[0])), bool)
         else:
             sizes = np.fromiter(map(len, arms), np.intp, len(arms))
             real = np.arange(sizes.max()) < sizes[:, None]
         arm_x, _ = self._arm_encoder.encode(arms, arm_features, real)
         return Menu(x, arms, real, arm_x, items, is_shared)
+
+
+def as_offered(offers: Offers, declared: list[str], tables: Iterator[Table]) -> Floats:
+    """Put the values for the arms of some menus in the order in which they were offered."""
+    rows = np.arange(len(offers.x))
+    listed = [offer or declared for offer in offers.arms] or [declared] * len(rows)
+    result = np.zeros((len(rows), max(map(len, listed), default=len(declared))))
+    for places, menu, values in tables if len(rows) else ():
+        if menu.is_shared:
+            result[rows[places, None], np.isin(declared, menu.arms[0])] = values
+            continue
+        for row, arms, own in zip(rows[places].tolist(), menu.arms, values, strict=True):
+            by_arm = dict(zip(arms, own.tolist(), strict=False))
+            result[row, : len(listed[row])] = [by_arm.pop(arm, 0) for arm in listed[row]]
+    return result
 
 
 def _numbered(arms: list[str]) -> dict[str, int]:

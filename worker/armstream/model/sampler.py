@@ -1,12 +1,13 @@
 """The one place where arms and actions are drawn, so a logged probability is the true one."""
 
+from bisect import bisect
 from operator import getitem
 from typing import Any, Protocol
 
 import numpy as np
 
 from armstream.model.offers import Picks
-from armstream.policies.arrays import Floats, Indices, Mask
+from armstream.policies.arrays import Floats, Indices, Mask, all_true
 from armstream.policies.base import Regions
 from armstream.policies.offers import Divide, Menu
 from armstream_schemas import Placement
@@ -26,7 +27,7 @@ def with_floor(shares: Floats, eligible: Mask, floor: float) -> Floats:
     if not floor:
         return shares
     mixed: Floats = (1 - floor) * shares
-    if np.count_nonzero(eligible) == eligible.size:
+    if all_true(eligible):
         mixed += floor / eligible.shape[-1]
     else:
         mixed += eligible * (floor / eligible.sum(-1, keepdims=True))
@@ -43,14 +44,20 @@ class Distribution:
     """The probabilities of some arms, ready for many draws. One of zero is never drawn."""
 
     def __init__(self, arms: list[str], probabilities: Floats) -> None:
-        ends = np.add.accumulate(probabilities)
-        self._arms, self._ends = arms, ends / ends[-1]
-        self._probabilities = np.minimum(probabilities, 1)
+        self._arms, self._probabilities = arms, probabilities
+        self._ends = np.add.accumulate(probabilities)
+        self._total: float = self._ends.item(-1)
 
-    def draw(self, points: Floats) -> tuple[list[str], list[float]]:
-        """An arm for each point in [0, 1), and its probability."""
-        drawn, arms = self._ends.searchsorted(points, "right"), self._arms
-        return [arms[column] for column in drawn.tolist()], self._probabilities[drawn].tolist()
+    def draw(self, points: Floats) -> Picks:
+        """An arm for each of a column of points in [0, 1)."""
+        arms = self._arms
+        if len(points) == 1:
+            # For one point, calling numpy would cost several times the work itself.
+            column = bisect(self._ends.data, points.item() * self._total)
+            return Picks([arms[column]], [min(1.0, self._probabilities.item(column))])
+        drawn = self._ends.searchsorted(points[:, 0] * self._total, "right")
+        probabilities = np.minimum(self._probabilities[drawn], 1.0)
+        return Picks([arms[column] for column in drawn.tolist()], probabilities.tolist())
 
 
 def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
@@ -58,6 +65,8 @@ def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
 
     `points` are random, in [0, 1), with a column for each position.
     """
+    if points.size == 1:
+        return Distribution(menu.arms[0], chances_of(menu.real)[0]).draw(points)
     left, rows = menu.real, np.arange(len(points))
     columns: list[list[int]] = []
     probabilities: list[list[float]] = []
@@ -82,17 +91,17 @@ def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
     return Picks(firsts, probabilities[0], rankings)
 
 
-def in_order(parts: list[tuple[Indices | slice, Picks]], count: int) -> Picks:
-    """Join the picks for some rows each, which together are a batch of `count`."""
-    if len(parts) == 1 and isinstance(parts[0][0], slice):
-        return parts[0][1]
-    order = np.concatenate([np.arange(count)[rows] for rows, _ in parts]).argsort().tolist()
+def in_order(blocks: list[Indices | slice], parts: list[Picks], count: int) -> Picks:
+    """Join the picks for some blocks of rows, which together are a batch of `count`."""
+    if len(blocks) == 1 and isinstance(blocks[0], slice):
+        return parts[0]
+    order = np.concatenate([np.arange(count)[block] for block in blocks]).argsort().tolist()
 
-    def joined(field: int) -> list[Any]:
-        values = [value for _, picks in parts for value in picks[field]]  # type: ignore[union-attr]
+    def joined(field: str) -> list[Any]:
+        values = [value for picks in parts for value in getattr(picks, field)]
         return values and [values[place] for place in order]
 
-    return Picks(joined(0), joined(1), joined(2))
+    return Picks(joined("arms"), joined("probabilities"), joined("rankings"))
 
 
 def draw_rows(probabilities: Floats, points: Floats) -> Indices:

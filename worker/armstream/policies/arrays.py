@@ -34,6 +34,11 @@ class Stateful:
                 setattr(self, name, state[name])
 
 
+def all_true(mask: Mask) -> bool:
+    """`mask.all()`, which takes ten times as long for the masks of one decision."""
+    return 0 not in mask.tobytes()
+
+
 def row_sums(array: NDArray[Any]) -> Floats:
     """A column with the sum of each row, or a plain number for a vector, as that is quicker."""
     sums: Floats = (

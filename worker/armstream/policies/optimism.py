@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armstream.policies.arrays import Floats, Indices, Mask, row_maxima, row_sums
+from armstream.policies.arrays import Floats, Indices, Mask, all_true, row_maxima, row_sums
 from armstream.policies.base import Evidence
 from armstream.policies.shifts import OPTIMISM
 from armstream.policies.ties import TIE, best_of
@@ -56,10 +56,13 @@ def highest_bounds(means: Floats, bonuses: Floats, eligible: Mask, evidence: Evi
     if evidence.shift:
         means, errors = evidence.shift.move(means)
         bonuses = np.maximum(bonuses, OPTIMISM * errors)
-    if np.count_nonzero(eligible) < eligible.size:
+    if not all_true(eligible):
         means = np.where(eligible, means, -np.inf)
     outcomes = np.maximum(evidence.outcomes, 1.0)
     pulls = outcomes + evidence.pending
+    if evidence.crowd and len(means) == 1:
+        # One context is worked out as a vector, which spares numpy all broadcasting.
+        return _shares_of_a_crowd(means[0], bonuses[0], outcomes, pulls, evidence.crowd)[None]
     if evidence.crowd:
         return _shares_of_a_crowd(means, bonuses, outcomes, pulls, evidence.crowd)
     shares = np.empty(means.shape)
