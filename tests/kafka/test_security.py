@@ -275,10 +275,15 @@ def test_an_application_needs_only_the_acls_for_its_way_of_deciding(secure):
 
 
 @pytest.mark.parametrize("way", ["PLAIN", "SCRAM-SHA-512", "SCRAM, no TLS"])
-def test_the_client_says_that_its_login_was_refused(secure, way):
+def test_the_client_says_that_its_login_was_refused(secure, way, caplog):
     changes = {"sasl_password_file": None, "sasl_password": "secret-of-nobody"}
+    wrong = login(secure, way, "application", "any", **changes)
     with pytest.raises(ArmstreamError, match="refused authentication as 'application'"):
-        Client(login(secure, way, "application", "any", **changes))
+        Client(wrong)
+    with Client(wrong, wait_for_kafka=False) as client:
+        wait_for(lambda: "refused authentication as 'application'" in caplog.text, "the cause")
+        assert "refused authentication" in client.problem
+    assert "secret-of" not in caplog.text
 
 
 WRONG = {

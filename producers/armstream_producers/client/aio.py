@@ -1,13 +1,13 @@
 """The client for asyncio. Its methods are those of Client, where they are described."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from time import monotonic
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from armstream.admin.changes import Change
 from armstream.decide.catalog import Entry
@@ -18,8 +18,11 @@ from armstream_producers.client.arguments import ArmsLike, Name
 from armstream_producers.client.core import Core
 from armstream_producers.client.events import ContextLike, make_context, with_fallbacks
 from armstream_producers.client.local.state import MODEL_BYTES
+from armstream_producers.client.offline.core import Definitions, Offline, OfflineCore
 from armstream_producers.client.sending.sender import BUFFER_BYTES
 from armstream_schemas import ArmstreamError, Connection, Decision, Experiment, Reward
+
+_Result = TypeVar("_Result")
 
 
 class AsyncClient:
@@ -33,10 +36,17 @@ class AsyncClient:
         local: bool | Collection[str] = False,
         buffer_bytes: int = BUFFER_BYTES,
         model_bytes: int = MODEL_BYTES,
+        wait_for_kafka: bool = True,
     ) -> None:
-        self._make_core = partial(Core, brokers, listen, local, buffer_bytes, model_bytes)
+        self._make_core = partial(
+            Core, brokers, listen, local, buffer_bytes, model_bytes, wait_for_kafka
+        )
         self._connecting: asyncio.Future[Core] | None = None
         self._core: Core | None = None
+
+    @staticmethod
+    def offline(experiments: Definitions, *, seed: int = 0) -> "OfflineAsyncClient":
+        return OfflineAsyncClient(OfflineCore(experiments, seed))
 
     async def decide(
         self,
@@ -53,8 +63,8 @@ class AsyncClient:
         round_trip: bool = False,
     ) -> Decision:
         core = self._core or await self._connect()
-        context = make_context(experiment, features, id, arms, unit, meta, item)
-        started = core.start(context, round_trip)
+        context = make_context(experiment, features, id, arms, unit, meta, item, core.new_id)
+        started = core.start(context, round_trip, fallback)
         if isinstance(started, Decision):
             return started
         with core.requests() as requests:
@@ -71,10 +81,10 @@ class AsyncClient:
         round_trip: bool = False,
     ) -> list[Decision]:
         core = self._core or await self._connect()
-        given = with_fallbacks(contexts, fallback)
+        given = with_fallbacks(contexts, fallback, core.new_id)
         with core.requests() as requests:
             for context, own_fallback in given:
-                requests.add(context, own_fallback, core.start(context, round_trip))
+                requests.add(context, own_fallback, core.start(context, round_trip, own_fallback))
             await _wait(requests.pending, timeout)
             return requests.decisions(timeout)
 
@@ -90,7 +100,9 @@ class AsyncClient:
         item: Name | None = None,
     ) -> str:
         core = self._core or await self._connect()
-        return core.send(make_context(experiment, features, id, arms, unit, meta, item))
+        return core.send(
+            make_context(experiment, features, id, arms, unit, meta, item, core.new_id)
+        )
 
     async def reward(
         self,
@@ -138,11 +150,11 @@ class AsyncClient:
         self, name: str, experiment: Experiment | Mapping[str, Any], reset: bool = False
     ) -> Change:
         core = self._core or await self._connect()
-        return await asyncio.to_thread(core.apply, name, experiment, reset)
+        return await self._blocking(core.apply, name, experiment, reset)
 
     async def delete(self, name: str) -> None:
         core = self._core or await self._connect()
-        await asyncio.to_thread(core.delete, name)
+        await self._blocking(core.delete, name)
 
     def model_age(self, name: str) -> float:
         return self._connected().local_state.age(name)
@@ -170,12 +182,16 @@ class AsyncClient:
     def dropped(self) -> int:
         return self._core.sender.dropped if self._core else 0
 
+    @property
+    def problem(self) -> str | None:
+        return self._core.problem if self._core else "it has not tried to connect yet"
+
     async def close(self) -> None:
         if self._connecting:
             with suppress(ArmstreamError):
                 await self._connect()
         if self._core:
-            await asyncio.to_thread(self._core.close)
+            await self._blocking(self._core.close)
 
     async def __aenter__(self) -> Self:
         if self._core is None:
@@ -197,10 +213,25 @@ class AsyncClient:
         self._connecting = None
         return self._core
 
+    async def _blocking(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        return await asyncio.to_thread(function, *arguments)
+
     def _connected(self) -> Core:
         if self._core is None:
             raise ArmstreamError("this client has not connected yet: use `async with`")
         return self._core
+
+
+class OfflineAsyncClient(Offline, AsyncClient):
+    """What `AsyncClient.offline` returns."""
+
+    def __init__(self, core: OfflineCore) -> None:
+        super().__init__()
+        self._core = self._offline = core
+
+    async def _blocking(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Nothing blocks here, so no thread is needed."""
+        return function(*arguments)
 
 
 async def _wait(futures: Sequence[Future[Any]], timeout: float) -> None:

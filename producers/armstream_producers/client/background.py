@@ -46,6 +46,12 @@ class Background(ABC):
     def start(self) -> None:
         self._thread.start()
 
+    def begin(self) -> None:
+        """Connect and start, unless it has started. Blocks, and raises ArmstreamError."""
+        if self._thread.ident is None:
+            self.connect()
+            self.start()
+
     def stop(self) -> None:
         self._is_stopping = True
         self.wake()

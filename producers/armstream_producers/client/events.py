@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -68,6 +68,7 @@ def make_context(
     unit: Name | None = None,
     meta: Any = None,
     item: Name | None = None,
+    new_id: Callable[[], str] = new_id,
 ) -> Context:
     return Context(
         new_id() if id is None else _id("an id", id),
@@ -82,13 +83,17 @@ def make_context(
 
 
 def with_fallbacks(
-    contexts: Iterable[ContextLike], fallback: FallbackArm | None
+    contexts: Iterable[ContextLike],
+    fallback: FallbackArm | None,
+    new_id: Callable[[], str] = new_id,
 ) -> list[tuple[Context, FallbackArm | None]]:
     """The contexts of `decide_many`, each with its own fallback or else the shared one."""
     shared, made = as_fallback(fallback), []
     for given in contexts:
         if isinstance(given, Context):
-            context = make_context(**{field: getattr(given, field) for field in _FIELDS})
+            context = make_context(
+                **{field: getattr(given, field) for field in _FIELDS}, new_id=new_id
+            )
             made.append((replace(context, decision=given.decision), shared))
             continue
         if not hasattr(given, "keys"):
@@ -99,7 +104,7 @@ def with_fallbacks(
         if "experiment" not in fields or not fields.keys() <= _FIELDS:
             detail = "a context has an experiment, and may have features, id, arms, unit, meta"
             raise RefusedError("malformed", f"{detail} and item; this one has {list(fields)}")
-        made.append((make_context(**fields), own))
+        made.append((make_context(**fields, new_id=new_id), own))
     return made
 
 

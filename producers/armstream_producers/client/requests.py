@@ -19,8 +19,8 @@ from armstream_schemas import Context, DeadLetter, Decision
 
 log = logging.getLogger(__name__)
 
-# Decided here, refused here, or on its way to the worker.
-Started = Decision | RefusedDecisionError | Question
+# Decided here, given up on here, or on its way to the worker.
+Started = Decision | NoDecisionError | Question
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Request:
     context: Context
     fallback: FallbackArm | None
     started: Started
-    answer: Decision | RefusedDecisionError | None = None
+    answer: Decision | NoDecisionError | None = None
 
 
 class Requests:
@@ -70,7 +70,7 @@ class Requests:
                 self._on_unseen(request.context)
 
 
-def _answer_to(started: Started) -> Decision | RefusedDecisionError | None:
+def _answer_to(started: Started) -> Decision | NoDecisionError | None:
     if not isinstance(started, Question):
         return started
     if not started.answer.done():
@@ -90,7 +90,7 @@ def _result(request: _Request, timeout: float) -> Decision:
             f"no decision for {experiment!r} in {timeout} s: is a worker running? "
             "`armstream status` shows the experiments and the dead letters"
         )
-    if answer:
+    if isinstance(answer, RefusedDecisionError):
         _warn_once(repr(experiment)[:200], answer.reason)
     return fallback_for(request.context, as_fallback(request.fallback))
 

@@ -12,6 +12,7 @@ from armstream_producers.client.arguments import ArmsLike, Name
 from armstream_producers.client.core import Core
 from armstream_producers.client.events import ContextLike, make_context, with_fallbacks
 from armstream_producers.client.local.state import MODEL_BYTES
+from armstream_producers.client.offline.core import Definitions, Offline, OfflineCore
 from armstream_producers.client.sending.sender import BUFFER_BYTES
 from armstream_schemas import Connection, Decision, Experiment, Reward
 
@@ -19,8 +20,9 @@ from armstream_schemas import Connection, Decision, Experiment, Reward
 class Client:
     """One for each process, shared by its threads. It goes on working in a forked child.
 
-    The constructor connects, and raises ArmstreamError if it cannot. With `local`, which is True or
-    the names of experiments, it decides in this process, from at most `model_bytes` of models.
+    The constructor connects, and raises ArmstreamError if it cannot. With `wait_for_kafka=False` it
+    returns at once, and the client gives fallbacks until it has connected. With `local`, which is
+    True or the names of experiments, it decides in this process, from `model_bytes` of models.
     Up to `buffer_bytes` of records wait for Kafka. A process that never calls `decide` should pass
     `listen=False`, which spares it reading the `decisions` topic.
     """
@@ -33,8 +35,24 @@ class Client:
         local: bool | Collection[str] = False,
         buffer_bytes: int = BUFFER_BYTES,
         model_bytes: int = MODEL_BYTES,
+        wait_for_kafka: bool = True,
     ) -> None:
-        self._core = Core(brokers, listen, local, buffer_bytes, model_bytes)
+        self._core = Core(brokers, listen, local, buffer_bytes, model_bytes, wait_for_kafka)
+
+    @staticmethod
+    def offline(experiments: Definitions, *, seed: int = 0) -> "OfflineClient":
+        """A client for unit tests, from the path of an experiments file or definitions by name.
+
+        It needs no Kafka, thread or network, and raises for an undeclared feature, metric or arm.
+        The same calls get the same ids and arms, unless the `seed` differs.
+
+        >>> client = Client.offline({"coupon": {"arms": ["none", "ten-off"]}})
+        >>> client.force("coupon", "ten-off")
+        >>> client.reward(client.decide("coupon"), 1)
+        >>> client.decisions[0].arm, client.rewards[0].reward
+        ('ten-off', 1.0)
+        """
+        return OfflineClient(OfflineCore(experiments, seed))
 
     def decide(
         self,
@@ -56,8 +74,8 @@ class Client:
         list a ranking. With no fallback, raise NoDecisionError, which for a refused context is a
         RefusedError too. `round_trip` makes a local client ask the worker.
         """
-        context = make_context(experiment, features, id, arms, unit, meta, item)
-        started = self._core.start(context, round_trip)
+        context = make_context(experiment, features, id, arms, unit, meta, item, self._core.new_id)
+        started = self._core.start(context, round_trip, fallback)
         if isinstance(started, Decision):
             return started
         with self._core.requests() as requests:
@@ -77,10 +95,12 @@ class Client:
 
         A context is a Context, or a mapping of `decide`'s arguments that may have its own fallback.
         """
-        given = with_fallbacks(contexts, fallback)
+        given = with_fallbacks(contexts, fallback, self._core.new_id)
         with self._core.requests() as requests:
             for context, own_fallback in given:
-                requests.add(context, own_fallback, self._core.start(context, round_trip))
+                requests.add(
+                    context, own_fallback, self._core.start(context, round_trip, own_fallback)
+                )
             wait(requests.pending, timeout)
             return requests.decisions(timeout)
 
@@ -96,7 +116,9 @@ class Client:
         item: Name | None = None,
     ) -> str:
         """Send a context without waiting, and return its id: a new UUID unless one is given."""
-        return self._core.send(make_context(experiment, features, id, arms, unit, meta, item))
+        return self._core.send(
+            make_context(experiment, features, id, arms, unit, meta, item, self._core.new_id)
+        )
 
     def reward(
         self,
@@ -167,6 +189,11 @@ class Client:
         """How many records found no room in the buffer, or were refused by the broker."""
         return self._core.sender.dropped
 
+    @property
+    def problem(self) -> str | None:
+        """Why a client with `wait_for_kafka=False` has not connected yet, or None once it has."""
+        return self._core.problem
+
     def close(self) -> None:
         """Give what was sent a few seconds to reach Kafka, log what did not, and disconnect."""
         self._core.close()
@@ -176,3 +203,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class OfflineClient(Offline, Client):
+    """What `Client.offline` returns."""
+
+    def __init__(self, core: OfflineCore) -> None:
+        self._core = self._offline = core

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from armstream.decide.catalog import Entry
 from armstream.decide.checks import undecidable
-from armstream.decide.columns import Contexts
+from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.decide import decide
 from armstream.decide.privacy import only_declared, with_declared_features
 from armstream.decide.reading import RawContext, read_context
@@ -46,7 +46,7 @@ class LocalDecider:
                 if is_mixed(first, decision) or decision.reason != first.reason:
                     sender.send_context(key, _logged(checked, decision, entry, now), now)
             else:
-                decision = _draw(checked, loaded, now)
+                decision = self._draw(checked, loaded, now)
                 sender.send_decision(key, _logged(checked, decision, entry, now), now)
                 # Under `arms: any`, these are the baseline of a repeat that lists no arms.
                 offer = None if entry.arms else checked.arms
@@ -79,6 +79,47 @@ class LocalDecider:
         with self.state.lock:
             self.state.open_ids.forget(context.experiment, str(context.id))
 
+    def _draw(self, context: RawContext, loaded: Loaded, now: int) -> Decision:
+        """Raises Refused."""
+        entry = loaded.entry
+        contexts = Contexts(
+            entry.name,
+            [context.id],
+            [context.features],
+            [context.arms],
+            [context.unit],
+            [context.meta],
+            [context.item] if context.item else [],
+            [context.arm_features] if context.arm_features else [],
+        )
+        for refusal in undecidable(entry, contexts, now).values():
+            # The refusal is shared, and raising it would make it keep each caller's frames.
+            raise Refused(refusal.reason, refusal.detail)
+        drawn = self._choose(contexts, loaded, now)
+        action, chance = drawn.actions[0], drawn.probabilities[0]
+        return Decision(
+            id=context.id,
+            experiment=entry.name,
+            arm=drawn.arms[0] or None,
+            probability=None if action else chance,
+            action=action,
+            density=chance if action else None,
+            reason=drawn.reasons[0],
+            epoch=entry.terms.epoch,
+            model=loaded.version,
+            time=now,
+            locked_until=drawn.locked_until[0],
+            item=context.item,
+            ranking=drawn.rankings[0] if drawn.rankings else None,
+        )
+
+    def _choose(self, contexts: Contexts, loaded: Loaded, now: int) -> Decisions:
+        """Decide for one context that is not `undecidable`, and count it against any limit."""
+        drawn = decide(loaded.entry, contexts, loaded.model, now, crowd=loaded.crowd(1))
+        if loaded.model.spending and drawn.reasons[0] != "excluded":
+            loaded.model.spending.served({drawn.arms[0]: 1}, now)
+        return drawn
+
 
 def _checked(context: Context, experiment: Experiment) -> RawContext:
     """The context as the worker would read and keep it, with JSON for features. Raises Refused."""
@@ -96,42 +137,6 @@ def _checked(context: Context, experiment: Experiment) -> RawContext:
                 for arm, features in checked.arm_features.items()
             }
     return checked
-
-
-def _draw(context: RawContext, loaded: Loaded, now: int) -> Decision:
-    """Raises Refused."""
-    entry = loaded.entry
-    contexts = Contexts(
-        entry.name,
-        [context.id],
-        [context.features],
-        [context.arms],
-        [context.unit],
-        [context.meta],
-        [context.item] if context.item else [],
-        [context.arm_features] if context.arm_features else [],
-    )
-    for refusal in undecidable(entry, contexts, now).values():
-        # The refusal is shared, and raising it would make it keep each caller's frames.
-        raise Refused(refusal.reason, refusal.detail)
-    drawn = decide(entry, contexts, loaded.model, now, crowd=loaded.crowd(1))
-    if loaded.model.spending and drawn.reasons[0] != "excluded":
-        loaded.model.spending.served({drawn.arms[0]: 1}, now)
-    action, chance = drawn.actions[0], drawn.probabilities[0]
-    return Decision(
-        id=context.id,
-        experiment=entry.name,
-        arm=drawn.arms[0] or None,
-        probability=None if action else chance,
-        action=action,
-        density=chance if action else None,
-        reason=drawn.reasons[0],
-        epoch=entry.terms.epoch,
-        model=loaded.version,
-        time=now,
-        item=context.item,
-        ranking=drawn.rankings[0] if drawn.rankings else None,
-    )
 
 
 def _logged(context: RawContext, decision: Decision, entry: Entry, now: int) -> bytes:

@@ -81,6 +81,11 @@ class Buffer:
                 taken += records
         return taken
 
+    def unrelated(self) -> list[Outgoing]:
+        """The waiting records that are not kept with a decision of this process."""
+        with self.lock:
+            return list(self._others)
+
     def mark(self) -> int:
         """A number above that of every record so far."""
         with self.lock:
