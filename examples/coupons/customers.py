@@ -7,6 +7,8 @@ import uuid
 from checkout import place_order, refund
 from storefront import offers_for
 
+from armstream_producers import Client
+
 # The largest discount sells the most and earns the least. Random offers earn no more than none.
 CHANCE = {0: 0.3, 5: 0.5, 25: 0.55}
 APPEAL = {"standard": 1, "free-over-30": 1.4, "express-only": 0.2}
@@ -14,8 +16,8 @@ APPEAL = {"standard": 1, "free-over-30": 1.4, "express-only": 0.2}
 REFUNDED_WITH_A_COUPON, REFUNDED_WITHOUT = 0.03, 0.02
 
 
-def visit(customer):
-    discount, shipping = offers_for(customer)
+def visit(bandit, customer):
+    discount, shipping = offers_for(bandit, customer)
     if random.random() < CHANCE[discount] * APPEAL[shipping]:
         is_paid = random.random() < 0.95
         place_order(customer, random.uniform(30, 60), discount, is_paid)
@@ -23,7 +25,8 @@ def visit(customer):
             refund(customer)
 
 
+bandit = Client(local=True)
 while True:
     for _ in range(50):
-        visit(str(uuid.uuid4()))
+        visit(bandit, str(uuid.uuid4()))
     time.sleep(0.25)

@@ -2,6 +2,7 @@
 
 from contextlib import asynccontextmanager
 
+from headlines import pick_headlines, report_click
 from newsroom import top_stories
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
@@ -11,22 +12,12 @@ from armstream_producers import AsyncClient
 
 
 async def front_page(request):
-    reader, stories = request.query_params.get("reader"), top_stories()
-    decisions = await request.state.bandit.decide_many(
-        {"experiment": "headline", "item": story, "arms": arms, "unit": reader, "fallback": arms[0]}
-        for story, arms in stories.items()
-    )
-    return JSONResponse(
-        [
-            {"story": story, "headline": decision.arm, "link": f"/click/{decision.id}"}
-            for story, decision in zip(stories, decisions, strict=True)
-        ]
-    )
+    reader = request.query_params.get("reader")
+    return JSONResponse(await pick_headlines(request.state.bandit, reader, top_stories()))
 
 
 async def click(request):
-    # It need not be the process that made the page.
-    await request.state.bandit.reward(request.path_params["id"], 1, experiment="headline")
+    await report_click(request.state.bandit, request.path_params["id"])
     return Response(status_code=204)
 
 

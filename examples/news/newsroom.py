@@ -9,4 +9,4 @@ def top_stories():
     """Twenty stories, each with its headlines."""
     newest = int(time.time() / 3)
     stories = [f"story-{(newest - age) % 10_000}" for age in range(20)]
-    return {story: [it.format(story) for it in HEADLINES] for story in stories}
+    return {story: [form.format(story) for form in HEADLINES] for story in stories}

@@ -25,9 +25,9 @@ def get(port, path):
 
 
 def read(port, reader):
-    for it in json.loads(get(port, f"/?reader={reader}")):
-        if random.random() < chance_of_a_click(it["story"], it["headline"]):
-            get(port, it["link"])
+    for entry in json.loads(get(port, f"/?reader={reader}")):
+        if random.random() < chance_of_a_click(entry["story"], entry["headline"]):
+            get(port, entry["link"])
 
 
 with socket.create_server(("127.0.0.1", 0)) as listener:

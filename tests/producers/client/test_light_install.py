@@ -1,5 +1,7 @@
 """The `client/` distribution, with nothing beside it but what it requires."""
 
+import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -58,16 +60,52 @@ def test_it_matches_the_full_package_and_brings_nothing_heavy():
     assert HEAVY.isdisjoint(it.name.lower() for it in required(LIGHT["dependencies"]))
 
 
-@pytest.mark.kafka
-def test_it_decides_and_rewards_against_a_worker(connection, tmp_path):
-    site = tmp_path / "site"
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT / "client", check=True, capture_output=True)
-    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+def install(folder, site):
+    wheels = site.with_name(f"{folder.name}-wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", wheels]
+    subprocess.run(build, cwd=folder, check=True, capture_output=True)
+    with zipfile.ZipFile(*wheels.glob("*.whl")) as wheel:
         wheel.extractall(site)
-    tops = {it.parts[0]: found for found in required(LIGHT["dependencies"]) for it in found.files}
+
+
+def link(requirements, site):
+    site.mkdir(exist_ok=True)
+    tops = {file.parts[0]: found for found in required(requirements) for file in found.files}
     for top in tops.keys() - {"..", "__pycache__"}:
         (site / top).symlink_to(tops[top].locate_file(top))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder with the light install, for `python -S`."""
+    site = tmp_path_factory.mktemp("light") / "site"
+    install(ROOT / "client", site)
+    link(LIGHT["dependencies"], site)
+    return site
+
+
+def test_every_example_passes_its_own_unit_test(site, tmp_path):
+    examples = [folder for folder in (ROOT / "examples").iterdir() if any(folder.glob("*.*"))]
+    assert [folder for folder in examples if not any(folder.glob("test_*.py"))] == []
+    if not (shutil.which("node") or os.environ.get("CI")):
+        examples.remove(ROOT / "examples/shelf")
+    link(["pytest"], tools := tmp_path / "tools")
+    install(ROOT / "examples/own_policy", tools)
+    # With this project's settings, pytest would put the whole clone on the path.
+    settings = ["-c", os.devnull, "--rootdir", ROOT / "examples", "-p", "no:cacheprovider"]
+    done = subprocess.run(
+        [sys.executable, "-S", "-m", "pytest", *settings, *examples],
+        cwd=tmp_path,
+        env={"PATH": os.environ["PATH"], "PYTHONPATH": f"{site}{os.pathsep}{tools}"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.kafka
+def test_it_decides_and_rewards_against_a_worker(connection, site, tmp_path):
     with Worker(connection):
         done = subprocess.run(
             [sys.executable, "-S", "-c", APPLICATION],
