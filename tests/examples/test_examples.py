@@ -16,6 +16,7 @@ import pytest
 
 from armstream.admin.experiments import apply_experiments, read_experiments
 from armstream.admin.sources import read_sources
+from testkit.kafka import free_port
 from testkit.server import call
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import ARMSTREAM
@@ -148,12 +149,27 @@ def test_on_a_cluster_it_spares_live_experiments_and_reports_a_failure(run, conn
     where = "--brokers", connection.brokers, "--prefix", connection.prefix
     command = "python", "-c", "print('not a result'); raise SystemExit(3)"
     with run("demo", *where, "--experiments", COUPONS, "--keep", "--json", "--", *command) as it:
-        results = json.loads(it.result(status=1))["experiments"]
+        results = json.loads(it.result(status=3))["experiments"]
         it.wait_to_read("error: python ended with status 3")
     assert [source["name"] for it in results for source in it["sources"]] == ["orders", "orders"]
     assert read_experiments(connection) == live
     its_own = connection.model_copy(update={"prefix": f"{connection.prefix}-demo"})
     assert read_experiments(its_own) == read_sources(its_own) == {}
+
+
+@pytest.mark.slow
+def test_it_takes_a_port_and_ends_when_the_program_does(run):
+    program = (
+        "from armstream_producers import Client\n"
+        "with Client(local=True) as client:\n"
+        "    client.apply('own', {'arms': ['a', 'b']})\n"
+        "    client.decide('own')"
+    )
+    port = free_port()
+    with run("demo", "--port", str(port), "--json", "--", "python", "-c", program) as running:
+        assert running.port_of("Console") == port
+        assert [status["name"] for status in json.loads(running.result())["experiments"]] == ["own"]
+    assert not listens(port)
 
 
 @pytest.mark.parametrize(

@@ -9,20 +9,34 @@ from typer import Argument, Option
 from armstream.cli.options import Json, with_settings
 from armstream_schemas import ArmstreamError, Connection
 
+_RACE_SECONDS = 25
+
 
 @with_settings
 def demo(
     connection: Connection,
     command: Annotated[
         list[str] | None,
-        Argument(metavar="[-- COMMAND]", help="Your program, to run with --experiments."),
+        Argument(metavar="[-- COMMAND]", help="Your program, to run in place of the race."),
     ] = None,
     experiments: Annotated[
-        Path | None, Option(metavar="FILE", help="Apply this file, and run COMMAND, not the race.")
+        Path | None, Option(metavar="FILE", help="Apply this file for COMMAND.")
     ] = None,
     seconds: Annotated[
-        float, Option(min=1, max=3_600, metavar="N", help="How long to send traffic.")
-    ] = 25,
+        float | None,
+        Option(min=1, max=3_600, metavar="N", help="End after so long. A race takes 25."),
+    ] = None,
+    port: Annotated[
+        int,
+        Option(
+            "--port",
+            "--http-port",
+            min=0,
+            max=65_535,
+            metavar="N",
+            help="The console's port; 0 picks one.",
+        ),
+    ] = 0,
     keep: Annotated[
         bool, Option("--keep", help="Go on until Ctrl-C, so that you can explore the console.")
     ] = False,
@@ -36,17 +50,18 @@ def demo(
     It needs no Kafka: a broker is embedded, unless --brokers names a real cluster. There its
     prefix is armstream-demo, unless you give one.
 
-    With --experiments, your own program sends the traffic. Its client finds the broker by itself,
-    and ARMSTREAM_URL is the server's address.
+    With a COMMAND, your own program sends the traffic. Its client finds the broker by itself, and
+    ARMSTREAM_URL is the server's address. The demo ends when the program does, with its status.
     """
-    seconds = math.inf if keep or until_lift else seconds
-    if experiments and command:
-        from armstream.cli.commands.demo.beside import run_beside
+    limit = math.inf if keep or until_lift else seconds
+    if command:
+        from armstream.cli.commands.demo.beside import Ending, run_beside
 
-        run_beside(connection, experiments, command, seconds, until_lift and not keep, json)
-    elif experiments or command or until_lift:
+        ending = Ending(limit or math.inf, until_lift and not keep, keep)
+        run_beside(connection, experiments, command, ending, port, json)
+    elif experiments or until_lift:
         raise ArmstreamError("to run a program, give both: --experiments FILE -- COMMAND")
     else:
         from armstream.cli.commands.demo.race import run_race
 
-        run_race(connection, seconds, json)
+        run_race(connection, limit or _RACE_SECONDS, port, json)

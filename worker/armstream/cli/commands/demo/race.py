@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 90
 _LINGER_MS = 200
 
 
-def run_race(given: Connection, seconds: float, json: bool) -> None:
+def run_race(given: Connection, seconds: float, port: int, json: bool) -> None:
     standings = {name: Standing(policy) for name, policy in _POLICIES.items()}
     rows = list(standings.values())
     console = output.console()
@@ -40,7 +40,7 @@ def run_race(given: Connection, seconds: float, json: bool) -> None:
         show(f"Starting a worker on {where}")
         connection = stack.enter_context(demo_cluster(given))
         worker = stack.enter_context(worker_process(connection))
-        server = stack.enter_context(worker_process(connection, "serve"))
+        server = stack.enter_context(worker_process(connection, "serve", port))
         tracks = prepare_tracks(connection, Headlines(), dict(_POLICIES), {}, reset=True)
         stack.callback(delete_experiments, connection, list(_POLICIES))
         pace = Pace(_RATE, _RAMP_SECONDS)

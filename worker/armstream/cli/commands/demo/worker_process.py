@@ -52,9 +52,17 @@ class WorkerProcess:
 
 
 @contextmanager
-def worker_process(connection: Connection, command: str = "worker") -> Iterator[WorkerProcess]:
-    with socket.create_server((_HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+def worker_process(
+    connection: Connection, command: str = "worker", port: int = 0
+) -> Iterator[WorkerProcess]:
+    """It listens on the port, or with 0 on any that is free."""
+    try:
+        with socket.create_server((_HOST, port)) as probe:
+            port = probe.getsockname()[1]
+    except OSError as error:
+        raise ArmstreamError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}"
+        ) from None
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
