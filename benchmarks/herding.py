@@ -2,6 +2,7 @@
 
 Both decide with `decide()` and a `ModelStore`, on a simulated clock. The worker counts its own
 pulls at once. A client decides one row at a time, and hears of all pulls only from snapshots.
+Those are published as a learner publishes them or, with `--whole`, as the whole model each time.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from armstream.engine.learn.trainer import SNAPSHOT_MS
 from armstream.formats.snapshots import Snapshot, Snapshots
 from armstream.formats.stored import pack
 from armstream.formats.updates import Opened, Update
-from armstream.model import Model
+from armstream.model import Model, Shown
 from armstream.offline.simulation.run import as_batch
 from armstream.results.books.ledger import Ledger
 from armstream_producers.worlds import WORLDS, World
@@ -31,7 +32,8 @@ WORLD_OF = {"thompson": "a", "ucb": "a", "kl-ucb": "a"}  # The others play `smoo
 class Game:
     """One run: a learner that publishes snapshots, and the processes that decide from them."""
 
-    def __init__(self, world: World, policy: str, seed: int, *, local: bool) -> None:
+    def __init__(self, world: World, policy: str, seed: int, *, local: bool, whole: bool) -> None:
+        self._whole = whole
         self._world, self._seed, self._local = world, seed, local
         self._entry = Entry.of(NAME, parse_experiment(NAME, world.experiment(policy=policy)))
         self._learner, self._snapshots = Model(self._entry.experiment), Snapshots()
@@ -41,25 +43,28 @@ class Game:
         self._rng = np.random.default_rng(seed)
 
     def regret(self, rounds: int, rate: int) -> float:
-        regret, size = 0.0, max(rate * STEP_MS // 1_000, 1)
-        windows: deque[tuple[list[str], np.ndarray, np.ndarray]] = deque()
+        step_ms = max(STEP_MS, 1_000 // rate)
+        regret, size, next_snapshot = 0.0, max(rate * step_ms // 1_000, 1), 0
+        windows: deque[Shown] = deque()
         for step, start in enumerate(range(0, rounds, size)):
-            now, numbers = step * STEP_MS, np.arange(start, start + size)
-            if now % SNAPSHOT_MS == 0:
+            now, numbers = step * step_ms, np.arange(start, start + size)
+            if now >= next_snapshot:
+                next_snapshot = now + SNAPSHOT_MS
                 self._publish(step, now, start)
             made = self._decide(numbers, step, now)
             arms = [arm for it in made for arm in it.arms]
             feedback = self._world.play(self._seed, numbers, arms)
             regret += float((feedback.best_mean - feedback.mean).sum())
             self._learner.opened(Counter(arms), now)
-            windows.append((arms, np.concatenate([it.encoded for it in made]), feedback.reward))
+            x = np.concatenate([decisions.encoded for decisions in made])
+            windows.append(Shown.of(self._entry.experiment, arms, x, feedback.reward, [now] * size))
             if now >= WINDOW_MS:
-                self._learner.closed(*windows.popleft(), [now - WINDOW_MS] * size)
+                self._learner.closed(windows.popleft())
         return regret
 
     def _publish(self, step: int, now: int, decisions: int) -> None:
         heading = self._entry.terms.lineage, 1 + now // SNAPSHOT_MS, now, 0, {0: step}
-        model = self._learner.dump()
+        model = self._learner.dump(to_publish=not self._whole)
         self._snapshots.latest[NAME] = Snapshot(*heading, model, pack(Ledger()), decisions)
 
     def _decide(self, numbers: np.ndarray, step: int, now: int) -> list[Decisions]:
@@ -84,6 +89,7 @@ def main() -> None:
     parser.add_argument("--rates", nargs="+", type=int, default=[200, 2_000], help="a second")
     parser.add_argument("--rounds", type=int, default=10_000)
     parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--whole", action="store_true", help="publish no outcomes, only models")
     options = parser.parse_args()
     print("| Policy | Decisions a second | Worker | Local | Ratio |\n|---|--:|--:|--:|--:|")
     for policy in options.policies:
@@ -91,7 +97,9 @@ def main() -> None:
         for rate in options.rates:
             worker, local = (
                 [
-                    Game(world, policy, seed, local=local).regret(options.rounds, rate)
+                    Game(world, policy, seed, local=local, whole=options.whole).regret(
+                        options.rounds, rate
+                    )
                     for seed in range(options.runs)
                 ]
                 for local in (False, True)

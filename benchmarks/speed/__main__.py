@@ -17,8 +17,10 @@ from benchmarks.speed.measures import (
     idle,
     latency,
     learner,
+    many,
     pending,
     propagation,
+    quiet,
     restore,
     shapes,
     soak,
@@ -31,6 +33,8 @@ from testkit.jars import missing_tools
 # The most important first.
 _ORDER = (
     throughput,
+    many,
+    quiet,
     shapes,
     sources,
     experiments,
@@ -44,12 +48,18 @@ _ORDER = (
     soak,
 )
 MEASURES = {module.__name__.rpartition(".")[2]: module for module in _ORDER}
+# What `--headline` measures, each at a scale of its own, and with these contestants.
+_HEADLINE = {"throughput": 0.5, "many": 1, "latency": 1, "restore": 0.5, "quiet": 1}
+_HEADLINE_CONTESTANTS = {
+    "throughput": ["armstream", "armstream-kernel-ucb", "kafka-streams"],
+    "latency": ["armstream", "kafka-streams-10ms"],
+}
 
 
 def main():
     options = _options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the broker is stopped
-    bench = Bench(options.runs, options.scale, options.contestants)
+    bench = Bench(options.runs, options.scale, options.contestants, options.beside)
     results = json.loads(options.json.read_text()) if options.json and options.json.exists() else {}
     print(
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}. "
@@ -58,6 +68,9 @@ def main():
     with bench.cleanup:
         for name in options.only:
             results.pop(name, None)
+            if options.headline:
+                bench.scale = options.scale * _HEADLINE.get(name, 1)
+                bench.contestants = options.contestants or _HEADLINE_CONTESTANTS.get(name)
             results |= _measure(name, bench)
             if options.json:
                 options.json.write_text(json.dumps(results, indent=1))
@@ -73,6 +86,7 @@ def _measure(name, bench):
     try:
         figures = MEASURES[name].measure(bench)
         _show(name, MEASURES[name].report(figures))
+        _show(f"{name}: targets", targets.report({name: figures}))
     except Exception:
         traceback.print_exc()
         return {}
@@ -89,7 +103,6 @@ def _options():
     parser.add_argument(
         "--only",
         type=_some_of(MEASURES),
-        default=[name for name in MEASURES if name != "soak"],
         help=f"comma-separated, of: {', '.join(MEASURES)} (default: all but soak)",
     )
     parser.add_argument(
@@ -97,12 +110,24 @@ def _options():
         type=_some_of(CONTESTANTS),
         help=f"for throughput and latency; comma-separated, of: {', '.join(CONTESTANTS)}",
     )
+    parser.add_argument(
+        "--headline", action="store_true", help=f"only {', '.join(_HEADLINE)}, in less time"
+    )
+    parser.add_argument(
+        "--beside",
+        type=lambda folder: Path(folder).resolve(),
+        help="an earlier release's folder, with its .venv, to compare latency, restore and memory",
+    )
     parser.add_argument("--runs", type=int, default=3, help="measured runs (default: 3)")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies sizes and durations")
     parser.add_argument(
         "--json", type=Path, help="keep every run's figures here, beside those of other measures"
     )
     options = parser.parse_args()
+    usual = _HEADLINE if options.headline else MEASURES
+    options.only = options.only or [name for name in usual if name != "soak"]
+    if options.beside and not (options.beside / ".venv/bin/armstream").exists():
+        parser.error(f"{options.beside} has no .venv/bin/armstream")
     if options.runs < 1 or not 0 < options.scale <= 10:
         parser.error("--runs must be 1 or more, and --scale above 0 and at most 10")
     if sys.platform != "linux" or missing_tools():

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from testkit.kafka import FAST_JVM, Cluster
 from testkit.topics import admin
@@ -17,6 +18,8 @@ class Bench:
     runs: int
     scale: float
     contestants: list[str] | None
+    # The folder of an earlier release, to measure beside this one.
+    earlier: Path | None = None
     cleanup: ExitStack = field(default_factory=ExitStack)
 
     @cached_property

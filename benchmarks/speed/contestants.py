@@ -1,5 +1,6 @@
 """Start and stop the programs that are measured."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -17,29 +18,46 @@ from benchmarks.speed.workload import NAME, arm_names, experiment
 from testkit.jars import ROOT
 from testkit.topics import end_offsets
 from testkit.waiting import PATIENCE
-from testkit.workers import Worker
+from testkit.workers import ARMSTREAM, Worker, environment
 
 PEERS = Path(__file__).with_name("peers")
+# The contestant that is an earlier release of armstream.
+EARLIER = "earlier"
 
 
 class Armstream:
-    """One worker as shipped, on the experiments that it is given."""
+    """One worker as shipped, on the experiments that it is given.
+
+    `release` is the folder of another release, which has its own `.venv`.
+    """
 
     stalls_on_open_transactions = False
 
-    def __init__(self, connection, experiments, **settings):
+    def __init__(self, connection, experiments, release=None, **settings):
         self.connection = connection
+        self._command = (str(release / ".venv/bin/armstream"),) if release else ARMSTREAM
+        self._settings = settings
         self.experiments = list(experiments)
         self.arms = experiments[self.experiments[0]]["arms"]
         self.apply(experiments)
-        self.worker = shipped_worker(connection, **settings)
+        self.start()
+
+    def start(self):
+        self.worker = shipped_worker(self.connection, command=self._command, **self._settings)
+        return self.worker
 
     @property
     def process(self):
         return self.worker.process
 
     def apply(self, experiments):
-        apply_experiments(self.connection, experiments)
+        if self._command == ARMSTREAM:
+            apply_experiments(self.connection, experiments)
+            return
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+            print(json.dumps({"experiments": experiments}), file=file, flush=True)
+            command, variables = [*self._command, "apply", file.name], environment(self.connection)
+            subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, check=True)
 
     def cpu_seconds(self):
         return usage.cpu_seconds(self.process.pid)
@@ -110,8 +128,14 @@ def shipped_worker(connection, **settings):
     return Worker(connection, group_timeout_ms=timeout, **settings)
 
 
-def armstream(policy="thompson", **settings):
-    return lambda connection: Armstream(connection, {NAME: experiment(policy, **settings)})
+def armstream(policy="thompson", *, release=None, **settings):
+    return lambda connection: Armstream(connection, {NAME: experiment(policy, **settings)}, release)
+
+
+def many_experiments(count, window="5s"):
+    # Under steady traffic the driver shares the cores, and may be seconds late with a reward.
+    definitions = {f"e{number}": experiment(window=window) for number in range(count)}
+    return lambda connection: Armstream(connection, definitions)
 
 
 @cache

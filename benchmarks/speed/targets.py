@@ -3,7 +3,16 @@
 import operator
 from statistics import median
 
-from benchmarks.speed.measures import experiments, latency, shapes, soak, sources, throughput
+from benchmarks.speed.contestants import EARLIER
+from benchmarks.speed.measures import (
+    experiments,
+    latency,
+    restore,
+    shapes,
+    soak,
+    sources,
+    throughput,
+)
 from benchmarks.speed.tables import number, table
 
 _MEETS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
@@ -25,9 +34,9 @@ def _over(values, others):
 
 def _throughput(figures):
     for ours, peer, bound in (
-        ("armstream", "kafka-streams", 2),
+        ("armstream", "kafka-streams", 2.5),
         ("armstream", "kafka-streams-memory", 1),
-        ("armstream-kernel-ucb", "kafka-streams", 1.5),
+        ("armstream-kernel-ucb", "kafka-streams", 1.8),
     ):
         if ours in figures and peer in figures:
             value = throughput.worse_ratio(figures[ours], figures[peer])
@@ -41,6 +50,14 @@ def _latency(figures):
             if ours and peer:
                 value = _over(ours[key], peer[key])
                 yield f"{text} at {rate:,} a second ÷ kafka-streams", value, "at most", bound
+        if ours and (earlier := figures[str(rate)].get(EARLIER)):
+            for key in "p50", "p99":
+                value = _over(ours[key], earlier[key])
+                yield f"{key} at {rate:,} a second ÷ {EARLIER}", value, "at most", 1
+    rate, peer = latency.QUIET_RATE, latency.PEER
+    if {"armstream", peer} <= (quiet := figures[str(rate)]).keys():
+        value = _over(quiet["armstream"]["cpu"], quiet[peer]["cpu"])
+        yield f"CPU at {rate} a second ÷ {peer}", value, "at most", 1.5
     if latency.CLIENT in figures:
         yield "`Client.decide` p50 over that p50, ms", latency.client_extra(figures), "at most", 5
 
@@ -56,20 +73,30 @@ def _pending(figures):
 
 
 def _restore(figures):
-    value = _over(figures["restore"], figures["make"])
+    ours, earlier = figures["armstream"], figures.get(EARLIER)
+    value = _over(ours["restore"], ours["make"])
     yield f"Time to restore {figures['pending']:,} decisions ÷ to make them", value, "under", 0.25
+    for key in ("restore", "empty", "made", "restored") if earlier else ():
+        yield f"{restore.ROWS[key]} ÷ {EARLIER}", _over(ours[key], earlier[key]), "at most", 1
+
+
+def _many(figures):
+    yield "1,000 busy experiments ÷ one", _over(figures["many"], figures["one"]), "at least", 0.6
+    yield "Their oldest model, s", median(figures["age"]), "at most", 2
+
+
+def _quiet(figures):
+    yield "A quiet `kernel-ucb`, kB a second to `policies`", median(figures["rates"]), "at most", 20
 
 
 def _shapes(figures):
     for shape, other, bound in (
         (shapes.OFFERS, shapes.PLAIN, 1 / 3),
         (shapes.NO_KEYS, shapes.PLAIN, 1 / 2),
-        (shapes.MANY_EXPERIMENTS, shapes.PLAIN, 1 / 2),
         (shapes.MANY_ARMS, shapes.PLAIN, 1 / 3),
         (shapes.METRICS, shapes.PLAIN, 2 / 3),
     ):
         yield f"{shape} ÷ {other}", _over(figures[shape], figures[other]), "at least", bound
-    yield "Oldest of 1,000 busy models, s", max(figures[shapes.MODEL_AGE]), "under", 2
 
 
 def _sources(figures):
@@ -110,6 +137,8 @@ _TARGETS = {
     "propagation": _propagation,
     "pending": _pending,
     "restore": _restore,
+    "many": _many,
+    "quiet": _quiet,
     "shapes": _shapes,
     "sources": _sources,
     "experiments": _experiments,

@@ -1,7 +1,7 @@
 """What the same contexts cost when they are spread over more experiments."""
 
+from benchmarks.speed.contestants import many_experiments
 from benchmarks.speed.driver import driving
-from benchmarks.speed.measures.shapes import many_experiments
 from benchmarks.speed.tables import number, table
 
 CONTEXTS = 100_000

@@ -9,24 +9,28 @@ import numpy as np
 
 from armstream_producers import Client
 from benchmarks.speed.bench import progress
-from benchmarks.speed.contestants import CONTESTANTS
+from benchmarks.speed.contestants import CONTESTANTS, EARLIER, armstream
 from benchmarks.speed.driver import driving
 from benchmarks.speed.tables import number, ratio, spread, table
 from benchmarks.speed.workload import NAME
 
 USUAL = ("armstream", "kafka-streams", "kafka-streams-10ms")
+PEER = "kafka-streams-10ms"
 ON_REQUEST = ("armstream-ucb-tree", "armstream-kernel-ucb")
 # Contexts a second: the seconds of warm-up, and of a run.
 SPELLS = {2_000: (10, 6), 20: (2, 10)}
-CLIENT_RATE = 20
+CLIENT_RATE = QUIET_RATE = 20
 CLIENT = "Client.decide"
 
 
 def measure(bench):
     _warm_the_broker(bench)
     figures = {str(rate): {} for rate in SPELLS}
-    for name in bench.chosen(USUAL, ON_REQUEST):
-        with driving(bench, CONTESTANTS[name]) as driver:
+    contestants = {name: CONTESTANTS[name] for name in bench.chosen(USUAL, ON_REQUEST)}
+    if bench.earlier:
+        contestants[EARLIER] = armstream(release=bench.earlier)
+    for name, start in contestants.items():
+        with driving(bench, start) as driver:
             driver.backlog(bench.size(50_000))
             for rate, (warm_up, run) in SPELLS.items():
                 lengths = [warm_up, *[bench.seconds(run)] * bench.runs]
@@ -82,11 +86,11 @@ def report(figures):
     rows = []
     for rate in sorted(SPELLS):
         results = figures[str(rate)]
-        peer = results.get("kafka-streams", {})
+        peer = results.get(PEER, {})
         for name, it in results.items():
             ratios = " / ".join(ratio(it[key], peer.get(key)) for key in it)
             rows.append([f"{rate:,}", name, *map(spread, it.values()), ratios])
-    header = ["A second", "Contestant", "p50, ms", "p99, ms", "% of a core", "Each ÷ kafka-streams"]
+    header = ["A second", "Contestant", "p50, ms", "p99, ms", "% of a core", f"Each ÷ {PEER}"]
     text = table(header, rows)
     if client := figures.get(CLIENT):
         extra = client_extra(figures)

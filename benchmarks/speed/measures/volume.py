@@ -2,12 +2,10 @@
 
 from statistics import median
 
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
-
 from benchmarks.speed.contestants import CONTESTANTS
 from benchmarks.speed.driver import driving
 from benchmarks.speed.tables import number, spread, table
-from testkit.topics import admin
+from testkit.topics import configure
 
 TOPICS = ("contexts", "rewards", "decisions", "outcomes", "state", "updates", "policies", "relay")
 POLICIES = {"thompson": "armstream", "kernel-ucb": "armstream-kernel-ucb"}
@@ -18,7 +16,7 @@ def measure(bench):
     figures = {}
     for policy, name in POLICIES.items():
         with driving(bench, CONTESTANTS[name]) as driver:
-            _stop_compaction(driver.contestant.connection)
+            stop_compaction(driver.contestant.connection)
             driver.backlog(bench.size(10_000))
             figures[policy] = _loads(bench, driver)
     return figures
@@ -46,19 +44,11 @@ def _loads(bench, driver):
     }
 
 
-def _stop_compaction(connection):
+def stop_compaction(connection):
     """So that a topic's growth on disk is what was written to it."""
-    client = admin(connection)
-    changes = [
-        ConfigEntry(name, "86400000", incremental_operation=AlterConfigOpType.SET)
-        for name in ("min.compaction.lag.ms", "max.compaction.lag.ms")
-    ]
-    resources = [
-        ConfigResource("topic", topic, incremental_configs=changes)
-        for topic in (connection.topics.state, connection.topics.policies)
-    ]
-    for change in client.incremental_alter_configs(resources).values():
-        change.result()
+    lags = dict.fromkeys(("min.compaction.lag.ms", "max.compaction.lag.ms"), "86400000")
+    for topic in connection.topics.state, connection.topics.policies:
+        configure(connection, topic, lags)
 
 
 def total(load):
