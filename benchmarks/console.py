@@ -1,14 +1,19 @@
 """What the console costs: the server that decides, the list of experiments, and the learner.
 
     python -m benchmarks.console [--runs 5] [--seconds 4] [--rate 200] [--brokers HOST:PORT]
+    python -m benchmarks.console --api
 
 Decisions are sent at a steady pace, with and without readers who ask for page after page. The two
 take turns. The experiment that is read is being taught meanwhile, so its pages keep changing.
+
+With --api, it measures only `GET /v1/experiments`, over HTTP but with the engine in memory. So it
+leaves out the one question to Kafka that each request asks, whatever the number of experiments.
 """
 
 import argparse
 import asyncio
 import re
+import socket
 import statistics
 import time
 import uuid
@@ -22,10 +27,11 @@ from armstream.results.books.ledger import Ledger
 from armstream.results.books.timeline import Timeline
 from armstream_schemas import Connection, parse_experiment
 from benchmarks.http import EXPERIMENTS, KEY, request
-from testkit.console import pages, play
+from testkit.console import pages, play, serving
 from testkit.engine import Rig
 from testkit.kafka import Cluster
 from testkit.server import Server
+from testkit.server import call as http_call
 from testkit.workers import Worker, run_command
 
 READERS = 8
@@ -109,14 +115,20 @@ def cpu_ms(work, *arguments):
     return 1000 * (time.thread_time() - before)
 
 
-def list_ms(size, runs):
-    """For a server that has kept no row yet, which is the worst case."""
+def copies(size):
+    """An engine with so many copies of one experiment that has results."""
     rig = Rig(1)
     rig.apply(arms=list("abcde"), holdout=0.1)
     play(rig, lambda it, _, rng: rng.random() < 0.3)
     for number in range(1, size):
         rig.catalog.entries[f"e{number}"] = rig.catalog.entries["e"]
         rig.snapshots.latest[f"e{number}"] = rig.snapshots.latest["e"]
+    return rig
+
+
+def list_ms(size, runs):
+    """For a server that has kept no row yet, which is the worst case."""
+    rig = copies(size)
     queries = {"first page": {}, "search": {"q": "e1"}, "needs attention": {"show": "problems"}}
     return {
         name: min(cpu_ms(pages(rig).experiments, query) for _ in range(runs))
@@ -129,6 +141,42 @@ def listing(runs):
     print("\n| The list | CPU ms for 1,000 | For 10,000 | Ratio |\n|---|--:|--:|--:|")
     for name, ms in small.items():
         print(f"| {name} | {ms:.1f} | {large[name]:.1f} | {large[name] / ms:.1f} |")
+
+
+def api(runs=3, leavers=10):
+    """The CPU of the whole process, which includes the caller's. The sizes take turns."""
+
+    def page(query):
+        return lambda port: http_call(port, f"/v1/experiments{query}").raise_for_status()
+
+    def leave(port):
+        for _ in range(leavers):
+            with socket.create_connection(("127.0.0.1", port)) as caller:
+                caller.sendall(b"GET /v1/experiments HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        # Whatever the server still does for them is counted.
+        time.sleep(1)
+
+    def process_ms(ask, port):
+        before = time.process_time()
+        ask(port)
+        return 1000 * (time.process_time() - before)
+
+    requests = {
+        "The first page of 50": page("?limit=50"),
+        "A later page of 50": page("?limit=50&after=e9"),
+        f"{leavers} callers who ask for all, and leave": leave,
+    }
+    print("| GET /v1/experiments | CPU ms for 1,000 | For 10,000 | Ratio |\n|---|--:|--:|--:|")
+    with serving(copies(1_000)) as small, serving(copies(10_000)) as large:
+        ports = [int(url.rpartition(":")[2]) for url in (small, large)]
+        for port in ports:
+            page("?limit=5")(port)
+        for name, ask in requests.items():
+            pairs = [[process_ms(ask, port) for port in ports] for _ in range(runs)]
+            few, many = map(statistics.median, zip(*pairs, strict=True))
+            print(f"| {name} | {few:,.0f} | {many:,.0f} | {many / few:.2f} |")
+        whole = statistics.median(process_ms(page(""), ports[0]) for _ in range(runs))
+        print(f"| The whole list | {whole:,.0f} | | |")
 
 
 def timeline(arms, steps=18_000):
@@ -151,7 +199,11 @@ def main():
     parser.add_argument("--seconds", type=float, default=4, help="of each half of a run")
     parser.add_argument("--rate", type=int, default=200, help="decisions a second")
     parser.add_argument("--brokers", help="a broker to use, in place of starting one")
+    parser.add_argument("--api", action="store_true", help="only the list of experiments as JSON")
     options = parser.parse_args()
+    if options.api:
+        api()
+        return
     with nullcontext() if options.brokers else Cluster() as cluster:
         prefix = f"console-{uuid.uuid4().hex[:8]}"
         connection = Connection(brokers=options.brokers or cluster.brokers, prefix=prefix)

@@ -1,20 +1,32 @@
 """The console's pages over the engine in memory, and traffic whose best arms are known."""
 
+import socket
+import threading
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import numpy as np
+import uvicorn
 from starlette.requests import Request
 
 from armstream.admin.history import revisions_of
 from armstream.decide.replica import State
 from armstream.results.status import status_of
 from armstream.runtime.checkup import Checkup
+from armstream.runtime.observe.hosts import AllowedHosts
+from armstream.server.app import application
 from armstream.server.console.pages import Pages
+from armstream.server.console.routes import Console
+from armstream.server.console.turns import Turns
+from armstream.server.keys import Keys
+from armstream.server.metrics import Metrics
 from armstream.server.results import Results
 
 
 class RigClient:
     """What the pages ask of a local client, answered from a Rig."""
+
+    dropped = 0
 
     def __init__(self, rig):
         self.rig = rig
@@ -37,6 +49,9 @@ class RigClient:
     def revisions(self, name):
         return revisions_of(self.rig.catalog, name)
 
+    def model_age(self, name):
+        return 0.0
+
     def state_age(self):
         return 0.0
 
@@ -44,6 +59,24 @@ class RigClient:
 def pages(rig, workers_down_ms=0):
     checkup = Checkup(rig.now, rig.now - workers_down_ms, [], {})
     return Pages(RigClient(rig), lambda earlier: checkup, has_keys=False)
+
+
+@contextmanager
+def serving(rig):
+    """The console and the results on a free port of 127.0.0.1, in a thread. Yields its URL."""
+    keys, hosts = Keys(None, None), AllowedHosts("127.0.0.1", None)
+    console = Console(pages(rig), keys, Turns(lambda: float("-inf")))
+    api = results_routes(rig).operations()
+    app = application(api, console.operations(), keys, hosts, Metrics(RigClient(rig)), bool)
+    server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", ws="none", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def results_routes(rig):

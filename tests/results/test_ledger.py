@@ -142,7 +142,8 @@ def test_the_sample_leaves_out_unusable_rewards():
 
 def test_a_ledger_stays_small():
     wide = {f"x{n}": {"min": 0, "max": 1} for n in range(limits.FEATURES)}
-    for features, most in ({}, 260), (wide, SAMPLE_BYTES + 300):
+    # Beside the sample, it has the one row of its example.
+    for features, most in ({}, 260), (wide, SAMPLE_BYTES + 4 * len(wide) + 330):
         experiment = parse_experiment("e", {"arms": ["a"], "features": features})
         ledger = Ledger()
         ledger.record(numbered(0, 6_000, len(features)), experiment)

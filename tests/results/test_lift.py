@@ -151,3 +151,11 @@ def test_the_recent_lift_shows_a_loss_that_the_lifetime_one_hides():
         record(ledger, "holdout", 10.0, time=time)
     lift = ledger.holdout.lift(HELD)
     assert (lift.sign, lift.recent.sign, lift.recent.value) == (1, -1, -2)
+
+
+def test_the_recent_lift_is_no_wider_than_the_range_of_rewards():
+    ledger, (low, high) = Ledger(), HELD.reward.bounds
+    for day in range(1, 9):
+        record(ledger, "policy", high, units=range(20), time=day * 86_400_000)
+        record(ledger, "holdout", low, units=range(20, 40), time=day * 86_400_000)
+    assert ledger.holdout.lift(HELD).recent.upper == high - low

@@ -1,15 +1,13 @@
 """The console in Chromium, against one broker, worker and server. The tests run in order."""
 
 import json
-import os
 import re
-import shutil
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from armstream.admin.experiments import apply_experiments, conclude_experiment
 from armstream.runtime.checkup import check_up
@@ -18,6 +16,7 @@ from armstream_producers import Client
 from testkit import topics
 from testkit.kafka import Cluster
 from testkit.server import Server
+from testkit.tls_proxy import tls_proxy
 from testkit.waiting import PATIENCE, wait_for
 from testkit.workers import Worker, run_command
 
@@ -34,16 +33,6 @@ EXPERIMENTS = {
 }
 _BEST = {"phone": SCRIPT, "desktop": "plain"}
 _ROUNDS = 200
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("THE CONSOLE WAS NOT TESTED IN A BROWSER: there is no chromium on the PATH")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=1000 * PATIENCE)
-        yield playwright.chromium.launch(executable_path=chromium, args=["--no-proxy-server"])
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +107,9 @@ def test_a_shared_link_leads_through_signing_in(site, page):
         with page.expect_navigation():
             page.keyboard.type(f"{key}\n")
         expect(page.get_by_text("not a read key")).to_have_count(int(key != KEY))
+        if key != KEY:
+            # As when a browser restores the tab, or the address is entered again.
+            page.goto(page.url)
     assert page.url == site.server.url + link(q="cou")
     [cookie] = page.context.cookies()
     assert cookie["httpOnly"]
@@ -277,6 +269,30 @@ def test_a_concluded_experiment_keeps_its_results(site, played, page):
     assert listed[1].endswith("serves none")
 
 
+def test_behind_a_tls_proxy_the_cookie_is_secure_and_ends_with_signing_out(
+    site, played, browser, tmp_path
+):
+    with (
+        tls_proxy(site.server.port, tmp_path) as url,
+        browser.new_page(base_url=url, ignore_https_errors=True) as page,
+    ):
+        page.set_default_timeout(1000 * PATIENCE)
+        page.goto(address := link("try", name="story"))
+        page.get_by_label("Read key").fill(KEY)
+        page.keyboard.press("Enter")
+        expect(page.locator("#pause.good")).to_have_text("Live")
+        assert page.url == url + address
+        expect(page.get_by_label("Item")).to_have_value("s/1")
+        page.locator("#tried").evaluate("heading => heading.textContent = 'outdated'")
+        expect(page.locator("#tried")).to_contain_text("s/1")
+        [cookie] = page.context.cookies()
+        assert cookie["secure"]
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_label("Read key")).to_be_visible()
+        page.context.add_cookies([cookie])
+        assert page.goto("/").status == 401
+
+
 def test_it_says_when_kafka_is_down_and_when_the_server_is(site, played, page):
     page.goto(link("experiment", name="coupon"))
     site.client.close()
@@ -284,6 +300,10 @@ def test_it_says_when_kafka_is_down_and_when_the_server_is(site, played, page):
     site.cluster.kill()
     expect(page.get_by_text("Kafka has not answered")).to_be_visible()
     expect(page.locator(".verdict h2")).to_contain_text("more than the baseline")
+    for address in "/", link("try", name="story"), link("experiment", name="story", item="s/1"):
+        page.goto(address)
+        expect(page.locator("#pause.warn")).to_have_text("Kafka is away")
+        expect(page.locator("tbody th", has_text=re.compile("coupon|h2"))).to_be_visible()
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Read key")).to_be_visible()
     expected(site, 401)

@@ -14,6 +14,7 @@ from armstream.cli.commands.status_show import show
 from armstream.policies.base import ContextualPolicy, Policy
 from armstream.server import keys
 from armstream.server.console import listing, turns
+from armstream.server.console.form import context_of, fields_of
 from armstream.server.console.listing import Listing
 from armstream.server.keys import Keys
 from armstream_schemas import resolve
@@ -106,6 +107,7 @@ def test_actions_have_a_best_action_for_each_group_and_context():
         ({"arms": "a | price=3\nb"}, "Probability"),
         ({"arms": "c"}, "no arm 'c'"),
         ({"arms": "a | size=3"}, "'size' is not one of price"),
+        ({"arms": "a | price=0,9"}, "has a stray '9'"),
         ({"f.age": "nan"}, "age must be a number"),
         ({"arms": "a\n" * 20_000}, "cannot be tried: more than"),
     ],
@@ -115,6 +117,31 @@ def test_a_context_that_cannot_be_tried_is_told_why(fields, said):
     rig, number = Rig(1), {"min": 0, "max": 99}
     rig.apply(arms=["a", "b"], features={"age": number}, arm_features={"price": number})
     assert said in text(pages(rig).trial({"name": "e", **fields}))
+
+
+def test_a_real_context_comes_back_from_the_form_as_it_was_sent():
+    rig, odd = Rig(1), 'a, "b" | c='
+    features = {"age": {"min": -500, "max": 500}, "size": [1, odd], "os": ["x"]}
+    arm_features = {"seller": {"buckets": 8}, "text": {"vector": 2}}
+    rig.apply(arms="any", features=features, arm_features=arm_features, keep_features="all")
+    arms = [{"name": "p|q", "features": {"seller": odd, "text": [1, 0], "cost": 3}}, "r|s"]
+    sent = {"features": {"age": 0.37, "size": odd, "os": "y", "email": "a@b"}, "arms": arms}
+    play(rig, lambda *_: 1, steps=1, size=2, context=lambda _: sent)
+    experiment = rig.catalog.entries["e"].experiment
+    assert context_of(experiment, fields_of(rig.ledger().example, experiment)) == {
+        "features": {"age": 0.37, "size": odd, "os": "any other"},
+        "item": "",
+        "arms": [{"name": "p|q", "features": {"seller": odd}}, "r|s"],
+    }
+
+
+def test_a_long_offer_is_cut_and_the_arms_that_it_has_no_room_for_are_not_gone():
+    rig, offer = Rig(1), [f"{number:0>100}" for number in range(60)]
+    rig.apply(arms="any")
+    play(rig, lambda *_: 0, steps=1, size=600, context=lambda _: {"arms": [*offer, "withdrawn"]})
+    play(rig, lambda made, *_: made["arm"] == offer[0], size=300, context=lambda _: {"arms": offer})
+    assert rig.ledger().gone() == {"withdrawn"}
+    assert "It offered 31 more arms" in text(pages(rig).trial({"name": "e"}))
 
 
 def test_a_pause_shows_in_a_trial_and_a_damaged_model_on_its_page():
@@ -134,7 +161,8 @@ def test_a_winning_action_is_shown_in_full_and_is_not_served_during_a_pause(caps
     play(rig, lambda *_: 1, steps=1)
     assert rig.decisions[0]["action"] == price["baseline"]
     shown = text(pages(rig).experiment({"name": "e"}))
-    assert "gets the baseline. Then everyone gets price 149.95" in shown
+    assert "Everyone gets the baseline, price 120.25" in shown
+    assert "Once it is resumed, everyone gets price 149.95" in shown
     assert "price 120.25" in text(pages(rig).trial({"name": "e"}))
     show(status(rig), rig.now)
     assert "no longer paused, everyone gets price 149.95" in capsys.readouterr().out
@@ -234,6 +262,8 @@ def test_a_session_needs_a_read_key_and_ends_with_it_or_with_time(monkeypatch):
     assert Keys(None, SecretStr("read")).is_session(session)
     assert not Keys(None, SecretStr("old")).is_session(session)
     assert not any(map(ours.is_session, ["", "é.é", f"9{session}", session[:-1]]))
+    ours.end_session(other := ours.new_session("read"))
+    assert (ours.is_session(other), ours.is_session(session)) == (False, True)
     later = time.time() + keys.SESSION_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert not ours.is_session(session)

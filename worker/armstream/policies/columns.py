@@ -76,4 +76,4 @@ class Columns:
 
 
 def _bucket_names(feature: Feature) -> list[str | int]:
-    return [f"bucket {i}" for i in range(feature.buckets or 0)]
+    return [f"hashed group {i}" for i in range(feature.buckets or 0)]

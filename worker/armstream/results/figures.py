@@ -1,7 +1,8 @@
 """Estimates and times as the commands and the console write them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 
 from armstream_schemas.experiment import Action
 
@@ -33,6 +34,25 @@ def duration(ms: float) -> str:
     """
     unit, size = next((it for it in _UNITS if ms >= it[1]), ("ms", 1))
     return f"{figure(ms / size)}{unit}"
+
+
+def moment(time: int) -> str:
+    """A time in Unix ms, to the minute.
+
+    >>> moment(1_800_000_000_000)
+    '15 Jan 2027, 08:00 UTC'
+    """
+    return datetime.fromtimestamp(time / 1000, UTC).strftime("%d %b %Y, %H:%M UTC")
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and a count of the others.
+
+    >>> some_of("abcdefg")
+    'a, b, c, d, e and 2 more'
+    """
+    more = len(names[most:])
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more else "")
 
 
 def winner_name(winner: str | dict[str, float]) -> str:

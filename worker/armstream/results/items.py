@@ -3,6 +3,8 @@
 import numpy as np
 from msgspec import Struct
 
+from armstream.decide.baseline import baseline, stop_reason
+from armstream.decide.catalog import Entry
 from armstream.decide.store import open_snapshot
 from armstream.formats.snapshots import Snapshot
 from armstream.model import Model, Offers
@@ -22,7 +24,7 @@ class ItemArm(Struct):
     estimate: float
     lower: float
     upper: float
-    # That the policy draws it, if a context offers all of these arms that are eligible.
+    # That it is served, if a context offers all of these arms that are eligible, in this order.
     probability: float
 
 
@@ -38,6 +40,12 @@ def live_items(snapshot: Snapshot | None) -> int | None:
     if snapshot is None:
         return 0
     return None if snapshot.items is None else len(snapshot.items)
+
+
+def arms_of(experiment: Experiment, snapshot: Snapshot | None, item: str) -> list[str] | None:
+    """The arms that an item has learned of and has kept the names of. None if it is not known."""
+    rows = open_snapshot(experiment, snapshot).pool.rows_of([item])
+    return list(filter(None, rows.names())) if len(rows.cells) else None
 
 
 def look_up(
@@ -72,6 +80,9 @@ def look_up(
 
 
 def _chances(model: Model, offers: Offers, names: list[str], now: int) -> dict[str, float]:
+    if stopped := stop_reason(model.experiment):
+        served = baseline(Entry.of("", model.experiment), names, now, stopped)
+        return {served.arm: 1.0} if served else {}
     if model.experiment.out_of_date(now).issuperset(names):
         return {}
     return dict(zip(names, model.probabilities(offers, now)[0].tolist(), strict=True))

@@ -73,7 +73,8 @@ def overview_of(
     if with_results:
         overview.lift, overview.verdict = results.lift, verdict
         if not experiment.is_stopped:
-            overview.leader, overview.share = ledger.recent.of("contexts").leader() or (None, None)
+            leader = ledger.recent.of("contexts").leader(results.gone)
+            overview.leader, overview.share = leader or (None, None)
     return overview
 
 
@@ -89,7 +90,8 @@ def name_order(name: str) -> tuple[list[str | int], str]:
 
 def _state(experiment: Experiment, decisions: int, quiet_ms: int) -> State:
     if experiment.is_stopped:
-        return "concluded" if experiment.concluded else "paused"
+        # A pause overrules a conclusion, and the state says what is being served.
+        return "paused" if experiment.is_paused else "concluded"
     if not decisions:
         return "waiting"
     return "idle" if quiet_ms > IDLE_MS else "running"

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from armstream.model.features import Encoder
+from armstream.policies.arrays import Encoded
 from armstream.results.books.ledger import OTHER_ARMS
 from armstream.results.books.sample import Sampled, arm_code
 from armstream.results.results import Results
@@ -37,7 +39,7 @@ def predictions(results: Results) -> Predictions:
     """For an experiment with arms and a sample. If no arm is in date, all are compared."""
     experiment, sample = results.experiment, thinned_sample(results)
     arms = in_date(experiment, results.time) or experiment.arm_names
-    seen = dict(zip(sample.arms.tolist(), sample.arm_features, strict=True))
+    seen = _in_example(results) | dict(zip(sample.arms.tolist(), sample.arm_features, strict=True))
     if experiment.needs_offers:
         arms = _busiest(results, arms, seen)
     # An arm that declares no features has those that it was last seen with.
@@ -57,10 +59,21 @@ def in_date(experiment: Experiment, now: int) -> list[str]:
     return [arm for arm in experiment.arm_names if arm not in outside]
 
 
+def _in_example(results: Results) -> dict[int, Encoded]:
+    """The features of a recent offer's arms, by `arm_code`. The sample has few of the newest."""
+    experiment, example = results.experiment, results.ledger.example
+    if not (example and experiment.any_arms):
+        return {}
+    encoder = Encoder(experiment.arm_features, experiment.vector_width)
+    rows, _ = encoder.encode(list(example.arms.values()), 0)
+    return dict(zip(map(arm_code, example.arms), rows, strict=True))
+
+
 def _busiest(results: Results, declared: list[str], sampled: Container[int]) -> list[str]:
     """The arms to compare, where they may be too many, or each context brings its own."""
     arms, totals = declared, results.ledger.arms
     if results.experiment.any_arms:
         named = [arm for arm in totals if arm != OTHER_ARMS]
+        named = [arm for arm in named if arm not in results.gone] or named
         arms = [arm for arm in named if arm_code(arm) in sampled] or named
     return sorted(arms, key=lambda arm: -totals[arm].pulls if arm in totals else 0)[:_MOST_OFFERED]

@@ -34,6 +34,11 @@ class Results:
         return self.ledger.holdout.lift(self.experiment) if self.ledger.holdout else None
 
     @cached_property
+    def gone(self) -> set[str]:
+        """Under `arms: any`, the arms that contexts no longer offer."""
+        return self.ledger.gone() if self.experiment.any_arms else set()
+
+    @cached_property
     def changes(self) -> list[NoticedChange]:
         """`model.changes`, without the cost of opening the model."""
         return changes_in(self._state) if self._state and self.experiment.notice_changes else []

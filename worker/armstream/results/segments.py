@@ -19,7 +19,7 @@ from armstream_schemas.resolve import policy_class
 from armstream_schemas.times import duration_ms
 
 _MOST_FEATURES, _MOST_GROUPS, _RANGES = 6, 8, 5
-_LEAST_ROWS = 10
+_LEAST_ROWS, _TYPICAL_ROWS = 10, 200
 # An arm's mean in a group starts from its mean overall, which counts as so many rewards.
 _PRIOR_ROWS = 30
 _DAY_MS = 86_400_000
@@ -69,6 +69,14 @@ def segments_of(results: Results) -> dict[str, list[Segment]]:
 
     telling = sorted((name for name in found if len(found[name]) > 1), key=worth, reverse=True)
     return {name: found[name] for name in telling[:_MOST_FEATURES]}
+
+
+def best_action_of(results: Results) -> Segment | None:
+    """The model's best action; with features, a middle one. None until there are outcomes."""
+    if not (results.experiment.actions and results.ledger.sample.seen):
+        return None
+    x = thinned_sample(results).features[: _TYPICAL_ROWS if results.experiment.features else 1]
+    return _best_action(results, x, "", np.ones(len(x), bool))
 
 
 def _best_arm(results: Results, predicted: Predictions, label: str, rows: Mask) -> Segment:
@@ -124,7 +132,7 @@ def _groups(
 
 def _category(feature: list[str | int] | Feature, code: int) -> str:
     if not isinstance(feature, list):
-        return f"bucket {code}"
+        return f"hashed group {code}"
     return str(dict(zip(category_codes(feature), feature, strict=True)).get(code, "any other"))
 
 

@@ -36,6 +36,8 @@ from armstream_schemas.experiment_parts import Stop, Void
 
 # Under `arms: any`, so many arms are shown by name, and the rest together.
 NAMED_ARMS = 20
+# The busiest arms may all be gone, so this many places are kept for arms that are still on offer.
+_NAMED_ON_OFFER = 10
 
 
 class ArmStatus(Struct):
@@ -47,7 +49,7 @@ class ArmStatus(Struct):
     reward_sum: float
     mean_reward: float | None
     share: float
-    # Whether the experiment still lists it and it is in date.
+    # Whether the experiment still lists it and it is in date; under `arms: any`, is not gone.
     eligible: bool
     # With features, the best arm depends on the context, so `best_for` takes its place.
     chance_best: float | None = None
@@ -155,12 +157,7 @@ def in_force(experiment: Experiment, snapshot: Snapshot | None) -> Snapshot:
 
 
 def _status(results: Results, figures: Report, now: int, sources: Iterable[str]) -> Status:
-    experiment, ledger, live, model = (
-        results.experiment,
-        results.ledger,
-        results.live,
-        results.model,
-    )
+    experiment, live, model = results.experiment, results.live, results.model
     return Status(
         name=figures.experiment,
         policy=experiment.policy_name,
@@ -192,7 +189,7 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
         join=join_of(live, experiment),
         splits=model.describe(),
         concluded=experiment.concluded,
-        metrics=metrics_of(results, _shown_arms(ledger, experiment)),
+        metrics=metrics_of(results, _shown_arms(results)),
         stops=experiment.stops,
         limits=limits_of(experiment, results.spends, now),
         sources=sources_of(live, sources),
@@ -202,18 +199,21 @@ def _status(results: Results, figures: Report, now: int, sources: Iterable[str])
     )
 
 
-def _shown_arms(ledger: Ledger, experiment: Experiment) -> dict[str, ArmTotals]:
+def _shown_arms(results: Results) -> dict[str, ArmTotals]:
+    experiment, ledger = results.experiment, results.ledger
     if not experiment.any_arms:
         return {name: ledger.arm(name) for name in [*experiment.arm_names, *ledger.arms]}
-    named = [name for name in ledger.busiest() if name != OTHER_ARMS][:NAMED_ARMS]
-    shown = {name: ledger.arms[name] for name in named}
+    named = [name for name in ledger.busiest() if name != OTHER_ARMS]
+    on_offer = [name for name in named if name not in results.gone]
+    chosen = list(dict.fromkeys(on_offer[:_NAMED_ON_OFFER] + named))[:NAMED_ARMS]
+    shown = {name: ledger.arms[name] for name in sorted(chosen, key=named.index)}
     others = [arm for name, arm in ledger.arms.items() if name not in shown]
     return shown | ({OTHER_ARMS: summed(others)} if others else {})
 
 
 def _arms(results: Results, now: int) -> list[ArmStatus]:
     experiment, ledger = results.experiment, results.ledger
-    shown = _shown_arms(ledger, experiment)
+    shown = _shown_arms(results)
     eligible = dict.fromkeys(in_date(experiment, now) if experiment.arm_names else shown)
     pulls = max(sum(arm.pulls for arm in shown.values()), ledger.decisions, 1)
     standings = standings_of(results, now)
@@ -238,7 +238,7 @@ def _arms(results: Results, now: int) -> list[ArmStatus]:
                 totals.reward_sum,
                 mean,
                 totals.pulls / pulls,
-                name in eligible,
+                name in eligible and name not in results.gone,
                 chances.get(name),
                 best_for.get(name),
                 lower,

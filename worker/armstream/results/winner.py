@@ -8,7 +8,7 @@ from armstream.policies.actions import ActionSpace
 from armstream.policies.shapes import why_no_one_winner
 from armstream.results import estimate
 from armstream.results.books.ledger import is_one_choice
-from armstream.results.figures import chance_in_words, winner_name
+from armstream.results.figures import chance_in_words, percent, winner_name
 from armstream.results.predictions import in_date
 from armstream.results.results import Results
 from armstream.results.segments import reads_features, segments_of
@@ -89,7 +89,7 @@ def _leading_arm(results: Results, standings: Standings, outcomes: int) -> Leade
     if experiment.features and (share := _share_where_best(results, arm)) < _MOST_CONTEXTS:
         return Leader(
             "there is no one winner so far, as the best arm depends on the context: "
-            f"“{arm}” is the best for only {share:.0%} of contexts"
+            f"“{arm}” is the best for only {percent(share)} of contexts"
         )
     if standings.claim == "best":
         return Leader(f"“{arm}” is very likely the best arm, {after}", arm, "best")

@@ -1,9 +1,11 @@
 """Who may do what. With no keys at all, anyone may do anything."""
 
 import hmac
+import secrets
 import time
 from hashlib import sha256
 from hmac import compare_digest
+from itertools import filterfalse
 from typing import Literal
 
 from pydantic import SecretStr
@@ -28,6 +30,8 @@ class Keys:
         ]
         self.are_set = bool(self._hashes)
         self._read_hashes = [known for known, kind in self._hashes if kind == "READ"]
+        # The sessions that were signed out of here, and that would otherwise still be valid.
+        self._ended: set[str] = set()
 
     @property
     def can_read(self) -> bool:
@@ -37,19 +41,25 @@ class Keys:
     def new_session(self, key: str) -> str | None:
         """A browser's cookie, or None if this is no read key.
 
-        The cookie is the session's end time, signed with the key. So it does not hold the key,
-        every server takes it, and removing the key ends the session.
+        The cookie is the session's end time and a random id, signed with the key. So it does not
+        hold the key, every server takes it, and removing the key ends the session.
         """
         given = sha256(key.encode()).digest()
         if not sum(compare_digest(given, known) for known in self._read_hashes):
             return None
-        return _signed(str(int(time.time()) + SESSION_SECONDS), given)
+        return _signed(f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}", given)
 
     def is_session(self, session: str) -> bool:
-        end = session.partition(".")[0]
-        signed = (_signed(end, known).encode() for known in self._read_hashes)
+        signed = (
+            _signed(session.rpartition(".")[0], known).encode() for known in self._read_hashes
+        )
         is_ours = any(compare_digest(session.encode(), cookie) for cookie in signed)
-        return is_ours and int(end) > time.time()
+        return is_ours and not _has_expired(session) and session not in self._ended
+
+    def end_session(self, session: str) -> None:
+        """From now on, this server refuses the cookie, and so any copy of it."""
+        if self.is_session(session):
+            self._ended = {session, *filterfalse(_has_expired, self._ended)}
 
     def check(self, request: Request, needed: KeyKind) -> None:
         """Raises RequestError unless the request has a key of this kind."""
@@ -67,8 +77,12 @@ class Keys:
             raise RequestError("forbidden", f"this route needs one of ARMSTREAM_{needed}_KEYS")
 
 
-def _signed(end: str, key_hash: bytes) -> str:
-    return f"{end}.{hmac.digest(key_hash, end.encode(), 'sha256').hex()}"
+def _signed(text: str, key_hash: bytes) -> str:
+    return f"{text}.{hmac.digest(key_hash, text.encode(), 'sha256').hex()}"
+
+
+def _has_expired(session: str) -> bool:
+    return int(session.partition(".")[0]) <= time.time()
 
 
 def _keys_of(request: Request) -> list[bytes]:

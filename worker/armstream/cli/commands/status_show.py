@@ -3,7 +3,15 @@
 from armstream.admin.voids import in_words
 from armstream.cli.commands.status_metrics import show_metrics
 from armstream.cli.terminal import output
-from armstream.results.figures import duration, figure, odds, winner_name, with_interval
+from armstream.results.figures import (
+    duration,
+    figure,
+    moment,
+    odds,
+    percent,
+    winner_name,
+    with_interval,
+)
 from armstream.results.health import SourceStatus
 from armstream.results.lift_words import interval_words, relative_lift
 from armstream.results.status import Status
@@ -52,14 +60,14 @@ def _show_arms(it: Status) -> None:
         ]
         for arm in it.arms
     ]
-    for head, shares in (
-        ("chance best", [arm.chance_best for arm in it.arms]),
-        ("best for contexts", [arm.best_for for arm in it.arms]),
+    for head, shares, write in (
+        ("chance best", [arm.chance_best for arm in it.arms], odds),
+        ("best for contexts", [arm.best_for for arm in it.arms], percent),
     ):
         if any(shares):
             heads.append(head)
             for row, share in zip(rows, shares, strict=True):
-                row.append(odds(share))
+                row.append("-" if share is None else write(share))
     output.print_table(heads, rows)
 
 
@@ -67,7 +75,7 @@ def _lines(it: Status, now: int) -> list[tuple[str, str]]:
     join, lines = it.join, [("verdict", it.verdict.sentence)]
     lines += [*(("", detail) for detail in it.verdict.details), ("regret", _regret(it, now))]
     if it.holdout:
-        lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it, now))]
+        lines += [("" if at else "lift", line) for at, line in enumerate(_lift(it))]
     if it.rollout < 1 or it.excluded:
         excluded = f"{it.excluded:,} excluded decisions got the baseline, and are in no result"
         lines.append(("rollout", f"{it.rollout * 100:g}% of units take part; {excluded}"))
@@ -128,7 +136,7 @@ def _regret(it: Status, now: int) -> str:
     return "; ".join(parts)
 
 
-def _lift(it: Status, now: int) -> list[str]:
+def _lift(it: Status) -> list[str]:
     if (lift := it.lift) is None:
         return ["not yet: it needs outcomes both inside and outside the holdout"]
     if lift.doubt:
@@ -146,6 +154,5 @@ def _lift(it: Status, now: int) -> list[str]:
         f"{lift.holdout_outcomes:,} held-out outcomes",
     ]
     if lift.recent_since:
-        period = duration(max(now - lift.recent_since, 0))
-        lines.append(f"in the last {period}: {interval_words(lift.recent)}")
+        lines.append(f"since {moment(lift.recent_since)}: {interval_words(lift.recent)}")
     return lines

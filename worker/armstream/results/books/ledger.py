@@ -14,13 +14,14 @@ from armstream.formats.updates import Closed, Fates, Opened, Update
 from armstream.model import Model
 from armstream.results.books.arm_totals import ArmTotals
 from armstream.results.books.contest import Contest
+from armstream.results.books.example import Example, renewed
 from armstream.results.books.lift import Holdout
 from armstream.results.books.metric_totals import MetricBook, add_metrics, forget_arm
 from armstream.results.books.offers import add_offers
 from armstream.results.books.periods import Periods
 from armstream.results.books.positions import by_position
 from armstream.results.books.recent import Recent
-from armstream.results.books.sample import Sample
+from armstream.results.books.sample import Sample, arm_code
 from armstream.results.books.tally import Tally
 from armstream.results.books.timeline import Point, Timeline, busiest_shares
 from armstream_schemas import Experiment, limits
@@ -29,6 +30,8 @@ from armstream_schemas.times import duration_ms
 # Delay bin i ends just before DELAY_EDGES[i] ms. Bins are 19% wide, and reach past ten years.
 DELAY_EDGES = sorted({round(2 ** (step / 4)) for step in range(160)})
 _FADES_PER_HALF_LIFE = 16
+# An arm can be gone once it has missed so many pulls, at the rate that it used to have.
+_MISSED_PULLS = 7
 # With `arms: any`, the totals of the arms that the ledger does not keep by name.
 OTHER_ARMS = ""
 
@@ -74,6 +77,7 @@ class Ledger(Struct, omit_defaults=True):
     tally: Tally | None = None
     # The outcomes of voided periods. Nothing else here counts them, or their decisions.
     voided: int = 0
+    example: Example | None = None
 
     @property
     def outcomes(self) -> int:
@@ -122,6 +126,21 @@ class Ledger(Struct, omit_defaults=True):
         """The arms that have been pulled, those with the most pulls first."""
         pulled = (name for name, arm in self.arms.items() if arm.pulls)
         return sorted(pulled, key=lambda name: -self.arms[name].pulls)
+
+    def gone(self) -> set[str]:
+        """The arms that the example's offer lacks, and whose pulls have stopped.
+
+        Neither is enough alone: offers differ between contexts, and a policy abandons poor arms.
+        """
+        if not ((example := self.example) and example.arms):
+            return set()
+        offered = {*map(arm_code, [*example.arms, OTHER_ARMS]), *example.more_codes}
+        return {
+            name
+            for name, arm in self.arms.items()
+            if arm.pulls * (self.decisions - arm.last) > _MISSED_PULLS * (arm.last - arm.first)
+            and arm_code(name) not in offered
+        }
 
     def point(self) -> Point:
         """How things stand, for the timeline."""
@@ -191,6 +210,8 @@ class Ledger(Struct, omit_defaults=True):
             self.periods.add(closed, experiment, self.arms)
         if (experiment.features or experiment.actions) and not experiment.per_item:
             self.sample.add(closed, experiment)
+        if experiment.features or experiment.needs_offers:
+            self.example = renewed(self.example, closed, experiment, self.arms)
 
     def add_totals(self, closed: Closed, experiment: Experiment) -> None:
         """Count outcomes in the books that are plain sums, which a repair can take them out of."""

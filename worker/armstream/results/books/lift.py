@@ -135,8 +135,6 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
         if not (self.describes(experiment) and (clipped := self.difference(span))):
             return None
         lift = Lift(*astuple(clipped))
-        if lift.lower is not None and lift.upper is not None:
-            lift.lower, lift.upper = max(lift.lower, -span), min(lift.upper, span)
         share = (self.missing or self).share_if_not(self.share, _CHECK_ERROR_RATE)
         if share is not None and abs(share / self.share - 1) > _TRIFLING_SIZE:
             lift.wrong_share = share
@@ -144,6 +142,11 @@ class Holdout(Comparison, omit_defaults=True, kw_only=True):
         lift.unclipped = self.unclipped.difference(span) if self.unclipped else None
         if len(self.marks) > 1 and (recent := self.since(self.marks[0].rewards).difference(span)):
             lift.recent, lift.recent_since = recent, self.marks[0].time
+        # No difference of clipped rewards can be wider than their range.
+        for difference in lift, lift.recent:
+            if difference and difference.lower is not None and difference.upper is not None:
+                difference.lower = max(difference.lower, -span)
+                difference.upper = min(difference.upper, span)
         lift.doubt = self._doubt(lift)
         return lift
 

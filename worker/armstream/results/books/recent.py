@@ -5,7 +5,7 @@ records, so it suits ten records a day as well as ten thousand a second.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec import Struct
 
@@ -118,12 +118,13 @@ class Traffic(Struct, omit_defaults=True):
             )
         }
 
-    def leader(self) -> tuple[str, float] | None:
-        """The arm that the policy chose most, and its share of the policy's choices."""
+    def leader(self, gone: Container[str]) -> tuple[str, float] | None:
+        """Of the arms that are not gone, the one that the policy chose most, and its share."""
         periods = self.periods[-2:]
         pulls = sum((Counter(period.pulls) for period in periods), Counter[str]())
         chosen = sum(period.chosen for period in periods)
-        arm = max(sorted(filter(None, pulls)), key=pulls.__getitem__, default=None)
+        arms = sorted(arm for arm in pulls if arm and arm not in gone)
+        arm = max(arms, key=pulls.__getitem__, default=None)
         return (arm, pulls[arm] / chosen) if arm else None
 
     def _forget_sightings(self) -> None:

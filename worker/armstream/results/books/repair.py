@@ -39,7 +39,7 @@ def repaired(
     removed, added = correction.removed, correction.added
     had_warm_start = bool(live.taught_rows)
     live.taught, live.taught_rows, live.concluded = [], 0, None
-    live.sample = rebuilt.sample
+    live.sample, live.example = rebuilt.sample, rebuilt.example
     is_restated = bool(removed.outcomes or added.outcomes) or correction.is_incomplete
     if is_restated or not before.scores_like(after):
         live.voided += removed.outcomes - added.outcomes

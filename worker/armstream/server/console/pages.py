@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
@@ -11,13 +12,14 @@ from armstream.formats.records import Refused
 from armstream.formats.snapshots import Snapshot
 from armstream.results.items import live_items, look_up
 from armstream.results.trial import try_context
+from armstream.results.trial_notes import ANY_OTHER, notes_on, offer_of
 from armstream.runtime.checkup import Checker
 from armstream.runtime.clock import now_ms
 from armstream.server.console.checkups import Checkups
-from armstream.server.console.form import FEATURE_FIELD, context_of
+from armstream.server.console.form import FEATURE_FIELD, context_of, fields_of
 from armstream.server.console.history import history_values
 from armstream.server.console.listing import FILTERS, Listing
-from armstream.server.console.render import render
+from armstream.server.console.render import link, render
 from armstream.server.console.view import MOST_ARMS, View, Views
 from armstream_producers import AsyncClient
 from armstream_schemas import ArmstreamError
@@ -26,7 +28,6 @@ Query = Mapping[str, str]
 
 # The client hears from Kafka every second or two.
 _SILENT_SECONDS = 10
-_SUGGESTED_ARMS = 5
 
 
 class Pages:
@@ -69,25 +70,36 @@ class Pages:
             return self._render("unknown", query, 404)
         experiment, snapshot = entry.experiment, self._snapshot(entry)
         view = self._view(entry, snapshot)
-        prospects, problem = [], None
+        fields = {key: value for key, value in query.items() if key != "name"}
+        example = None if fields else view.example
+        if example:
+            fields = fields_of(example, experiment)
+        context, prospects, notes, problem = None, [], [], None
         # Some experiments can say nothing until the form has been filled in.
-        if len(query) > 1 or not (experiment.any_arms or experiment.per_item):
+        if fields or not (experiment.any_arms or experiment.per_item):
             try:
-                prospects = try_context(entry, snapshot, context_of(experiment, query), now_ms())
+                context, now = context_of(experiment, fields), now_ms()
+                prospects = try_context(entry, snapshot, context, now)
+                notes = notes_on(context, experiment, snapshot, now)
             except Refused as refusal:
                 problem = refusal.detail
             except ArmstreamError as error:
                 problem = str(error)
-        seen = [arm.name for arm in view.arms if arm.name][:_SUGGESTED_ARMS]
         return self._render(
             "trial",
             query,
             **vars(view),
+            fields=fields,
+            address=link("try", name=entry.name) + (f"&{urlencode(fields)}" if fields else ""),
+            is_example=bool(example),
+            context=context,
+            offered=list(offer_of(context["arms"] or ())) if context else [],
+            notes=notes,
             prospects=prospects[:MOST_ARMS],
             more=len(prospects[MOST_ARMS:]),
             problem=problem,
             field=FEATURE_FIELD,
-            suggested="\n".join(seen) if experiment.any_arms else "",
+            any_other=ANY_OTHER,
         )
 
     def _view(self, entry: Entry, snapshot: Snapshot | None) -> View:

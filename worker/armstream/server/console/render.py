@@ -1,6 +1,5 @@
 """From a template to a response. Every value is escaped, and only our own files may load."""
 
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -33,10 +32,6 @@ def link(page: str = "", /, **query: object) -> str:
     return (f"/console/{page}" if page else "/") + (fields and f"?{fields}")
 
 
-def _date(text: str) -> str:
-    return datetime.fromtimestamp(instant_ms(text) / 1000, UTC).strftime("%d %b %Y, %H:%M UTC")
-
-
 _templates = Environment(
     loader=PackageLoader(__name__.rpartition(".")[0]),
     autoescape=True,
@@ -50,11 +45,12 @@ _templates.filters |= {
     "odds": figures.odds,
     "duration": lambda ms: figures.duration(max(ms, 0)),
     "arm": figures.winner_name,
+    "some": figures.some_of,
     "whole": "{:,.0f}".format,
     "lift": lift_words,
     "interval": interval_words,
     "caveat": caveat_of,
-    "date": _date,
+    "date": lambda time: figures.moment(instant_ms(time) if isinstance(time, str) else time),
 }
 
 

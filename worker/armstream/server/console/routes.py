@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 
 from armstream.server.body import read_body
 from armstream.server.console.pages import Pages, Query
-from armstream.server.console.render import HEADERS, render
+from armstream.server.console.render import HEADERS, link, render
 from armstream.server.console.turns import Busy, Turns
 from armstream.server.errors import RequestError
 from armstream.server.keys import SESSION_SECONDS, Keys
@@ -38,8 +38,10 @@ class Console:
             ("GET", "/console/experiment", partial(self._page, self._pages.experiment)),
             ("GET", "/console/try", partial(self._page, self._pages.trial)),
             ("POST", "/console/sign-in", self._sign_in),
-            ("POST", "/console/sign-out", _sign_out),
+            ("GET", "/console/sign-in", self._sign_in_again),
+            ("POST", "/console/sign-out", self._sign_out),
             *(("GET", f"/console/{name}", _static(name, kind)) for name, kind in _STATIC.items()),
+            ("GET", "/console{rest}", _other_page),
         ]
         return [Operation(method, path, "The console.", it, str) for method, path, it in routes]
 
@@ -63,12 +65,25 @@ class Console:
 
     async def _sign_in(self, request: Request) -> Response:
         fields = dict(parse_qsl((await read_body(request)).decode(errors="replace")))
-        page = fields["next"] if _OWN_PAGE.fullmatch(fields.get("next", "")) else "/"
+        page = _next_page(fields)
         if (session := self._keys.new_session(fields.get("key", "").strip())) is None:
-            return self._form(page, refused=True)
+            # After a redirect, a reload asks for the form and does not send the wrong key again.
+            return RedirectResponse(link("sign-in", next=page, refused="yes"), 303, HEADERS)
         response = RedirectResponse(page, 303, HEADERS)
         is_tls = request.headers.get("x-forwarded-proto", "").startswith("https")
         response.set_cookie(COOKIE, session, SESSION_SECONDS, httponly=True, secure=is_tls)
+        return response
+
+    async def _sign_in_again(self, request: Request) -> Response:
+        page = _next_page(request.query_params)
+        if self._may_read(request):
+            return RedirectResponse(page, 303, HEADERS)
+        return self._form(page, refused="refused" in request.query_params)
+
+    async def _sign_out(self, request: Request) -> Response:
+        self._keys.end_session(request.cookies.get(COOKIE, ""))
+        response = RedirectResponse("/", 303, HEADERS)
+        response.delete_cookie(COOKIE)
         return response
 
     def _form(self, page: str, refused: bool) -> Response:
@@ -77,10 +92,15 @@ class Console:
         return response
 
 
-async def _sign_out(_: Request) -> Response:
-    response = RedirectResponse("/", 303, HEADERS)
-    response.delete_cookie(COOKIE)
-    return response
+def _next_page(fields: Query) -> str:
+    return fields["next"] if _OWN_PAGE.fullmatch(fields.get("next", "")) else "/"
+
+
+async def _other_page(request: Request) -> Response:
+    """Whoever types or shortens an address gets a page, and not the API's JSON."""
+    if request.path_params["rest"] in ("", "/", "/sign-out"):
+        return RedirectResponse("/", 303, HEADERS)
+    return render("no_page", 404)
 
 
 def _static(name: str, kind: str) -> Handler:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from armstream.admin.export import as_yaml, definition_of
 from armstream.formats.snapshots import Snapshot
+from armstream.results.books.example import Example
 from armstream.results.books.ledger import OTHER_ARMS
 from armstream.results.books.timeline import ARMS_IN_A_POINT
 from armstream.results.curves import curves_of
 from armstream.results.overview import Overview, overview_of
-from armstream.results.segments import Segment, reads_features, segments_of
+from armstream.results.segments import Segment, best_action_of, reads_features, segments_of
 from armstream.results.status import ArmStatus, Status, examine
 from armstream.results.verdict import Verdict
 from armstream.server.console.charts import Chart, regret_chart, share_chart
@@ -57,6 +58,10 @@ class View:
     segments: dict[str, list[Segment]]
     reads_features: bool
     definition: str
+    # The arms that contexts no longer offer, and a recent context.
+    gone: set[str]
+    example: Example | None
+    best_action: Segment | None
 
 
 class Views:
@@ -109,6 +114,9 @@ def _view(
         segments_of(results),
         reads_features(results),
         definition,
+        results.gone,
+        results.live.example,
+        best_action_of(results),
     )
 
 

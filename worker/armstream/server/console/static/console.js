@@ -19,13 +19,15 @@ function replace(part, fresh) {
   if (!selection.isCollapsed && selection.containsNode(part, true)) return "Paused while text is selected";
   // A browser drops the click if its link is replaced between the press and the release.
   if (part.matches(":active")) return "Paused while you press";
-  const focused = part.contains(document.activeElement) && document.activeElement.href;
+  const nameOf = (element) => element.href ?? element.ariaLabel;
+  const focused = part.contains(document.activeElement) && nameOf(document.activeElement);
   part.replaceChildren(...fresh.childNodes);
-  [...part.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
+  [...part.querySelectorAll("a, .chart")].find((element) => nameOf(element) === focused)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
-  const answer = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
+  const address = document.querySelector("link[rel=canonical]")?.href ?? location.href;
+  const answer = await fetch(address, { signal: AbortSignal.timeout(30000) });
   if (answer.status >= 500) throw new Error(answer.statusText);
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
   // The session has ended, or the experiment has come or gone.
@@ -59,6 +61,35 @@ if (pause) {
   showState();
   setTimeout(keepCurrent, EVERY_MS);
 }
+
+// A chart that has the focus tells the values of one strip, which the arrow keys or a tap choose.
+const reading = document.getElementById("reading");
+const stripOf = new Map();
+const tipsOf = (chart) => [...chart.querySelectorAll(".tip")];
+
+function read(chart, wanted = stripOf.get(chart.ariaLabel) ?? Infinity) {
+  const tips = tipsOf(chart);
+  const strip = Math.max(Math.min(wanted, tips.length - 1), 0);
+  stripOf.set(chart.ariaLabel, strip);
+  tips.forEach((tip, place) => tip.classList.toggle("read", place === strip));
+  reading.textContent = tips[strip].textContent;
+}
+
+addEventListener("focusin", ({ target }) => target.matches(".chart") && read(target));
+addEventListener("focusout", () => (reading.textContent = ""));
+addEventListener("click", ({ target }) => {
+  const chart = target.matches(".tip") && target.closest(".chart");
+  if (chart) read(chart, tipsOf(chart).indexOf(target));
+});
+addEventListener("keydown", (event) => {
+  const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+  if (!step || event.altKey || !event.target.matches(".chart")) return;
+  event.preventDefault();
+  read(event.target, stripOf.get(event.target.ariaLabel) + step);
+});
+
+// A page that Back brings out of the browser's cache has what was typed for the page after it.
+addEventListener("pageshow", ({ persisted }) => persisted && [...document.forms].forEach((form) => form.reset()));
 
 // "All experiments" leads back to the search, the filter and the page that this tab last showed.
 addEventListener("pageshow", () => {
