@@ -1,17 +1,15 @@
 """Between a batch of decisions and the chunks that it is stored or relayed in."""
 
-from collections.abc import Iterable, Iterator
-from itertools import repeat
-
-import msgspec
+from collections.abc import Iterator
+from typing import Any
 
 from armstream.decide.columns import Contexts, Decisions
 from armstream.formats.chunks import (
     CHUNK_BYTES,
     CHUNK_ROWS,
     Chunk,
-    StoredDecision,
     Terms,
+    columns_json,
     compressed,
 )
 from armstream.formats.records import Record
@@ -20,8 +18,6 @@ MINUTE_MS = 60_000
 # A decision that reached us late stays open for as long again, up to this, because whatever
 # delayed it may still be delaying its rewards.
 _LONGEST_EXTENSION_MS = 30_000
-
-_encode = msgspec.json.Encoder().encode
 
 
 def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions]]:
@@ -33,7 +29,7 @@ def to_chunks(decisions: Decisions, now: int) -> Iterator[tuple[Chunk, Decisions
     elif count:
         first, last = min(times), max(times)
         asked = [record.timestamp for record in contexts.records]
-        stored = _encode(list(_stored(decisions, asked, first, last)))
+        stored = columns_json(_columns(decisions, asked, first, last))
         # A ranking's outcome takes more room than its decision.
         size = len(stored) * (2 if decisions.rankings else 1) + decisions.encoded.nbytes
         size += count * metric_bytes(decisions.terms)
@@ -62,22 +58,32 @@ def metric_bytes(terms: Terms) -> int:
 
 def from_chunk(chunk: Chunk, records: list[Record]) -> Decisions:
     """The decisions that a unit's shard has relayed, with the records of their contexts."""
-    stored = chunk.decisions()
-    arms, probabilities, models, features, metas, units, offered, reasons, actions, locks, *_ = map(
-        list, zip(*map(msgspec.structs.astuple, stored), strict=True)
-    )
-    items, arm_features = (
-        [decision.item for decision in stored],
-        [decision.arm_features for decision in stored],
-    )
+    stored: Any = chunk.columns()
     contexts = Contexts(
-        chunk.experiment, chunk.ids, features, offered, units, metas, items, arm_features
+        chunk.experiment,
+        chunk.ids,
+        stored.features,
+        stored.offers,
+        stored.units,
+        stored.metas,
+        stored.items,
+        stored.arm_features,
+        records=records,
+        by_unit=True,
     )
-    contexts.records, contexts.by_unit = records, True
-    times = [chunk.time] * len(arms)
-    columns = times, arms, probabilities, reasons, models, actions, locks, chunk.features()
-    rankings = [decision.ranking for decision in stored if decision.ranking]
-    return Decisions(contexts, chunk.terms, *columns, rankings=rankings)
+    return Decisions(
+        contexts,
+        chunk.terms,
+        [chunk.time] * len(chunk.ids),
+        stored.arms,
+        stored.probabilities,
+        stored.reasons,
+        stored.models,
+        stored.actions,
+        stored.locked_until,
+        chunk.features(),
+        rankings=list(filter(None, stored.rankings)),
+    )
 
 
 def _in_parts(decisions: Decisions, rows: int, now: int) -> Iterator[tuple[Chunk, Decisions]]:
@@ -85,14 +91,12 @@ def _in_parts(decisions: Decisions, rows: int, now: int) -> Iterator[tuple[Chunk
         yield from to_chunks(decisions.pick(slice(start, start + rows)), now)
 
 
-def _stored(
-    decisions: Decisions, asked: list[int], first: int, last: int
-) -> Iterable[StoredDecision]:
-    waited: Iterable[int] = repeat(0)
+def _columns(decisions: Decisions, asked: list[int], first: int, last: int) -> list[list[Any]]:
+    """The fields of `StoredColumns`, in order. One that is empty has its default in every row."""
+    waited = []
     if last - min(asked) >= MINUTE_MS:
         waited = [(last - time) // MINUTE_MS if time < last else 0 for time in asked]
-    return map(
-        StoredDecision,
+    return [
         decisions.arms,
         decisions.probabilities,
         decisions.models,
@@ -104,8 +108,8 @@ def _stored(
         decisions.actions,
         decisions.locked_until,
         waited,
-        repeat(0) if first == last else [last - time for time in decisions.times],
-        decisions.contexts.items or repeat(None),
-        decisions.contexts.arm_features or repeat(None),
-        decisions.rankings or repeat(None),
-    )
+        [] if first == last else [last - time for time in decisions.times],
+        decisions.contexts.items,
+        decisions.contexts.arm_features,
+        decisions.rankings,
+    ]

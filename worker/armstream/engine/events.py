@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import NODEFAULT, UNSET, Struct
 
+from armstream.formats.chunks import is_all
 from armstream.formats.records import Write
 
 _encode = msgspec.json.Encoder().encode
@@ -19,7 +20,12 @@ def keyed_events(kind: type[Struct], id: list[str], **columns: Iterable[Any]) ->
     >>> list(keyed_events(Reward, ["1"], experiment=["e"], reward=[0.5], shown=[None]))
     [(b'1', b'{"id":"1","experiment":"e","reward":0.5}')]
     """
-    columns = {name: column for name, column in columns.items() if column != []}
+    defaults = _defaults(kind)
+    columns = {
+        name: column
+        for name, column in columns.items()
+        if not (isinstance(column, (list, tuple)) and is_all(column, defaults[name]))
+    }
     event = _positional(kind, tuple(columns))
     values = map(_encode, map(event, id, *columns.values()))
     return zip(map(str.encode, id), values, strict=True)
@@ -35,9 +41,14 @@ def choices(
 
 
 @cache
+def _defaults(kind: type[Struct]) -> dict[str, Any]:
+    return {field.name: field.default for field in msgspec.structs.fields(kind)}
+
+
+@cache
 def _positional(kind: type[Struct], names: tuple[str, ...]) -> type[Struct]:
     """`kind` with only these fields, and no keywords: `map` then builds it with no Python code."""
-    defaults = {field.name: field.default for field in msgspec.structs.fields(kind)}
+    defaults = _defaults(kind)
     fields = [
         (name, Any, UNSET if defaults[name] is NODEFAULT else defaults[name])
         for name in ("id", *names)

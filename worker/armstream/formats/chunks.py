@@ -1,11 +1,13 @@
 """Pending decisions as they are stored: in chunks that share their terms and close together."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import zstandard
 from msgspec import Raw, Struct, field
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from armstream_schemas.events import Placement, Reason
@@ -73,6 +75,31 @@ class StoredDecision(Struct, omit_defaults=True, gc=False):
     ranking: list[Placement] | None = field(name="k", default=None)
 
 
+class StoredColumns(NamedTuple):
+    """Some decisions, with a list for each field of `StoredDecision`, in the same order."""
+
+    arms: list[str]
+    probabilities: list[float]
+    models: list[int]
+    # These two hold None where a context had none, which msgspec's types cannot say.
+    features: list[Raw]
+    metas: list[Raw]
+    units: list[str | None]
+    offers: list[list[str] | None]
+    reasons: list[Reason]
+    actions: list[dict[str, float] | None]
+    locked_until: list[int | None]
+    waited: list[int]
+    earlier: list[int]
+    items: list[str | None]
+    arm_features: list[dict[str, Raw] | None]
+    rankings: list[list[Placement] | None]
+
+    @classmethod
+    def of(cls, decisions: Iterable[StoredDecision]) -> "StoredColumns":
+        return cls._make(map(list, zip(*map(astuple, decisions), strict=True)))
+
+
 class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
     """Pending decisions that share their terms and close together.
 
@@ -105,15 +132,38 @@ class Chunk(Struct, array_like=True, omit_defaults=True, gc=False):
             return self.packed_decisions
         return _decompress(self.packed_decisions, max_output_size=_LONGEST_JSON)
 
+    def columns(self) -> StoredColumns:
+        json, count = self.json(), len(self.ids)
+        # Releases up to 0.2.0 stored an object for each decision.
+        if json.startswith(b"[{"):
+            return StoredColumns.of(_decode_rows(json))
+        stored = _decode_columns(json)
+        for column in stored.features, stored.metas:
+            if _NULL in column:
+                column[:] = [ABSENT if value == _NULL else value for value in column]
+        pairs = zip(stored, _BLANKS, strict=True)
+        return StoredColumns._make([column or [blank] * count for column, blank in pairs])
+
     def decisions(self) -> list[StoredDecision]:
-        return _decode(self.json())
+        return list(map(StoredDecision, *self.columns()))
 
     def features(self) -> NDArray[np.float32]:
         return np.frombuffer(self.encoded_features, np.float32).reshape(len(self.ids), -1)
 
 
+def columns_json(columns: Iterable[list[Any]]) -> bytes:
+    """The JSON of `StoredColumns`, in which a column with nothing but its default is empty."""
+    pairs = zip(columns, _BLANKS, strict=True)
+    return _encode([[] if is_all(column, blank) else column for column, blank in pairs])
+
+
+def is_all(column: Sequence[Any], value: Any) -> bool:
+    """Whether a column holds nothing else. It is quick to say no."""
+    return not column or (column[0] == value and column.count(value) == len(column))
+
+
 def compressed(decisions: bytes) -> bytes:
-    """What `Chunk.packed_decisions` holds for a JSON list of stored decisions."""
+    """What `Chunk.packed_decisions` holds for the JSON of its decisions."""
     if len(decisions) < _WORTH_COMPRESSING:
         return decisions
     # Copied, because zstandard's result holds on to as much memory as its input took.
@@ -123,4 +173,8 @@ def compressed(decisions: bytes) -> bytes:
 # For the engine's thread alone. Making these costs more than using them on a small chunk.
 _compress = zstandard.ZstdCompressor(level=1).compress
 _decompress = zstandard.ZstdDecompressor().decompress
-_decode = msgspec.json.Decoder(list[StoredDecision]).decode
+_encode = msgspec.json.Encoder().encode
+_decode_columns = msgspec.json.Decoder(StoredColumns).decode
+_decode_rows = msgspec.json.Decoder(list[StoredDecision]).decode
+_BLANKS = astuple(StoredDecision("", 0.0, 0))
+_NULL = Raw(b"null")

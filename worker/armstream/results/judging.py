@@ -5,6 +5,8 @@ by the world as it was then, and its offer and item need not be kept. A model th
 wrong finds too little. So while nothing has changed, the past is judged again as the model learns.
 """
 
+import math
+
 import numpy as np
 
 from armstream.formats.snapshots import Snapshot
@@ -70,7 +72,9 @@ def judge(closed: Closed, ledger: Ledger, model: Model) -> None:
         regrets = _action_regrets(x, actions[rows], model)
     else:
         offers = _offers(closed, rows.tolist(), x, ledger, experiment)
-        regrets = _regrets(offers, [_placed(closed, row) for row in rows], model, time, rng)
+        regrets = _regrets(
+            offers, [_placed(closed, row) for row in rows.tolist()], model, time, rng
+        )
     tally.add(weight * float(weights @ regrets), time)
     if tally.review_at is not None:
         if not _is_as_it_was(closed, ledger, model):
@@ -161,16 +165,18 @@ def _regrets(
     for places, menu, means, errors in model.beliefs(offers, now):
         noise = _DOUBT * errors * rng.standard_normal((_DRAWS, *means.shape))
         drawn = np.where(menu.real, np.concatenate([means + noise, means - noise]).clip(0, 1), 0)
-        ranked = np.sort(drawn)[..., ::-1].mean(axis=0)
-        rows = np.arange(len(placed))[places].tolist()
-        for row, arms, own, best in zip(rows, menu.arms, means.clip(0, 1), ranked, strict=True):
-            # An arm that has been removed since has no mean to compare.
-            if all(arm in arms for arm in placed[row]):
-                positions = zip(placed[row].items(), effects, best, strict=False)
-                regrets[row] = sum(
-                    is_shown * effect * (due - own[arms.index(arm)])
-                    for (arm, is_shown), effect, due in positions
+        ranked = np.sort(drawn)[..., ::-1][..., : len(effects)].mean(axis=0).tolist()
+        rows, owns = np.arange(len(placed))[places].tolist(), means.clip(0, 1).tolist()
+        for row, arms, own, best in zip(rows, menu.arms, owns, ranked, strict=True):
+            regret = 0.0
+            for (arm, is_shown), effect, due in zip(
+                placed[row].items(), effects, best, strict=False
+            ):
+                # An arm that has been removed since has no mean to compare.
+                regret += (
+                    is_shown * effect * (due - own[arms.index(arm)]) if arm in arms else math.nan
                 )
+            regrets[row] = regret
     return np.fmax(regrets, 0)
 
 

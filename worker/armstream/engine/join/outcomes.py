@@ -9,7 +9,6 @@ from zlib import crc32
 
 import msgspec
 import numpy as np
-from msgspec.structs import astuple
 
 from armstream.decide.holdout import unit_mark
 from armstream.engine.chunking import metric_bytes
@@ -17,14 +16,13 @@ from armstream.engine.events import choices, keyed_events
 from armstream.engine.join.settling import Result, hint, settle, settle_ranking
 from armstream.engine.join.windows import Window, Windows
 from armstream.engine.outbox import Outbox
-from armstream.formats.chunks import Chunk, StoredDecision, Terms
+from armstream.formats.chunks import Chunk, StoredColumns, Terms
 from armstream.formats.updates import ID_BUCKETS, Closed
 from armstream.results.books.offers import sample_offers
 from armstream_schemas import Outcome
 from armstream_schemas.events import PlacementOutcome
 
 _UPDATE_BYTES_PER_ROW = 100
-_OFTEN_EMPTY = [StoredDecision.__struct_fields__.index(name) for name in ("item", "arm_features")]
 
 
 def close(windows: Windows, window: Window, out: Outbox, only: list[str] | None = None) -> int:
@@ -35,24 +33,24 @@ def close(windows: Windows, window: Window, out: Outbox, only: list[str] | None 
     elif done := window.closed_early():
         only = [id for id in chunk.ids if id not in done]
     if only is None:
-        ids, decisions, encoded = chunk.ids, chunk.decisions(), chunk.encoded_features
+        ids, decisions, encoded = chunk.ids, chunk.columns(), chunk.encoded_features
     elif only:
         found = [windows.find(window, id) for id in only]
-        ids, decisions = only, [decision for _, decision in found]
+        ids, decisions = only, StoredColumns.of(decision for _, decision in found)
         encoded = chunk.features()[[index for index, _ in found]].tobytes()
     else:
         return 0
     times = (
-        [chunk.time - decision.earlier for decision in decisions]
+        [chunk.time - earlier for earlier in decisions.earlier]
         if chunk.spread
         else [chunk.time] * len(ids)
     )
     events, rankings = map(window.rewards.get, ids), []
     if terms.positions > 1:
-        rows = zip(events, times, decisions, strict=True)
+        rows = zip(events, times, decisions.rankings, strict=True)
         both = [
-            settle_ranking(joined or (), time, terms, decision.ranking or [])
-            for joined, time, decision in rows
+            settle_ranking(joined or (), time, terms, ranking or [])
+            for joined, time, ranking in rows
         ]
         results, rankings = [result for result, _ in both], [placed for _, placed in both]
     else:
@@ -69,16 +67,14 @@ def _write(
     chunk: Chunk,
     ids: list[str],
     times: list[int],
-    decisions: list[StoredDecision],
+    decisions: StoredColumns,
     results: list[Result],
     rankings: list[list[PlacementOutcome]],
     encoded: bytes,
     out: Outbox,
 ) -> None:
     name, terms = chunk.experiment, chunk.terms
-    columns = list(zip(*map(astuple, decisions), strict=True))
-    arms, probabilities, models, features, metas, units, offered, reasons, actions, *_ = columns
-    items, arm_features = (columns[at] if any(columns[at]) else [] for at in _OFTEN_EMPTY)
+    reasons = decisions.reasons
     settled = list(zip(*results, strict=True))
     rewards, statuses, delays, truths, mixed, metrics = settled
     weights = {metric.name: metric.weight for metric in terms.metrics if metric.weight}
@@ -87,22 +83,22 @@ def _write(
         Outcome,
         ids,
         experiment=repeat(name),
-        **choices(arms, probabilities, actions),
+        **choices(decisions.arms, decisions.probabilities, decisions.actions),
         reason=reasons,
         epoch=repeat(terms.epoch),
-        model=models,
+        model=decisions.models,
         time=times,
-        features=features,
+        features=decisions.features,
         reward=rewards,
         status=statuses,
         delay_ms=delays,
-        unit=units,
-        arms=offered,
-        meta=metas,
+        unit=decisions.units,
+        arms=decisions.offers,
+        meta=decisions.metas,
         truth=truths,
         mixed=mixed,
-        item=items,
-        arm_features=arm_features,
+        item=decisions.items,
+        arm_features=decisions.arm_features,
         ranking=rankings,
         metrics=metrics if terms.metrics else [],
         weights=repeat(weights) if weights else [],
@@ -122,25 +118,25 @@ def _write(
         encoded = np.frombuffer(encoded, np.float32).reshape(len(ids), -1)[takes_part].tobytes()
         ids, times = list(compress(ids, takes_part)), list(compress(times, takes_part))
         rankings = list(compress(rankings, takes_part))
-        columns = [tuple(compress(column, takes_part)) for column in columns]
+        decisions = StoredColumns._make(list(compress(column, takes_part)) for column in decisions)
         settled = [tuple(compress(column, takes_part)) for column in settled]
-    _tell_learner(chunk, ids, times, columns, settled, rankings, encoded, out)
+    _tell_learner(chunk, ids, times, decisions, settled, rankings, encoded, out)
 
 
 def _tell_learner(
     chunk: Chunk,
     ids: list[str],
     times: list[int],
-    columns: list[tuple[Any, ...]],
+    decisions: StoredColumns,
     settled: list[tuple[Any, ...]],
     rankings: list[list[PlacementOutcome]],
     encoded: bytes,
     out: Outbox,
 ) -> None:
-    """`columns` has each field of the stored decisions, and `settled` each of their results."""
+    """`settled` has a column for each field of the decisions' results."""
     name, terms = chunk.experiment, chunk.terms
-    arms, probabilities, _, _, _, units, offered, reasons, actions, *_ = columns
-    items, arm_features = (columns[at] if any(columns[at]) else () for at in _OFTEN_EMPTY)
+    arms, actions = decisions.arms, decisions.actions
+    items = decisions.items if any(decisions.items) else ()
     rewards, statuses, delays, truths, mixed, metrics = settled
     size = len("".join(arms).encode()) + len(encoded) + _UPDATE_BYTES_PER_ROW * len(arms)
     placed_metrics = []
@@ -150,13 +146,13 @@ def _tell_learner(
         for place in chain.from_iterable(rankings):
             placed_metrics.append(place.metrics)
             place.metrics = None
-    sampled = sample_offers(ids, offered, arm_features)
+    sampled = sample_offers(ids, decisions.offers, decisions.arm_features)
     if items or rankings or sampled:
         size += len(msgspec.msgpack.encode((items, rankings, sampled)))
-    offers = offered if out.has_contest(name) else ()
+    offers = decisions.offers if out.has_contest(name) else ()
     closed = out.closed(name, terms, size + len(msgspec.msgpack.encode(offers)))
     closed.sampled_offers += [offer.after(len(closed.arms)) for offer in sampled]
-    _add_draws(closed, ids, probabilities, offers)
+    _add_draws(closed, ids, decisions.probabilities, offers)
     if items:
         # Only where the experiment is not `per_item` can some rows have none.
         closed.items += [""] * (len(closed.arms) - len(closed.items)) + [
@@ -169,7 +165,7 @@ def _tell_learner(
     if any(mixed):
         closed.mixed += [row for row, is_mixed in enumerate(mixed, len(closed.arms)) if is_mixed]
     closed.arms += arms
-    closed.reasons += reasons
+    closed.reasons += decisions.reasons
     closed.statuses += statuses
     closed.rewards += rewards
     closed.times += times
@@ -177,12 +173,13 @@ def _tell_learner(
     closed.features += encoded
     if actions[0]:
         closed.actions += np.array(
-            [list(action.values()) for action in actions], np.float32
+            [list(action.values()) for action in actions if action], np.float32
         ).tobytes()
     if terms.learn == "early":
         closed.hinted += [hint(result, terms) for result in zip(*settled, strict=True)]
     if terms.holdout:
-        closed.units += [unit_mark(name, unit or id) for id, unit in zip(ids, units, strict=True)]
+        units = zip(ids, decisions.units, strict=True)
+        closed.units += [unit_mark(name, unit or id) for id, unit in units]
     if any(truths):
         add_regret(closed, zip(*settled, strict=True), terms)
 

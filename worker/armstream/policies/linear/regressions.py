@@ -28,6 +28,7 @@ from armstream.policies.linear.terms import Expansion
 # diverge. Usual outcomes have little, and one in a context new to the arm has a lot.
 _LEVERAGE = 1.0
 _BLOCK_CELLS = 100_000
+_BANDS, _FEW_ROWS = 3, 64
 
 
 class Regressions(Stateful):
@@ -124,12 +125,23 @@ class Regressions(Stateful):
     def estimate(self, z: Encoded, arms: int) -> tuple[Floats, Floats]:
         """`means`, and their standard errors if the noise has a variance of 1."""
         means = self.means(z, arms)
-        roots = self._roots[:arms].reshape(-1, self.size).T
-        step, variances = max(32, _BLOCK_CELLS // (arms * self.size)), []
-        for start in range(0, len(z), step):
-            white = np.dot(z[start : start + step], roots).reshape(-1, arms, self.size)
-            variances.append(np.vecdot(white, white))
-        return means, np.sqrt(np.concatenate(variances, dtype=float))
+        if len(z) > _FEW_ROWS:
+            return means, np.sqrt(self._variances_in_bands(z, arms).T, order="C")
+        white = np.dot(z, self._roots[:arms].reshape(-1, self.size).T).reshape(-1, arms, self.size)
+        return means, np.sqrt(np.vecdot(white, white), dtype=float)
+
+    def _variances_in_bands(self, z: Encoded, arms: int) -> Floats:
+        """A row for each arm. Half of each root is zeros, and bands of its rows skip most."""
+        variances, band = np.zeros((arms, len(z))), -(-self.size // _BANDS)
+        step = max(_FEW_ROWS, _BLOCK_CELLS // (arms * band))
+        for top in range(0, self.size, band):
+            width = min(top + band, self.size)
+            roots = self._roots[:arms, top:width, :width].reshape(-1, width)
+            for start in range(0, len(z), step):
+                rows = slice(start, start + step)
+                white = (roots @ z[rows, :width].T).reshape(arms, width - top, -1)
+                variances[:, rows] += np.einsum("atr,atr->ar", white, white)
+        return variances
 
     def _solve(self) -> None:
         if len(stale := (self._leverage >= _LEVERAGE).nonzero()[0]):
