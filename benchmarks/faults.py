@@ -28,6 +28,8 @@ ROUND = {
     faults.starve_worker: 2,
     faults.throttle_workers: 1,
     faults.worker_outage: 1,
+    faults.relearn_and_kill: 1,
+    faults.void_and_kill: 1,
     faults.compact_state: 1,
     faults.kill_leader: 1,
     faults.restart_brokers: 1,

@@ -45,7 +45,15 @@ class Findings:
 
 
 def audit(
-    connection, experiments, samples, arrivals=None, local=(), read=records, shop=None, say=None
+    connection,
+    experiments,
+    samples,
+    arrivals=None,
+    local=(),
+    read=records,
+    shop=None,
+    say=None,
+    taught=(),
 ):
     """Audit a run that has come to rest.
 
@@ -53,7 +61,8 @@ def audit(
     `arrivals` knows by when each record was in Kafka; without it, timestamps are believed.
     `local` has what local clients did, in rows of (experiment, id or unit, kind, arm or value).
     The kinds are "served", "rewarded" and "rewarded unit". `shop` has the sources, and `say` is
-    given lines about the audit's progress.
+    given lines about the audit's progress. `taught` has how many outcomes some models have learned
+    from, by experiment and arm.
     """
     found, topics = Findings(), connection.topics
 
@@ -81,6 +90,7 @@ def audit(
         (units if kind == "rewarded unit" else by_id).add(experiment, subject, kind, what)
 
     totals = [check(found, experiments) for check in (_Served, _Rollouts, _Ledgers, Metrics)]
+    totals.append(_Taught(found, experiments, dict(taught)))
     for key, rows in counted(by_id.drain(), "ids"):
         _check_id(found, key, rows, experiments[key[0]])
         for total in totals:
@@ -268,6 +278,31 @@ class _Rollouts:
             self._found.report("wrong ledger entries", (name, "excluded", surplus), surplus != 0)
 
 
+class _Taught:
+    """Guarantee 2, for some models: each outcome teaches once, and no decision comes from none."""
+
+    def __init__(self, found, experiments, taught):
+        self._found, self._experiments, self._surplus = found, experiments, Counter(taught)
+        self._names = {name for name, _ in taught}
+
+    def add(self, key, rows):
+        if (name := key[0]) not in self._names:
+            return
+        for outcome in rows["outcome"]:
+            teaches = outcome.reason == "policy" and outcome.status != "not_shown"
+            if teaches and not outcome.mixed:
+                is_void = self._experiments[name].is_void(outcome.time, ())
+                self._surplus[name, outcome.arm] -= not is_void
+                self._found.counts["taught"] += not is_void
+            relearned = self._experiments[name].relearned
+            is_empty = 0 < relearned < outcome.time and not outcome.model
+            self._found.report("decisions from an empty model", key, is_empty)
+
+    def check(self, samples):
+        for key, surplus in self._surplus.items():
+            self._found.report("outcomes not taught once", (*key, surplus), round(abs(surplus)))
+
+
 class _Ledgers:
     """Guarantee 2. Each position of a ranking counts, and undeclared arms are counted together."""
 
@@ -279,16 +314,22 @@ class _Ledgers:
         name = key[0]
         for arm, _ in self._places(name, rows["decision"]):
             self._expected["armstream_arm_pulls", name, arm] += 1
+        is_void = self._experiments[name].is_void
+        voided = sum(is_void(outcome.time, ()) for outcome in rows["outcome"])
+        self._found.counts["voided"] += voided
+        self._expected["armstream_voided_outcomes", name, None] += voided
         for arm, reward in self._places(name, rows["outcome"]):
             self._expected["armstream_arm_outcomes", name, arm] += 1
             self._expected["armstream_arm_reward_sum", name, arm] += reward
 
     def _places(self, name, events):
-        is_declared = self._experiments[name].arms != "any"
+        experiment = self._experiments[name]
+        is_declared = experiment.arms != "any"
         return [
             ((place.arm or "") if is_declared else "", place.reward or 0)
             for event in events
             if not event.repeat and event.reason != "excluded"
+            if not experiment.is_void(event.time, ())
             for place in event.ranking or [event]
         ]
 
@@ -298,6 +339,8 @@ class _Ledgers:
             name, labels = sample.name, sample.labels
             if name.startswith("armstream_arm_") and name != "armstream_arm_mean_reward":
                 shown[name, labels["experiment"], labels["arm"]] += sample.value
+            elif name == "armstream_voided_outcomes":
+                shown[name, labels["experiment"], None] += sample.value
         for key in expected.keys() | shown.keys():
             if not math.isclose(expected[key], shown[key]):
                 self._found.report("wrong ledger entries", (*key, shown[key], "for", expected[key]))

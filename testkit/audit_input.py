@@ -36,6 +36,7 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     value: Any = None
     model: int | None = None
     metrics: dict[str, float | None] | None = None
+    status: str | None = None
 
 
 class Asked(msgspec.Struct, array_like=True, gc=False):

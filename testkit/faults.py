@@ -1,22 +1,30 @@
 """The faults, and a run that deals them out under load and then audits the topics."""
 
 import itertools
+import json
 import random
+import subprocess
+import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from subprocess import DEVNULL
 
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from armstream.admin.experiments import apply_experiments, read_experiments
+from armstream.admin.voids import spelt
+from armstream.decide.store import open_snapshot
+from armstream.formats.experiments import RELEARNING_KEY
+from armstream.runtime.reader import read_state
 from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet, lag
-from testkit.load import EXPERIMENTS, GRACE, GUARDED, WINDOW, GuardedLane, Load
+from testkit.load import EXPERIMENTS, GRACE, GUARDED, REPAIRED, WINDOW, GuardedLane, Load
 from testkit.proxy import END_TRANSACTION, PRODUCE, TRANSACTIONAL, Proxy
 from testkit.shop import Shop
 from testkit.waiting import PATIENCE, wait_for
-from testkit.workers import GROUP_TIMEOUT_MS
+from testkit.workers import ARMSTREAM, GROUP_TIMEOUT_MS, environment
 
 _PAST_THE_WINDOW = WINDOW + GRACE + 1.5
 _MOST_BEHIND_SECONDS = 60
@@ -134,7 +142,9 @@ class FaultRun:
         return wait_for(complete_samples, "every model, and a fate for every order", every=1)
 
     def audit(self, samples=None, say=None):
-        experiments = read_experiments(self.connection)
+        experiments, snapshots = read_state(self.connection)
+        arms = open_snapshot(experiments[REPAIRED], snapshots.get(REPAIRED))._strategy.arms
+        taught = zip(arms.names, arms.sums[:, 0].tolist(), strict=True)
         return audit(
             self.connection,
             experiments,
@@ -143,6 +153,7 @@ class FaultRun:
             self.load.journal,
             shop=self.shop,
             say=say,
+            taught={(REPAIRED, arm): count for arm, count in taught},
         )
 
     def victim(self):
@@ -293,6 +304,52 @@ def registry_outage(run):
     run.shop.registry.up()
 
 
+def relearn_and_kill(run):
+    """Give an experiment's feature another range, which needs a new model."""
+    features = {"x": {"min": 0, "max": 2 + run.dealt["relearn_and_kill"]}}
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        json.dump({"experiments": {REPAIRED: EXPERIMENTS[REPAIRED] | {"features": features}}}, file)
+        file.flush()
+        _repair_through_kills(run, "apply", file.name, "--relearn", REPAIRED)
+
+
+def void_and_kill(run):
+    """Void a period whose first decisions have their outcomes, and whose last are yet to come."""
+    run.victim()
+    start, until = (spelt(round(1000 * (time.time() + seconds))) for seconds in (-8, 4))
+    _repair_through_kills(run, "void", REPAIRED, "--from", start, "--until", until)
+
+
+def _repair_through_kills(run, *arguments):
+    """kill -9 the command once it has announced itself, and in its next run, kill -9 a worker."""
+
+    def start():
+        command, variables = [*ARMSTREAM, *arguments], environment(run.connection)
+        process = subprocess.Popen(command, env=variables, stdin=DEVNULL, stdout=DEVNULL)
+        running.enter_context(process)
+        running.callback(process.kill)
+        return process
+
+    def announced(process):
+        def has_announced():
+            keys = (record.key for record in experiments.poll())
+            return any(key.startswith(RELEARNING_KEY) for key in keys) or process.poll() is not None
+
+        wait_for(has_announced, "the announcement", timeout=5 * PATIENCE, every=0)
+        return process
+
+    with ExitStack() as running:
+        experiments = topics.Reader(run.connection, run.connection.topics.experiments)
+        list(running.enter_context(experiments).to_end())
+        announced(start()).kill()
+        process = announced(start())
+        kill_worker(run)
+        # It may give up while the slots move, and must then have changed nothing.
+        if process.wait(5 * PATIENCE):
+            run.fleet.settle()
+            assert start().wait(5 * PATIENCE) == 0
+
+
 def starve_worker(run):
     with run.victim().starved(0.03):
         time.sleep(_PAST_THE_WINDOW)
@@ -366,7 +423,9 @@ ON_ONE_BROKER = (
     add_or_remove_worker,
     lose_group_offsets,
     add_or_remove_worker,
+    relearn_and_kill,
     restart_brokers,
+    void_and_kill,
     compact_state,
     worker_outage,
 )

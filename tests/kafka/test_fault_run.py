@@ -20,6 +20,8 @@ def assert_exact(cluster, plan):
     assert found.counts["decided locally"] > 250
     assert found.counts["credited by unit"] > 100
     assert found.counts["excluded"] > 20
+    assert found.counts["voided"] > 10
+    assert found.counts["taught"] > 250
     assert found.counts["orders"] > 100
     assert found.counts["outcomes with metrics"] > 100
     assert found.counts["outcomes under a limit"] > 100
