@@ -1,5 +1,7 @@
 """The engine counts a limit's spend, from decisions, reward events and outcomes, and shows it."""
 
+import pytest
+
 from testkit.console import pages, status
 from testkit.engine import Rig
 
@@ -46,6 +48,22 @@ def test_locked_units_spend_too_and_get_the_baseline_once_the_total_is_reached()
     assert 450 <= spent(decisions) <= 525
     assert {made["reason"] for made in decisions[-20:]} == {"paused"}
     assert "the baseline serves until" in status(rig).limits[0].detail_words
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_reset_does_not_let_a_period_spend_its_total_twice(restarts):
+    eager = {"arms": list(COSTS), "lock": "1d", "min_exploration": 1, "reward": {"window": "3d"}}
+    rig = capped(**eager)
+    assert spent(shop(rig, 40)) >= 450
+    for epoch in (2, 3):
+        rig.apply(epoch=epoch, metrics={"discount": {"at_most": 500, "per": "1d"}}, **eager)
+        for slot in range(rig.count * restarts):
+            rig.restore(slot)
+        rig.run()
+    assert status(rig).decisions == 0
+    assert spent(shop(rig, 10)) == 0
+    rig.run(86_400_000)
+    assert spent(shop(rig, 10)) > 0
 
 
 def test_a_baseline_that_costs_too_much_is_a_problem():

@@ -8,6 +8,7 @@ from armstream.engine.budget import OverBudget
 from armstream.engine.changelog import Changelog
 from armstream.engine.learn.parking import Parking
 from armstream.engine.learn.patching import Patcher
+from armstream.engine.learn.spending import still_counting
 from armstream.engine.learn.sweeper import Sweeper
 from armstream.engine.learn.trainer import SNAPSHOT_MS, Trainer
 from armstream.engine.outbox import Outbox
@@ -204,9 +205,7 @@ class Learner:
         """Follow deletions, resets and relearnings, and try parked updates again."""
         self._checked, self._next_tidying = self._catalog.version, now
         for name in [name for name, it in self._kept.items() if self._has_ended(name, it.lineage)]:
-            self._write(name, None, out)
-            del self._kept[name]
-            self._unsaved.pop(name, None)
+            self._end(name, now, out)
         for name, kept in self._kept.items():
             if kept.lineage and kept.lineage != self._catalog.lineage(name):
                 self._trainer(name, kept.lineage, now, out)
@@ -217,6 +216,22 @@ class Learner:
                 self._trainer(name, lineage, now, out)
         unopened = {name for name, kept in self._kept.items() if kept.failed_to_open}
         self._relearnings.clear_up(unopened | self._catalog.faulty.keys(), out)
+
+    def _end(self, name: str, now: int, out: Outbox) -> None:
+        """Remove a model. After a reset the next one takes over what the period has spent."""
+        entry, trainer = self._catalog.entries.get(name), self._kept[name].trainer
+        last = self._shared.snapshots.latest.get(name)
+        if trainer and trainer.model.spending:
+            last, _ = trainer.snapshot(now)
+        self._write(name, None, out)
+        del self._kept[name]
+        self._unsaved.pop(name, None)
+        if not (entry and last and (spends := still_counting(last.spends, entry.experiment, now))):
+            return
+        if successor := self._trainer(name, entry.terms.lineage, now, out):
+            for spend in spends:
+                successor.model.spending.carry_over(spend)
+            self._save(successor, now, out)
 
     def _has_ended(self, name: str, lineage: str | None) -> bool:
         """Nothing ends while this worker cannot read the experiment's latest record."""

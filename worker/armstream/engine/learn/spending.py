@@ -1,5 +1,7 @@
 """Keep the accounts of an experiment's limits from its updates."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from armstream.formats.chunks import CHUNK_MS
@@ -8,6 +10,8 @@ from armstream.model import Model
 from armstream.policies.arrays import Encoded
 from armstream.results.books.ledger import Ledger, scaled_rewards
 from armstream.results.books.metric_totals import summed_metric
+from armstream_schemas import Experiment
+from armstream_schemas.spend import Spend, period_start
 
 
 def open_accounts(model: Model, ledger: Ledger) -> None:
@@ -29,6 +33,16 @@ def open_accounts(model: Model, ledger: Ledger) -> None:
             outcomes = max(sum(ledger.statuses.values()), 1)
             mean = summed_metric(by_arm.values()).sent / outcomes
             account.earlier = account.allowed = mean * (ledger.decisions - float(before))
+
+
+def still_counting(spends: Iterable[Spend], experiment: Experiment, now: int) -> list[Spend]:
+    """Those spends from before a reset that are of the present period of a total that remains."""
+    period_ends = {
+        name: period_start(now, metric.period_ms) + metric.period_ms
+        for name, metric in experiment.limited.items()
+        if metric.period_ms
+    }
+    return [spend for spend in spends if spend.until == period_ends.get(spend.metric, 0)]
 
 
 def count_spend(update: Update, model: Model) -> None:

@@ -99,6 +99,16 @@ class Spending(Stateful):
         self._changed()
         return account
 
+    def carry_over(self, spend: Spend) -> None:
+        """Count what the model before a reset had spent of a total in the same period."""
+        period_ms = self._experiment.limited[spend.metric].period_ms or 0
+        start = (spend.until or 0) - period_ms
+        account = self.accounts.get(spend.metric) or self.begin(spend.metric, start)
+        account.earlier += spend.spent
+        account.allowed += spend.spent
+        account.reached = max(account.reached, spend.reached)
+        self._changed()
+
     def take_accounts(self, before: "Spending") -> None:
         """Go on with the accounts of the model that this one replaces."""
         self.accounts, self.latest = before.accounts, before.latest
