@@ -1,6 +1,6 @@
 import pytest
 
-from armstream.admin.changes import note_uneven_holdouts, plan_change
+from armstream.admin.changes import OutgrownError, note_uneven_holdouts, plan_change
 from armstream.admin.export import definition_of
 from armstream.formats.experiments import lineage_of, read_stored, write_stored
 from armstream_schemas import ArmstreamError, parse_experiment
@@ -187,6 +187,11 @@ def test_categories_are_added_with_no_flag_and_the_model_keeps_its_name(settings
 
 def test_a_model_that_would_outgrow_its_layout_is_relearned():
     old, new = (parse_experiment("e", aisles(count, positions=2)) for count in (20, 100))
+    with pytest.raises(OutgrownError):
+        plan_change("e", old, new, reset=False, new_epoch=1)
+    for edit in ({"reward": {"range": [0, 9]}}, {"policy": {"name": "squarecb", "penalty": 9}}):
+        with pytest.raises(ArmstreamError, match="use --relearn e"):
+            plan(aisles(20, positions=2), aisles(100, positions=2, **edit))
     change = plan_change("e", old, new, reset=False, new_epoch=1, relearning=5)
     assert (change.action, change.experiment.first_categories) == ("relearn", {})
     assert change.experiment.policy == new.policy

@@ -124,6 +124,24 @@ def test_relearning_under_a_local_client_teaches_each_outcome_once(new_trial, tm
     assert per_item or taught(connection, name) == len(decisions)
 
 
+def test_categories_need_no_flag_whether_the_model_grows_or_is_relearned(new_trial, tmp_path):
+    def with_aisles(count):
+        return PLAIN | {"policy": "squarecb", "features": {"aisle": list(range(count))}}
+
+    trial = new_trial(**with_aisles(20))
+    connection, name = trial.connection, trial.name
+    with local_traffic(connection, name, features={"aisle": 20}) as decisions:
+        wait_for(lambda: decisions and decisions[-1].model > 1, "a model in the client")
+        learned = len(decisions)
+        for count, verb in [(21, "updated"), (100, "relearned")]:
+            file = write(tmp_path / "e.yaml", name, with_aisles(count))
+            assert f"{name}: {verb}" in run(connection, "apply", file)
+            version = read_state(connection).snapshots[name].version
+            wait_for(lambda after=version: decisions[-1].model > after + 1, "later models")
+    assert all(decision.model for decision in decisions[learned:])
+    wait_for(lambda: status(connection, name)["outcomes"] == len(decisions), "every outcome")
+
+
 def test_it_says_what_kafka_has_lost_and_changes_nothing_without_workers(
     connection, trial_on, monkeypatch
 ):

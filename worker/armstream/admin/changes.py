@@ -21,6 +21,17 @@ Restart = Literal["model", "lift", "locks"]
 _NOT_SETTINGS = dict.fromkeys(["epoch", "resumed", "voided", "relearned", "first_categories"])
 
 
+class OutgrownError(ArmstreamError):
+    """A definition only adds categories, but the experiment's model cannot take them in."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"experiments.{name}: its model cannot take in the new categories; "
+            "`armstream apply` teaches a new one from its outcomes"
+        )
+        self.name = name
+
+
 class Difference(msgspec.Struct):
     """One setting that changes. `key` is its path, such as "reward.window"."""
 
@@ -64,8 +75,10 @@ def plan_change(
         new = replace(fresh, voided=old.voided)
         change = Change(name, "reset", new, _differences(old, new), _restarts(old, new))
     else:
-        grown = with_new_categories(old, new)
-        grown = grown if can_take_them(grown) else old
+        if not can_take_them(grown := with_new_categories(old, new)):
+            if grown is not old and not relearning and _needs_no_other_model(grown, new):
+                raise OutgrownError(name)
+            grown = old
         new = _keep_defaults(name, grown, new)
         if relearning and _broken_parts(grown, new):
             new = replace(new, relearned=relearning, first_categories={})
@@ -138,6 +151,26 @@ def _keep_defaults(name: str, old: Experiment, new: Experiment) -> Experiment:
     experiment = parse_experiment(name, nested({"policy.name": new.policy_name} | kept | given))
     experiment.given_keys = new.given_keys
     return experiment
+
+
+def _needs_no_other_model(old: Experiment, new: Experiment) -> bool:
+    """Whether `new` asks for the model of `old`, but for defaults that follow from its size."""
+    before, after = (
+        {
+            key: value
+            for key, value in untuned(side).policy_options.items()
+            if f"policy.{key}" in side.given_keys
+        }
+        for side in (old, new)
+    )
+    is_same_policy = (
+        old.policy_name == new.policy_name and after.items() <= old.policy_options.items()
+    )
+    return (
+        is_same_policy
+        and before.keys() <= after.keys()
+        and set(_broken_parts(old, new)) <= {"policy"}
+    )
 
 
 def _reads_alike(old: Experiment, new: Experiment) -> bool:

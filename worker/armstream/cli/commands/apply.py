@@ -1,5 +1,6 @@
 """`armstream apply`"""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,6 +47,7 @@ def apply(
 ) -> None:
     """Check a file of experiments and sources, show what changes, and publish. Never deletes."""
     from armstream.admin.change_words import difference_lines
+    from armstream.admin.changes import OutgrownError
     from armstream.admin.experiments import apply_file
     from armstream.admin.signature import Signature
     from armstream.cli.commands import apply_sources
@@ -57,14 +59,17 @@ def apply(
         reset=reset or [],
         signature=Signature(author, message),
     )
-    if relearn:
+    applied = None
+    with suppress(OutgrownError):
+        applied = None if relearn else publish(dry_run=dry_run)
+    if applied is None:
         from armstream.cli.commands.relearning import apply_relearned
 
         changes, planned, relearned = apply_relearned(
-            settings, publish, relearn, dry_run=dry_run, is_sure=yes
+            settings, publish, relearn or [], dry_run=dry_run, is_sure=yes
         )
     else:
-        (changes, planned), relearned = publish(dry_run=dry_run), {}
+        (changes, planned), relearned = applied, {}
     reports = [apply_sources.report(settings, plan, dry_run) for plan in planned]
     if json:
         result = {"dry_run": dry_run, "changes": changes, "sources": reports}

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import typer
 from msgspec import Struct
 
-from armstream.admin.changes import Change
+from armstream.admin.changes import Change, OutgrownError
 from armstream.admin.experiments import Standby
 from armstream.admin.sources import SourceChange
 from armstream.admin.voids import spelt
@@ -17,7 +17,7 @@ from armstream.decide.catalog import Entry
 from armstream.decide.replica import State
 from armstream.runtime.reader import read_state
 from armstream.runtime.relearning import Relearning
-from armstream_schemas import Connection, Experiment
+from armstream_schemas import ArmstreamError, Connection, Experiment
 from armstream_schemas.errors import no_such
 
 
@@ -83,10 +83,19 @@ def apply_relearned(
     dry_run: bool,
     is_sure: bool,
 ) -> tuple[list[Change], list[SourceChange], dict[str, Relearned]]:
-    """Apply a file through `publish`, with a new model for each of `names` that needs one."""
+    """Apply a file through `publish`, with a new model for each of `names` that needs one.
+
+    So does an experiment whose model cannot take in new categories, if that loses nothing.
+    """
     # This is read first, so that a change that the plan has missed is noticed at the announcement.
     state = read_state(connection)
-    changes, sources = publish(standbys=dict.fromkeys(names, Standby(1)), dry_run=True)
+    planned = dict.fromkeys(names, Standby(1))
+    while True:
+        try:
+            changes, sources = publish(standbys=planned, dry_run=True)
+            break
+        except OutgrownError as outgrown:
+            planned[outgrown.name] = Standby(1)
     with ExitStack() as stack:
         relearnings = {
             change.name: read_outcomes(stack, connection, state, change.name, change.experiment)
@@ -94,8 +103,14 @@ def apply_relearned(
             if change.action == "relearn"
         }
         if not dry_run:
-            for relearning in relearnings.values():
-                warn_of_losses(report_of(relearning), is_sure=is_sure)
+            for name, relearning in relearnings.items():
+                report = report_of(relearning)
+                if report.losses and name not in names and not is_sure:
+                    raise ArmstreamError(
+                        f"{name} needs a new model for its new categories. "
+                        f"{' '.join(report.losses)} To accept that, use --relearn {name}"
+                    )
+                warn_of_losses(report, is_sure=is_sure)
             standbys = {}
             for name, relearning in relearnings.items():
                 time, report = hand_over(relearning), report_of(relearning)
