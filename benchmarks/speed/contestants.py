@@ -37,6 +37,8 @@ class Armstream:
         self.connection = connection
         self._command = (str(release / ".venv/bin/armstream"),) if release else ARMSTREAM
         self._settings = settings
+        # The CPU time that the worker has spent on being asked what it has learned.
+        self.scrape_seconds = 0.0
         self.experiments = list(experiments)
         self.arms = experiments[self.experiments[0]]["arms"]
         self.apply(experiments)
@@ -67,7 +69,9 @@ class Armstream:
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             self.wait_for_snapshots()
+            before = self.cpu_seconds()
             learned = self.worker.metric("armstream_arm_outcomes")
+            self.scrape_seconds += self.cpu_seconds() - before
             if learned == outcomes:
                 return
         raise WrongOutput(f"the ledger holds {learned:.0f} outcomes, not {outcomes}")

@@ -81,7 +81,8 @@ def _restore(figures):
 
 
 def _many(figures):
-    yield "1,000 busy experiments ÷ one", _over(figures["many"], figures["one"]), "at least", 0.6
+    value = _over(figures["many"]["rates"], figures["one"]["rates"])
+    yield "1,000 busy experiments ÷ one", value, "at least", 0.6
     yield "Their oldest model, s", median(figures["age"]), "at most", 2
 
 

@@ -28,11 +28,17 @@ def measure(bench):
 
 
 def _rates(bench, driver):
-    size = bench.size(WAVE)
+    """Each wave ends with a scrape, which checks the ledgers. Its cost is in the `rates`."""
+    size, contestant = bench.size(WAVE), driver.contestant
+    figures = {"rates": [], "without_scrape": []}
     driver.backlog(size // 2, interleaved=True)
-    rates = [driver.throughput(size, interleaved=True) for _ in range(bench.runs)]
-    progress(f"{len(driver.contestant.experiments):,} experiments: {spread(rates)}")
-    return rates
+    for _ in range(bench.runs):
+        contestant.scrape_seconds = 0.0
+        seconds = driver.backlog(size, interleaved=True)
+        figures["rates"].append(size / seconds)
+        figures["without_scrape"].append(size / (seconds - contestant.scrape_seconds))
+    progress(f"{len(contestant.experiments):,} at once: {spread(figures['rates'])}")
+    return figures
 
 
 def _oldest_models(bench, driver):
@@ -58,10 +64,10 @@ def _oldest_models(bench, driver):
 
 def report(figures):
     one, many = figures["one"], figures["many"]
-    return table(
-        ["Experiments", "Rounds per CPU second", "÷ one", f"Oldest model at {RATE:,} a second, s"],
-        [
-            ["1", spread(one), ratio(one, one), "-"],
-            [f"{COUNT:,}", spread(many), ratio(many, one), spread(figures["age"])],
-        ],
-    )
+    rows = [
+        [text, spread(one[key]), spread(many[key]), ratio(many[key], one[key])]
+        for key, text in (("rates", "With one scrape a wave"), ("without_scrape", "Without it"))
+    ]
+    header = ["Rounds per CPU second", "1 experiment", f"{COUNT:,} experiments", "Ratio"]
+    age = f"At {RATE:,} contexts a second, the oldest model was {spread(figures['age'])} s old."
+    return f"{table(header, rows)}\n\n{age}"

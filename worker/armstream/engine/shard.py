@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, compress, repeat
 
 from msgspec import Raw
@@ -9,6 +10,7 @@ from msgspec import Raw
 from armstream.decide.catalog import Entry
 from armstream.decide.columns import Contexts, Decisions
 from armstream.decide.decide import decide
+from armstream.decide.store import UnreadableModel
 from armstream.decide.values import valued_ranking
 from armstream.engine import admission
 from armstream.engine.changelog import Changelog
@@ -66,6 +68,15 @@ class Shard:
     def is_overdue(self, watermark: Watermark) -> bool:
         """Whether there is something to credit or close. A step does a bounded amount of that."""
         return self.join.has_work(watermark) or self.units.has_work(watermark)
+
+    def load_models(self, batches: list[Contexts]) -> None:
+        """Open their new snapshots in a row, which is quicker than each before its decisions."""
+        entries, models = self._shared.catalog.entries, self._shared.models
+        for contexts in batches if len(batches) > 1 else ():
+            if entry := entries.get(contexts.experiment):
+                # Admission refuses the contexts of such a model.
+                with suppress(UnreadableModel):
+                    models.get(entry)
 
     def decide(self, contexts: Contexts, now: int, out: Outbox) -> Iterator[Decisions]:
         """Decisions for the contexts that are new and sound. A logged one brings its own."""

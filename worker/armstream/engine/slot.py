@@ -77,6 +77,7 @@ class Slot:
         # 2. Route the contexts, 3. decide, and 4. open a window for each decision.
         for decisions in intake.drawn:
             shard.open(decisions, now, out)
+        shard.load_models(known)
         for contexts in known:
             for own in router.own_contexts(contexts, intake.relayed_contexts[contexts.experiment]):
                 for decisions in shard.decide(own, now, out):

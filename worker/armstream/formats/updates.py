@@ -47,6 +47,8 @@ def add_ignored(totals: dict[Ignored, int], counts: Mapping[Ignored, int]) -> No
     """Add counts, and keep only the names that were seen last. The others are counted as ""."""
     for key in sorted(counts, key=counts.__getitem__):
         totals[key] = totals.pop(key, 0) + counts[key]
+    if len(totals) <= IGNORED_NAMES:
+        return
     named = [key for key in totals if (key[1] if key[2] is None else key[2])]
     for section, feature, category in named[:-IGNORED_NAMES]:
         rest = (section, "", None) if category is None else (section, feature, "")

@@ -1,11 +1,12 @@
 """State that is a few arrays with a column for each watched arm."""
 
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from armstream.policies.arrays import Floats, Stateful
-from armstream.policies.checks import HUGE, need_array
+from armstream.policies.arrays import Floats, Mask, Stateful
+from armstream.policies.checks import need_array
 
 
 class ArmColumns(Stateful):
@@ -38,8 +39,13 @@ class ArmColumns(Stateful):
         super().restore(state)
         need_array(state["table"], "table of arms", (len(self.table), state["table"].shape[1]))
         self._view(state["table"])
-        for name in self.counts:
-            need_array(getattr(self, name), name, getattr(self, name).shape, low=0, high=HUGE)
+        counts = self.table[self._rows_of_counts()]
+        need_array(counts, "counts of arms", counts.shape, low=0)
+
+    @classmethod
+    @cache
+    def _rows_of_counts(cls) -> Mask:
+        return np.repeat([name in cls.counts for name in cls.rows], list(cls.rows.values()))
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """A deep copy would otherwise part the views from their table."""
