@@ -60,6 +60,8 @@ class Outbox:
         self.dead_letters: list[Write] = []
         self.state: list[Write] = []
         self.policies: list[Write] = []
+        # The whole size of the snapshots that are in `policies` as patches.
+        self.patched_bytes = 0
         self.relay: defaultdict[int, list[Write]] = defaultdict(list)
         self.counts: Counter[tuple[Counted, tuple[str, ...]]] = Counter()
         self.context_times: list[int] = []

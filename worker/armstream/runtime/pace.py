@@ -52,4 +52,4 @@ class Pace:
 def work_of(out: Outbox, taken: Budget) -> Budget:
     """How much of a budget a step used: on its input, or on closing windows and on snapshots."""
     written = sum([len(value) for _, value in out.outcomes + out.policies if value])
-    return Budget(max(taken.rows, len(out.outcomes)), max(taken.size, written))
+    return Budget(max(taken.rows, len(out.outcomes)), max(taken.size, written + out.patched_bytes))

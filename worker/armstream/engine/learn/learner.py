@@ -264,7 +264,8 @@ class Learner:
         if snapshot and (patch := self._patcher.patch(name, snapshot)):
             out.policies.append(patch)
             # Making a patch and applying it is work on the whole snapshot.
-            return len(snapshot.model) + len(snapshot.ledger)
+            out.patched_bytes += (size := len(snapshot.model) + len(snapshot.ledger))
+            return size
         kept, parts = self._kept[name], list(split(snapshot)) if snapshot else []
         surplus = [None] * (kept.parts - len(parts))
         out.policies += [(part_key(name, i), part) for i, part in enumerate([*parts, *surplus])]
