@@ -15,7 +15,9 @@ class Given:
     def __init__(self, seeds):
         self.seeds = seeds
 
-    def random(self, shape):
+    def random(self, shape=None):
+        if shape is None:
+            return self.random((1, 1)).item()
         return np.array([np.random.default_rng(seed).random(shape[1:]) for seed in self.seeds])
 
 

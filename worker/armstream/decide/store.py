@@ -57,7 +57,8 @@ class Loaded:
         It is a power of two, so that the probabilities that depend on it can be cached.
         """
         self.made += decisions
-        return 1 << (max(self.pace, _PROCESSES * self.made) - 1).bit_length()
+        assumed = _PROCESSES * self.made
+        return 1 << ((self.pace if self.pace > assumed else assumed) - 1).bit_length()
 
 
 class ModelStore:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from armstream.model.vectors import encode_vectors, read_vector
-from armstream.policies.arrays import Encoded, Mask
+from armstream.policies.arrays import Encoded, Indices, Mask, all_true
 from armstream_schemas import Experiment
 from armstream_schemas.categories import category_codes, first_count
 from armstream_schemas.experiment import Features
@@ -51,7 +51,8 @@ class Encoder:
                 self._cycles.append((column, duration_ms(feature.cycle)))
             else:
                 numbers[name] = (column, feature.min or 0.0, feature.max or 0.0)
-        self._numbers = np.array([column for column, _, _ in numbers.values()], np.intp)
+        self._numbers = [column for column, _, _ in numbers.values()]
+        self._number_columns = _as_index(self._numbers)
         self._low = np.array([[low for _, low, _ in numbers.values()]], float)
         self._high = np.array([[high for _, _, high in numbers.values()]], float)
         self._span = self._high - self._low
@@ -60,6 +61,8 @@ class Encoder:
 
     def encode(self, features: Sequence[Any], times: Sequence[int] | int) -> tuple[Encoded, int]:
         """Return a row for each JSON object, and the count of values that could not be read."""
+        if not self.width:
+            return _no_columns(len(features)), 0
         x = np.empty((len(features), self.width), np.float32)
         for column, period in self._cycles:
             x[:, column] = np.asarray(times) % period / period
@@ -75,11 +78,11 @@ class Encoder:
             step -= 1
         if numbers:
             given = np.fromiter(values, float, len(values)).reshape(-1, numbers)
-            if (finite := np.count_nonzero(np.isfinite(given))) < len(values):
-                unreadable += len(values) - int(finite) - values.count(None)
+            if not all_true(is_finite := np.isfinite(given)):
+                unreadable += int(np.count_nonzero(~is_finite)) - values.count(None)
                 given[np.isinf(given)] = np.nan
             given = np.minimum(np.maximum(given, self._low), self._high)
-            x[:, self._numbers] = (given - self._low) / self._span
+            x[:, self._number_columns] = (given - self._low) / self._span
         return x, unreadable + bad_vectors
 
     def _encode_vectors(self, features: Sequence[Any], x: Encoded) -> int:
@@ -176,6 +179,18 @@ class ArmEncoder:
         arm_x = np.full(shape, np.nan, np.float32)
         arm_x[real] = encoded
         return arm_x, unreadable
+
+
+def _as_index(columns: list[int]) -> slice | Indices:
+    """Columns that lie side by side become a slice, which numpy fills several times quicker."""
+    if columns and columns[-1] - columns[0] == len(columns) - 1:
+        return slice(columns[0], columns[-1] + 1)
+    return np.array(columns, np.intp)
+
+
+@lru_cache(maxsize=16)
+def _no_columns(rows: int) -> Encoded:
+    return np.empty((rows, 0), np.float32)
 
 
 # Every snapshot gets a new Encoder. A class for each is slow to make, and is seldom collected.

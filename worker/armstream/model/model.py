@@ -54,19 +54,19 @@ class Model:
         `crowd` is how many decisions all processes will make before this model hears of them.
         """
         rows, positions = len(offers.x), self.experiment.positions
-        picks = max(rows, crowd)
+        picks = crowd if crowd > rows else rows
         if not rows:
             return Picks([], [])
         if self._space:
             return self._draw_actions(offers.x, self._space, picks, rng)
-        points = rng.random((rows, positions))
         if positions == 1 and (shared := self._chances.shared(offers, now, picks)):
-            return shared.draw(points)
+            return shared.draw(rows, rng)
         # Who is eligible, in menus that each hold a block of the rows.
         blocks, menus = self._eligibility.menus(offers, now)
         # The policy's shares, and what changes, limits, the floor and the arms' bounds do to them.
         chances = self._chances.of(menus, now, picks)
         # The draw.
+        points = rng.random((rows, positions))
         drawn = [
             sampler.fill_positions(menu, its_chances, points[block])
             for block, menu, its_chances in zip(blocks, menus, chances, strict=True)

@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from operator import getitem
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 import numpy as np
 
@@ -17,8 +17,12 @@ class Randomness(Protocol):
     """A numpy Generator, or anything else that gives numbers in [0, 1).
 
     A batch asks once, and the first axis is its rows in order, so each row can have its own seed.
+    With no shape it gives a plain number, which is the one that the shape (1, 1) would hold.
     """
 
+    @overload
+    def random(self, /) -> float: ...
+    @overload
     def random(self, shape: tuple[int, ...], /) -> Floats: ...
 
 
@@ -48,16 +52,18 @@ class Distribution:
         self._ends = np.add.accumulate(probabilities)
         self._total: float = self._ends.item(-1)
 
-    def draw(self, points: Floats) -> Picks:
-        """An arm for each of a column of points in [0, 1)."""
-        arms = self._arms
-        if len(points) == 1:
-            # For one point, calling numpy would cost several times the work itself.
-            column = bisect(self._ends.data, points.item() * self._total)
-            return Picks([arms[column]], [min(1.0, self._probabilities.item(column))])
-        drawn = self._ends.searchsorted(points[:, 0] * self._total, "right")
-        probabilities = np.minimum(self._probabilities[drawn], 1.0)
+    def draw(self, count: int, rng: Randomness) -> Picks:
+        if count == 1:
+            return self.pick(rng.random())
+        drawn = self._ends.searchsorted(rng.random((count, 1))[:, 0] * self._total, "right")
+        arms, probabilities = self._arms, np.minimum(self._probabilities[drawn], 1.0)
         return Picks([arms[column] for column in drawn.tolist()], probabilities.tolist())
+
+    def pick(self, point: float) -> Picks:
+        """The arm at one point in [0, 1). Calling numpy would cost several times the work."""
+        column = bisect(self._ends.data, point * self._total)
+        probability = self._probabilities.item(column)
+        return Picks([self._arms[column]], [probability if probability < 1 else 1.0])
 
 
 def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
@@ -66,7 +72,7 @@ def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
     `points` are random, in [0, 1), with a column for each position.
     """
     if points.size == 1:
-        return Distribution(menu.arms[0], chances_of(menu.real)[0]).draw(points)
+        return Distribution(menu.arms[0], chances_of(menu.real)[0]).pick(points.item())
     left, rows = menu.real, np.arange(len(points))
     columns: list[list[int]] = []
     probabilities: list[list[float]] = []

@@ -49,8 +49,8 @@ class LocalDecider:
                 decision = self._draw(checked, loaded, now)
                 sender.send_decision(key, _logged(checked, decision, entry, now), now)
                 # Under `arms: any`, these are the baseline of a repeat that lists no arms.
-                offer = None if entry.arms else checked.arms
-                state.open_ids.add(entry, decision, (offer or [])[: entry.terms.positions])
+                top = [] if entry.arms else (checked.arms or [])[: entry.terms.positions]
+                state.open_ids.add(entry, decision, top)
         decision.meta, values = context.meta, entry.experiment.values
         return with_read_values(decision, values) if values else decision
 
@@ -92,9 +92,9 @@ class LocalDecider:
             [context.item] if context.item else [],
             [context.arm_features] if context.arm_features else [],
         )
-        for refusal in undecidable(entry, contexts, now).values():
+        if refusals := undecidable(entry, contexts, now):
             # The refusal is shared, and raising it would make it keep each caller's frames.
-            raise Refused(refusal.reason, refusal.detail)
+            raise Refused(refusals[0].reason, refusals[0].detail)
         drawn = self._choose(contexts, loaded, now)
         action, chance = drawn.actions[0], drawn.probabilities[0]
         return Decision(
@@ -116,7 +116,7 @@ class LocalDecider:
     def _choose(self, contexts: Contexts, loaded: Loaded, now: int) -> Decisions:
         """Decide for one context that is not `undecidable`, and count it against any limit."""
         drawn = decide(loaded.entry, contexts, loaded.model, now, crowd=loaded.crowd(1))
-        if loaded.model.spending and drawn.reasons[0] != "excluded":
+        if loaded.entry.experiment.limited and drawn.reasons[0] != "excluded":
             loaded.model.spending.served({drawn.arms[0]: 1}, now)
         return drawn
 

@@ -64,7 +64,7 @@ class Expansion:
         return terms
 
     def __call__(self, columns: Encoded) -> Encoded:
-        terms = np.dot(columns, self._slopes)
+        terms = columns.dot(self._slopes)
         terms += self._offsets
         angles = terms[:, self._straight :]
         np.cos(angles, out=angles)
