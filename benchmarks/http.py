@@ -1,6 +1,6 @@
 """What a decision over HTTP costs, beside an empty route on the same server.
 
-    python -m benchmarks.http [--requests 20000] [--runs 5] [--brokers HOST:PORT]
+    python -m benchmarks.http [--requests 20000] [--runs 3] [--brokers HOST:PORT]
 
 The figure is requests for each second of the server's CPU, all its threads included: so it counts
 sending each decision to Kafka. The empty route is `GET /healthz`. Runs of the routes take turns.
@@ -16,6 +16,7 @@ from contextlib import nullcontext
 
 from armstream_producers import Client
 from armstream_schemas import Connection
+from benchmarks.estimates.tables import head, row
 from benchmarks.speed.usage import cpu_seconds
 from testkit import topics
 from testkit.kafka import Cluster
@@ -46,10 +47,12 @@ def request(line, body=None):
     return f"{line} HTTP/1.1\r\n{headers}\r\n\r\n{text}".encode()
 
 
-EMPTY = "empty route"
+EMPTY, JUDGED = "empty route", "decide, thompson"
+# The least that the judged route may answer, as a share of the empty one.
+TARGET = 0.5
 REQUESTS = {
     EMPTY: request("GET /healthz"),
-    "decide, thompson": request("POST /v1/decide", {"experiment": "thompson"}),
+    JUDGED: request("POST /v1/decide", {"experiment": "thompson"}),
     "decide, kernel-ucb with 8 features": request(
         "POST /v1/decide", {"experiment": "kernel-ucb", "features": FEATURES}
     ),
@@ -61,10 +64,10 @@ async def load(port, message, count):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for _ in range(count // CONNECTIONS):
             writer.write(message)
-            head = await reader.readuntil(b"\r\n\r\n")
-            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
-            if not head.startswith(b"HTTP/1.1 200"):
-                raise RuntimeError(f"the server answered {head + body}")
+            headers = await reader.readuntil(b"\r\n\r\n")
+            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", headers)[1]))
+            if not headers.startswith(b"HTTP/1.1 200"):
+                raise RuntimeError(f"the server answered {headers + body}")
         writer.close()
 
     await asyncio.gather(*(in_turn() for _ in range(CONNECTIONS)))
@@ -100,7 +103,7 @@ def rate(server, connection, name, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--requests", type=int, default=20_000, help="in each run of each route")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--brokers", help="a broker to use, in place of starting one")
     options = parser.parse_args()
     count = options.requests // CONNECTIONS * CONNECTIONS
@@ -114,10 +117,12 @@ def main():
                 {name: rate(server, connection, name, count) for name in REQUESTS}
                 for _ in range(options.runs)
             ]
-    print("| Route | Requests for each CPU second | ÷ the empty route |\n|---|--:|--:|")
+    head("Route", "Requests for each CPU second", "÷ the empty route", "Target")
     for name in REQUESTS:
         ratio = statistics.median(run[name] / run[EMPTY] for run in runs)
-        print(f"| {name} | {statistics.median(run[name] for run in runs):,.0f} | {ratio:.2f} |")
+        verdict = f"at least {TARGET}: {'met' if ratio >= TARGET else '**missed**'}"
+        requests = statistics.median(run[name] for run in runs)
+        row(name, f"{requests:,.0f}", f"{ratio:.2f}", verdict if name == JUDGED else "")
 
 
 if __name__ == "__main__":

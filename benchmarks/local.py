@@ -1,11 +1,12 @@
 """Deciding in the application, beside the round trip and Vowpal Wabbit.
 
-    python -m benchmarks.local [--decisions 20000] [--rate 2000] [--outage 120]
+    python -m benchmarks.local [--decisions 6000] [--runs 3] [--rate 2000] [--pauses] [--outage 120]
 
 One broker and one worker run on this machine. Decisions are made `--rate` a second in short bursts,
 and the contestants take turns, so that each meets the same noise. Vowpal Wabbit's figure is its
-Python `predict`, with the formatting of the features and a draw. `--outage` also stops the broker
-for so many seconds, under an experiment with a 10 s window.
+Python `predict`, with the formatting of the features and a draw. The target is judged on the
+median of the runs' ratios. `--pauses` also times a pause on its way to 16 clients, and `--outage`
+stops the broker for so many seconds, under an experiment with a 10 s window.
 """
 
 import argparse
@@ -41,6 +42,9 @@ EXPERIMENTS = {
 BURST = 20
 TURNS = 10
 PAUSED_CLIENTS = 16
+LOCAL, QUICKEST = "Local `decide`", "Vowpal Wabbit, `--cb_explore`"
+# The most that a local decision may take, as a multiple of Vowpal Wabbit's quickest.
+TARGETS = {"thompson": 1, "kernel-ucb": 2.5}
 
 
 def some_features(name):
@@ -99,15 +103,16 @@ def train(client, name):
 
 
 def latency(connection, name, options):
+    """Print a row for each contestant, and return each run's ratio of ours to the quickest."""
     with Client(connection, local=[name]) as client:
         train(client, name)
         contestants = {
-            "Local `decide`": lambda features: client.decide(name, features),
-            "Vowpal Wabbit, `--cb_explore`": wabbit(name, with_arm_features=False),
+            LOCAL: lambda features: client.decide(name, features),
+            QUICKEST: wabbit(name, with_arm_features=False),
             "Vowpal Wabbit, `--cb_explore_adf`": wabbit(name, with_arm_features=True),
         }
         runs = {label: [] for label in contestants}
-        for _ in range(TURNS):
+        for _ in range(options.runs * TURNS):
             for label, decide in contestants.items():
                 runs[label].append(timed(decide, name, options.decisions // TURNS, options.rate))
                 client.flush()
@@ -122,6 +127,20 @@ def latency(connection, name, options):
         local = local or p50
         cpu = f"{statistics.mean(cpu for _, cpu in turns):,.0f}" if "Wabbit" not in label else ""
         row(f"`{name}`", label, f"{p50:,.1f}", f"{p99:,.0f}", cpu, f"{p50 / local:,.2f}")
+
+    def p50_of(label, run):
+        turns = runs[label][run * TURNS : (run + 1) * TURNS]
+        return statistics.median(taken for times, _ in turns for taken in times)
+
+    return [p50_of(LOCAL, run) / p50_of(QUICKEST, run) for run in range(options.runs)]
+
+
+def judge(ratios):
+    head("Local `decide` ÷ Vowpal Wabbit's quickest", "Runs", "Median", "Target", "Verdict")
+    for name, runs in ratios.items():
+        ratio, each = statistics.median(runs), ", ".join(f"{run:.2f}" for run in runs)
+        verdict = "met" if ratio <= TARGETS[name] else "**missed**"
+        row(f"`{name}`", each, f"{ratio:.2f}", f"at most {TARGETS[name]}", verdict)
 
 
 def pauses(connection):
@@ -176,19 +195,21 @@ def outage(cluster, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--decisions", type=int, default=20_000, help="0 leaves the latencies out")
+    parser.add_argument("--decisions", type=int, default=6_000, help="in each run; 0 for none")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--pauses", action="store_true")
     parser.add_argument("--rate", type=float, default=2_000)
     parser.add_argument("--outage", type=int, default=0, metavar="SECONDS")
     options = parser.parse_args()
     with Cluster(jvm=FAST_JVM) as cluster:
+        connection = cluster.connection()
+        apply_experiments(connection, EXPERIMENTS)
         if options.decisions:
-            connection = cluster.connection()
-            apply_experiments(connection, EXPERIMENTS)
             with Worker(connection):
                 head("Policy", "Decided by", "p50 µs", "p99 µs", "Client's CPU µs", "p50 ÷ local")
-                for name in EXPERIMENTS:
-                    latency(connection, name, options)
-                pauses(connection)
+                judge({name: latency(connection, name, options) for name in EXPERIMENTS})
+        if options.pauses:
+            pauses(connection)
         if options.outage:
             outage(cluster, options)
 

@@ -81,9 +81,12 @@ class Chances:
         return menu._replace(shift=shift) if shift else menu
 
     def shared(self, offers: Offers, now: int, picks: int) -> sampler.Distribution | None:
-        """If all contexts have the same probabilities: those, kept until something changes them."""
+        """If all contexts have the same probabilities: those. A single context always has.
+
+        Where they do not depend on the context, they are kept until something changes them.
+        """
         if (stamp := self._strategy.stamp(now, picks)) is None:
-            return None
+            return self._of_one(offers, now, picks) if len(offers.x) == 1 else None
         offered = offers.arms
         offer = offered[0] if offered else None
         if len(offered) > 1 and offered.count(offer) < len(offered):
@@ -95,7 +98,11 @@ class Chances:
         if key not in self._kept:
             if len(self._kept) > _KEPT_OFFERS:
                 self._kept.clear()
-            _, [menu] = self._eligibility.menus(Offers(offers.x[:1], [offer]), now)
-            [chances] = self.of([menu], now, picks)
-            self._kept[key] = sampler.Distribution(menu.arms[0], chances(menu.real)[0].copy())
+            self._kept[key] = self._of_one(Offers(offers.x[:1], [offer]), now, picks)
         return self._kept[key]
+
+    def _of_one(self, context: Offers, now: int, picks: int) -> sampler.Distribution:
+        _, [menu] = self._eligibility.menus(context, now)
+        [chances] = self.of([menu], now, picks)
+        # The policy may use its array again.
+        return sampler.Distribution(menu.arms[0], chances(menu.real)[0].copy())

@@ -53,17 +53,15 @@ class Distribution:
         self._total: float = self._ends.item(-1)
 
     def draw(self, count: int, rng: Randomness) -> Picks:
+        arms = self._arms
         if count == 1:
-            return self.pick(rng.random())
+            # For one context, calling numpy would cost several times the work itself.
+            column = bisect(self._ends.data, rng.random() * self._total)
+            probability = self._probabilities.item(column)
+            return Picks([arms[column]], [probability if probability < 1 else 1.0])
         drawn = self._ends.searchsorted(rng.random((count, 1))[:, 0] * self._total, "right")
-        arms, probabilities = self._arms, np.minimum(self._probabilities[drawn], 1.0)
+        probabilities = np.minimum(self._probabilities[drawn], 1.0)
         return Picks([arms[column] for column in drawn.tolist()], probabilities.tolist())
-
-    def pick(self, point: float) -> Picks:
-        """The arm at one point in [0, 1). Calling numpy would cost several times the work."""
-        column = bisect(self._ends.data, point * self._total)
-        probability = self._probabilities.item(column)
-        return Picks([self._arms[column]], [probability if probability < 1 else 1.0])
 
 
 def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
@@ -71,8 +69,6 @@ def fill_positions(menu: Menu, chances_of: Divide, points: Floats) -> Picks:
 
     `points` are random, in [0, 1), with a column for each position.
     """
-    if points.size == 1:
-        return Distribution(menu.arms[0], chances_of(menu.real)[0]).pick(points.item())
     left, rows = menu.real, np.arange(len(points))
     columns: list[list[int]] = []
     probabilities: list[list[float]] = []
