@@ -222,6 +222,7 @@ def restart_brokers(run):
     nodes = range(run.cluster.nodes)
     for node in nodes:
         run.cluster.kill(node)
+    run.load.arrivals.begin_outage()
     run.cluster.start(*nodes)
     _wait_for_decisions(run)
 

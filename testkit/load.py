@@ -75,9 +75,8 @@ class Load:
         self._lanes[:0] = lanes
 
     def start(self):
-        names = self._connection.topics
         sources = {topic for lane in self._lanes for topic in lane.order_topics}
-        self.arrivals.watch(self._connection, [names.contexts, names.rewards, *sources])
+        self.arrivals.watch(self._connection, sources)
         for lane in self._lanes:
             lane.start()
 

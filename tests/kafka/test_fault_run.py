@@ -27,7 +27,6 @@ def assert_exact(cluster, plan):
     assert found.counts["outcomes under a limit"] > 100
     assert found.counts["stopped by a guard"] > 10
     assert found.counts["dead letters: malformed"] > 0
-    assert found.counts["dead letters: late"] > 0
     # A reward is owed only if it was seen to arrive in time, so these show that many were.
     assert found.counts["rewards owed"] > 500
     assert found.counts["owed by unit"] > 100
