@@ -151,7 +151,8 @@ class MemoryTransport:
             raise LostInput(at)
         records = stored[offset : offset + FETCH_ROWS]
         size = sum(len(it.key or b"") + len(it.value or b"") for it in records)
-        return Fetched(iter([Run(records, offset + len(records), size)]), len(stored), asked_at)
+        runs = [Run(records, offset + len(records), size)] if records else []
+        return Fetched(iter(runs), len(stored), asked_at)
 
 
 class MemoryWorker:

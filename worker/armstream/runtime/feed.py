@@ -76,8 +76,10 @@ class Feed:
         self._answers |= answers
         for at, answer in answers.items():
             self._unread[at] = Run([], dry[at], 0), answer.runs
+            # Such an answer is usually empty. But Kafka notes the end before it reads, so records
+            # that were written in between may have come with it.
             if answer.stable_end <= dry[at]:
-                self.take(at, Allowance())
+                self._go_on(at, answer.runs)
 
     def take(self, at: Partition, allowance: Allowance, before: int | None = None) -> list[Record]:
         """The next records, as far as the allowance goes and their timestamps are `before`."""
