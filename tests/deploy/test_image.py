@@ -90,8 +90,23 @@ def test_the_entry_point_is_a_worker_that_needs_neither_root_nor_a_disk(image, c
     file.write_text("experiments: {e: {arms: [a, b]}}")
     file.chmod(0o644)
     run(*entry, "apply", file, **options)
+    what_needs_a_package_that_is_left_out_says_what_to_do(entry, file, options)
     with running(*entry, *arguments, ready=lambda: answers(port, "/readyz"), **options) as worker:
         topics.send(connection, connection.topics.contexts, [{"id": 1, "experiment": "e"}])
         assert topics.read(connection, connection.topics.decisions, at_least=1)[0]["id"] == "1"
         worker.terminate()
         assert worker.wait(120) == 0
+
+
+def what_needs_a_package_that_is_left_out_says_what_to_do(entry, file, options):
+    log = file.with_name("log.parquet")
+    log.write_bytes(b"PAR1")
+    commands = {
+        "a Parquet log needs pyarrow": ["evaluate", log],
+        "--plot needs matplotlib": ["simulate", "--means=0.1,0.2", "--plot=regret.png"],
+        "the demo needs": ["demo"],
+    }
+    for cause, arguments in commands.items():
+        (error,) = run(*entry, *arguments, fails=True, **options).splitlines()
+        assert error.startswith(f"error: {cause}")
+        assert error.endswith("pip install /path/to/clone")

@@ -28,6 +28,14 @@ from armstream.cli.terminal import output
 from armstream.cli.terminal.help import Command
 from armstream_schemas import ArmstreamError
 
+# What needs each of the modules that the container image leaves out.
+_NOT_IN_THE_IMAGE = {
+    "confluent_kafka": "the demo",
+    "matplotlib": "--plot",
+    "plotext": "the demo",
+    "pyarrow": "a Parquet log",
+}
+
 app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
@@ -83,6 +91,14 @@ def run() -> None:
         sys.exit(error.exit_code)
     except ArmstreamError as error:
         output.note(f"error: {error}")
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        if error.name not in _NOT_IN_THE_IMAGE:
+            raise
+        output.note(
+            f"error: {_NOT_IN_THE_IMAGE[error.name]} needs {error.name}, which the container image"
+            " leaves out. Run this command from a full install: pip install /path/to/clone"
+        )
         sys.exit(1)
     except Exception as error:
         # Named by module, because importing a Kafka client would slow every command.

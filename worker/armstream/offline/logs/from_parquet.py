@@ -35,10 +35,8 @@ def is_parquet(path: Path) -> bool:
 
 def parquet_records(path: Path, columns: Columns) -> Iterator[Record]:
     """Reads a few rows at a time, and only the columns that a log can use."""
-    try:
-        import pyarrow
-    except ImportError:
-        raise ArmstreamError(f"{path}: reading Parquet needs `pip install pyarrow`") from None
+    import pyarrow
+
     for part in parts_of(path) if path.is_dir() else [path]:
         inside = part.relative_to(path)
         # Warehouses move a column that they partition by into the path, as in experiment=price/.
