@@ -25,10 +25,37 @@ def _percentiles(metric: str) -> dict[str, str]:
 
 
 _MODEL_AGE = f"min by (experiment) (armstream_model_age_seconds{{{JOB}}})"
+_GUARD_STOPS = _gauge("guard_stopped", "experiment, metric")
+_UNREADABLE_MODELS = _gauge("model_unreadable", "experiment")
 _FATES = _growth("source_records", "experiment, source, fate")
 _ANSWER_TIMES = _rate("server_request_seconds_bucket", "route, le")
 
 _ROWS = {
+    "Experiments to look at": [
+        graph(
+            "Problems by experiment",
+            "A line is at 1 while `armstream status` warns of it, for 20 at most. The Regret"
+            " dashboard says each in words. Empty while all is well.",
+            "short",
+            {"{{experiment}}: {{cause}}": f"topk(20, {_gauge('problem', 'experiment, cause')})"},
+        ),
+        graph(
+            "Stopped experiments",
+            "A line is at 1 while a guard has stopped an experiment, or a worker cannot open its"
+            " model, for 20 of each at most. Empty while all is well.",
+            "short",
+            {
+                "{{experiment}}: guard on {{metric}}": f"topk(20, {_GUARD_STOPS} > 0)",
+                "{{experiment}}: unreadable model": f"topk(20, {_UNREADABLE_MODELS})",
+            },
+        ),
+        graph(
+            "Rollouts under way",
+            "The share of units that take part, for 20 of the experiments where it is below 100%.",
+            "percentunit",
+            {"{{experiment}}": f"topk(20, {_gauge('rollout', 'experiment')})"},
+        ),
+    ],
     "Throughput and latency": [
         graph(
             "Decisions",
@@ -193,7 +220,7 @@ _ROWS = {
 
 def operations() -> Dashboard:
     dashboard = board(
-        "Operations", "Throughput, latency, backlog, joins, sources, restores and HTTP."
+        "Operations", "Problems, throughput, latency, backlog, joins, sources, restores and HTTP."
     )
     for title, panels in _ROWS.items():
         dashboard.with_row(Row(title))

@@ -1,7 +1,7 @@
 """Is the bandit learning, and does it pay?
 
-Everything here comes from a learner's ledger. Two workers may export it for a moment while the
-learner moves, so each query takes the max over workers, never the sum.
+The gauges here come from a learner's ledger. Two workers may export it for a moment while the
+learner moves, so their queries take the max over workers, never the sum.
 """
 
 from grafana_foundation_sdk.builders import common, timeseries
@@ -27,6 +27,10 @@ def regret() -> Dashboard:
         .with_panel(_means())
         .with_panel(_lift())
         .with_panel(_verdict().span(24).height(5))
+        .with_row(Row("Its problems and rollout"))
+        .with_panel(_problems().span(24))
+        .with_panel(_rollout().span(12))
+        .with_panel(_left_out().span(12))
         .with_row(Row("Its metrics and guards"))
         .with_panel(_metric_means())
         .with_panel(_metric_lifts())
@@ -138,6 +142,39 @@ def _verdict() -> timeseries.Panel:
         " An arm is at 1 while it is surely the best, or surely within 5% of it (near_best).",
         "short",
         {"lift": _level("lift_verdict"), "{{arm}}: {{claim}}": _level("winner", by="arm, claim")},
+    )
+
+
+def _problems() -> timeseries.Panel:
+    return graph(
+        "Problems",
+        "A line is at 1 while `armstream status` warns of it. Empty while all is well.",
+        "short",
+        {"{{cause}}: {{problem}}": _level("problem", by="cause, problem")},
+    )
+
+
+def _rollout() -> timeseries.Panel:
+    # A worker exports the share only while it is below 1.
+    everyone = f"group by (experiment) (armstream_arm_pulls{{{_CHOSEN}}})"
+    return graph(
+        "Rollout",
+        "The share of units that take part. The rest get the baseline, and are in no result.",
+        "percentunit",
+        {"taking part": f"{_level('rollout')} or {everyone}"},
+    ).max(1)
+
+
+def _left_out() -> timeseries.Panel:
+    return graph(
+        "Decisions outside the rollout",
+        "Decisions a second. The two lines' ratio follows the rollout, unless a few units make most"
+        " of the traffic.",
+        "ops",
+        {
+            "all": f"sum(rate(armstream_decisions_total{{{_CHOSEN}}}[$__rate_interval]))",
+            "outside": f"clamp_min({_slope('excluded_decisions')}, 0)",
+        },
     )
 
 

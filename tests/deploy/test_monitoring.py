@@ -47,8 +47,13 @@ def _queries(experiment):
     }
 
 
-# The race has no metrics, early winner or change, so those lines are drawn for other experiments.
-_DRAWN_FOR = {"guarded": "(metric|guard|limit)_", "decided": "winner", "fallen": "reward_change"}
+# These lines need what the race does not have, so they are drawn for other experiments.
+_DRAWN_FOR = {
+    "guarded": "(metric|guard|limit)_",
+    "decided": "winner",
+    "fallen": "(reward_change|problem)",
+    "partial": "(rollout|excluded_decisions)",
+}
 QUERIES = _queries(EXPERIMENT) | {
     line: query
     for experiment, names in _DRAWN_FOR.items()
@@ -63,9 +68,11 @@ def test_dashboards_and_rules_work_on_two_workers_under_traffic(tmp_path):
         _damage_a_model(stack.connection)
         _add_a_source(stack.connection)
         _make_a_guard_stop(stack.connection)
+        _start_a_rollout(stack.connection)
         _make_a_winner_and_a_fall(stack)
         every_line_of_every_panel_has_data(stack)
         arm_shares_add_up_to_one(stack)
+        the_rollout_is_its_share_or_else_everyone(stack)
         an_experiment_with_quotes_in_its_name_can_be_chosen(stack)
         mean_rewards_are_those_of_status(stack)
         the_drop_down_lists_offer_the_deployment_and_its_experiments(stack)
@@ -117,6 +124,13 @@ def _make_a_guard_stop(connection):
         do_harm(client, "guarded")
 
 
+def _start_a_rollout(connection):
+    with Client(connection, listen=False) as client:
+        client.apply("partial", {"arms": ["a", "b"], "rollout": 0.25})
+        for unit in range(20):
+            client.send("partial", unit=unit)
+
+
 def _make_a_winner_and_a_fall(stack):
     connection, ids = stack.connection, itertools.count()
 
@@ -165,6 +179,11 @@ def arm_shares_add_up_to_one(stack):
     query = f"sum({QUERIES['Arm shares', '{{arm}}']})"
     ((_, totals),) = stack.prometheus.lines(query)
     assert totals == [pytest.approx(1)] * len(totals)
+
+
+def the_rollout_is_its_share_or_else_everyone(stack):
+    for experiment, share in (("partial", 0.25), (EXPERIMENT, 1)):
+        assert stack.prometheus.now(_queries(experiment)["Rollout", "taking part"]) == [share]
 
 
 def an_experiment_with_quotes_in_its_name_can_be_chosen(stack):
