@@ -2,7 +2,9 @@
 
 import json
 import secrets
+import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 from testkit.kafka import free_port
 from testkit.waiting import wait_for
@@ -43,6 +45,14 @@ def api_server(folder):
     with running(*etcd.split(), cwd=folder), running(*api.split(), ready=ready, cwd=folder):
         _prepare(env)
         yield env
+
+
+def job_controller(env):
+    """Makes the pods of Jobs and notes their end, for the length of a `with` block."""
+    server = Path(shutil.which("kube-apiserver")).resolve()
+    options = ["--controllers=job", "--leader-elect=false", "--secure-port=0"]
+    program = server.with_name("kube-controller-manager")
+    return running(program, f"--kubeconfig={env['KUBECONFIG']}", *options)
 
 
 def _succeeds(*arguments, **options):

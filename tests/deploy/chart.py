@@ -1,9 +1,10 @@
 """Render the chart, and stand in for the kubelet that would start its containers."""
 
 import json
+import subprocess
 from pathlib import Path
 
-from tests.deploy.programs import CHART, documents, run
+from tests.deploy.programs import CHART, bare_environment, documents, run
 
 FULLEST = Path(__file__).with_name("fullest.yaml")
 MANAGED = Path(__file__).with_name("managed.yaml")
@@ -53,8 +54,18 @@ def launch(manifests, pod, container, secrets, root):
         secret = variable["valueFrom"]["secretKeyRef"]
         return secrets[secret["name"]][secret["key"]]
 
-    command = [rooted(word) for word in container["command"] + container["args"]]
+    words = container["command"] + container["args"]
+    command = [rooted(word).replace("$$", "$") for word in words]
     return command, {variable["name"]: value(variable) for variable in container["env"]}
+
+
+def run_setup(manifests, root, secrets=None, **variables):
+    """Run the Job's only container to its end. The result's `stdout` is the pod's whole log."""
+    pod = pod_of(manifests, "setup")
+    (container,) = pod.get("initContainers", []) + pod["containers"]
+    command, env = launch(manifests, pod, container, secrets, root)
+    log = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run(command, env=bare_environment(env | variables), timeout=600, **log)
 
 
 def _files(volume, manifests, secrets):

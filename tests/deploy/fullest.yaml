@@ -29,6 +29,7 @@ setup:
   minIsr: 1
   retention: 7d
   reset: [offer]
+  relearn: [headline]
   deadlineSeconds: 100
   resources: {limits: {memory: 256Mi}}
 experiments:

@@ -1,4 +1,5 @@
 import json
+import os
 import tomllib
 from collections import defaultdict
 
@@ -11,10 +12,20 @@ from armstream.server.settings import ServerSettings
 from armstream_schemas import load_experiments, load_sources
 from deploy.dashboards import files
 from testkit.jars import ROOT
-from tests.deploy.chart import FULLEST, MANAGED, launch, of_kind, pod_of, render, templates
+from tests.deploy.chart import (
+    FULLEST,
+    MANAGED,
+    launch,
+    of_kind,
+    pod_of,
+    render,
+    run_setup,
+    templates,
+)
 from tests.deploy.programs import CHART, documents, run
 
-NEEDS = ("helm",)
+NEEDS = ("helm", "timeout")
+ONE = {"experiments": {"e": {"arms": ["a", "b"]}}}
 
 
 @pytest.fixture(scope="module")
@@ -164,14 +175,48 @@ def test_every_variable_is_an_option_of_the_server_and_keys_come_from_secrets(fu
     assert env["ARMSTREAM_READ_KEYS"] == {"valueFrom": {"secretKeyRef": secret}}
 
 
-def test_the_job_does_only_what_is_asked():
+def _run_setup_with(script, values, folder):
+    """Run the Job with a shell script in the place of `armstream`."""
+    program = folder / "armstream"
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    return run_setup(render(values=values), folder, PATH=f"{folder}:{os.environ['PATH']}")
+
+
+def test_the_job_does_only_what_is_asked(tmp_path):
     values = {"setup": {"createTopics": False}}
     assert not of_kind(render(values=values), "Job")
-    pod = pod_of(render(values=values | {"experiments": {"e": {"arms": ["a", "b"]}}}), "setup")
-    assert [it["args"][0] for it in pod.get("initContainers", []) + pod["containers"]] == ["apply"]
-    author, message = pod["containers"][0]["args"][2:]
-    assert (author[:13], author[-6:]) == ("--author=Job ", "-setup")
-    assert (message[:23], message[-12:]) == ("--message=Helm release ", ", revision 1")
+    assert _run_setup_with('echo "$1"', values | ONE, tmp_path).stdout == "apply\n"
+    assert _run_setup_with('echo "$@"', {}, tmp_path).stdout == "topics\n"
+
+
+def test_each_name_to_relearn_or_reset_reaches_apply_as_it_was_written(tmp_path):
+    names = ["plain", """the "untidy" one's; $HOME, $$ and *"""]
+    values = {
+        "experiments": {name: {"arms": ["a", "b"]} for name in [*names, "old"]},
+        "setup": {"relearn": names, "reset": ["old"]},
+    }
+    job = _run_setup_with(r'printf "%s\n" "$@"', values, tmp_path)
+    topics, apply, _file, *options, author, message = job.stdout.splitlines()
+    assert (topics, apply) == ("topics", "apply")
+    assert options == [*(f"--relearn={name}" for name in names), "--reset=old"]
+    assert author == "--author=Job shop-armstream-setup"
+    assert message == "--message=Helm release shop/shop, revision 1"
+
+
+def test_the_job_ends_at_a_step_that_fails_and_its_one_log_has_the_cause(tmp_path):
+    job = _run_setup_with('echo "$1 was refused" >&2; exit 1', ONE, tmp_path)
+    assert (job.returncode, job.stdout) == (1, "topics was refused\n")
+
+
+def test_at_its_deadline_the_job_says_why_it_ends_before_kubernetes_deletes_its_pod(tmp_path):
+    values = {"setup": {"deadlineSeconds": 2}}
+    job = _run_setup_with("exec sleep 900", values, tmp_path)
+    assert "more than 2 s, raise setup.deadlineSeconds" in job.stdout
+    (spec,) = (document["spec"] for document in of_kind(render(values=values), "Job"))
+    (no_retry,) = spec["podFailurePolicy"]["rules"]
+    assert no_retry["onExitCodes"]["values"] == [job.returncode]
+    assert spec["activeDeadlineSeconds"] > 60
 
 
 @pytest.mark.parametrize(
@@ -191,6 +236,7 @@ def test_the_job_does_only_what_is_asked():
         ("server: {enabled: true}", "needs server.keys"),
         ("server: {enabled: true, keys: {api: hunter2}}", "api"),
         ("setup: {reset: [ofer]}", "ofer is not one of the experiments"),
+        ("setup: {relearn: [ofer]}", "setup.relearn: ofer is not one of the experiments"),
         # Helm would turn these into true, false and 14.9.
         ("experiments: {e: {arms: [yes, no]}}", "arms"),
         ("experiments: {e: {arms: [9.99, 14.90]}}", "arms"),

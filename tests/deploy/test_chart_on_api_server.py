@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
-from tests.deploy.api_server import api_server, as_list
+from testkit.waiting import wait_for
+from tests.deploy.api_server import api_server, as_list, job_controller
 from tests.deploy.chart import FULLEST, of_kind, render
 from tests.deploy.programs import CHART, documents, run
 
@@ -20,6 +22,7 @@ def test_a_real_api_server_accepts_the_default_and_the_fullest_form(tmp_path):
         the_server_refuses_a_misspelt_field_of_a_custom_resource(client)
         a_release_upgrades_from_the_default_to_the_fullest_form(client)
         workers_are_replaced_together_only_when_their_release_may_change(client, tmp_path)
+        a_job_that_passed_its_deadline_keeps_its_pod_until_the_uninstall_deletes_it(client)
 
 
 def the_chart_is_valid_under_the_restricted_level(client, files, objects, pods):
@@ -67,6 +70,26 @@ def workers_are_replaced_together_only_when_their_release_may_change(client, fol
     assert strategy_after(CHART, "image.tag=latest") == "Recreate"
     assert strategy_after(CHART, "image.tag=latest", "worker.logLevel=error") == "RollingUpdate"
     assert strategy_after(CHART, "image.tag=other") == "Recreate"
+
+
+def a_job_that_passed_its_deadline_keeps_its_pod_until_the_uninstall_deletes_it(client):
+    def names(kinds):
+        selector = "--selector=app.kubernetes.io/instance=late"
+        return run("kubectl", "get", kinds, selector, "-o=name", env=client).split()
+
+    install = ("helm", "install", "late", CHART, "--set=experiments.e.arms={a,b}")
+    with job_controller(client), ThreadPoolExecutor() as pool:
+        refusal = pool.submit(run, *install, env=client, fails=True)
+        (pod,) = wait_for(lambda: names("pods"), "the Job's pod", every=0.5)
+        # There is no node, so this reports what its kubelet would.
+        container = {"name": "setup", "state": {"terminated": {"exitCode": 124}}}
+        ended = json.dumps({"status": {"phase": "Failed", "containerStatuses": [container]}})
+        run("kubectl", "patch", pod, "--subresource=status", f"--patch={ended}", env=client)
+        assert "late-armstream-setup" in refusal.result()
+        assert names("jobs,pods") == ["job.batch/late-armstream-setup", pod]
+
+        run("helm", "uninstall", "late", env=client)
+        assert names("jobs,configmaps") == []
 
 
 def _pods(manifests):

@@ -10,10 +10,10 @@ from testkit import topics
 from testkit.kafka import free_port
 from testkit.secure import SecureCluster, password_of
 from testkit.server import call
-from tests.deploy.chart import FULLEST, launch, pod_of, render
-from tests.deploy.programs import answers, documents, run, running
+from tests.deploy.chart import FULLEST, launch, pod_of, render, run_setup
+from tests.deploy.programs import answers, documents, running
 
-NEEDS = ("helm", "openssl")
+NEEDS = ("helm", "openssl", "timeout")
 pytestmark = pytest.mark.kafka
 
 
@@ -46,13 +46,11 @@ def _secrets(folder):
 
 
 def _install(files, values, secrets, folder):
-    """Run the Job's containers in their order, and return the manifests."""
+    """Run the Job, and return the manifests."""
     ports = {"http": {"host": "127.0.0.1", "port": free_port()}, "server": {"port": free_port()}}
     manifests = render(*files, values=values | ports)
-    job = pod_of(manifests, "setup")
-    for container in job.get("initContainers", []) + job["containers"]:
-        command, env = launch(manifests, job, container, secrets, folder / container["name"])
-        run(*command, env=env)
+    job = run_setup(manifests, folder / "setup", secrets)
+    assert job.returncode == 0, job.stdout
     return manifests
 
 
@@ -86,6 +84,11 @@ def test_the_fullest_form_logs_in_applies_its_experiments_and_decides(broker, tm
     values = {"kafka": {"brokers": broker.address("SASL")}}
     outside = Connection(brokers=broker.brokers)
     secrets = _secrets(broker.secrets)
+    wrong = secrets | {"kafka-operator": {"username": "operator", "password": "hunter2"}}
+    refused = run_setup(render(FULLEST, values=values), tmp_path / "refused", wrong)
+    (error,) = refused.stdout.splitlines()
+    assert (refused.returncode, "password" in error, "hunter2" in error) == (1, True, False)
+
     manifests = _install([FULLEST], values, secrets, tmp_path)
     with (
         _started(manifests, "worker", secrets, tmp_path),

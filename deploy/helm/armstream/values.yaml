@@ -43,6 +43,11 @@ setup:
   # Experiments that forget what they have learned, as a new policy, features or range demand.
   # They are reset by every upgrade that lists them, so give this with --set, for one upgrade.
   reset: []
+  # Experiments that learn again from their outcomes, in place of a reset. One that has no need
+  # to is left as it is, so a name may stay here.
+  relearn: []
+  # How long an attempt may run. Relearning reads all outcomes, and may need more. Helm itself waits
+  # for 5 minutes, so raise its --timeout with this.
   deadlineSeconds: 240
   resources:
     requests: {cpu: 100m, memory: 128Mi}

@@ -25,7 +25,6 @@ imagePullSecrets:
 {{- define "armstream.container" -}}
 image: {{ include "armstream.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-command: [armstream]
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false

@@ -38,6 +38,7 @@ spec:
       containers:
         - name: worker
           {{- include "armstream.container" . | nindent 10 }}
+          command: [armstream]
           args: {{ prepend .Values.extraArgs "worker" | toJson }}
           env:
             - {name: ARMSTREAM_HTTP_HOST, value: {{ quote .Values.http.host }}}

@@ -27,6 +27,7 @@ spec:
       containers:
         - name: server
           {{- include "armstream.container" . | nindent 10 }}
+          command: [armstream]
           args: {{ prepend $server.extraArgs "serve" | toJson }}
           env:
             - {name: ARMSTREAM_HTTP_HOST, value: {{ quote .Values.http.host }}}
