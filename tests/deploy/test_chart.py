@@ -82,7 +82,8 @@ def test_tokens_the_registry_and_sources_reach_the_pods_that_need_them(tmp_path)
     assert settings.schema_registry_username == "its username"
     assert settings.schema_registry_key_password_file.read_text() == "its tls.password"
 
-    (*_, file), env = launch(manifests, job, *job["containers"], secrets, tmp_path / "job")
+    command, env = launch(manifests, job, *job["containers"], secrets, tmp_path / "job")
+    (file,) = (word for word in command if word.endswith("experiments.yaml"))
     assert [key for key in env if "REGISTRY" in key] == []
     assert load_experiments(file)["stories"].any_arms
     assert load_sources(file)["orders"].where == "status == 'paid'"
