@@ -1,5 +1,6 @@
 """Traffic, relearnings, voids, edits, and crashes of slots and commands, in any order."""
 
+import random
 from collections import Counter
 
 import msgspec
@@ -15,8 +16,8 @@ from armstream_schemas import parse_experiment
 from testkit.engine import Rig
 from testkit.relearning import relearning
 
-SLOTS, BATCH = 2, 12
-DEFINITION = {"arms": ["a", "b"], "holdout": 0.3, "reward": {"window": "1s", "grace": "0s"}}
+SLOTS, BATCH = 2, 4
+DEFINITION = {"arms": ["a", "b"], "holdout": 0.3, "reward": {"window": "50ms", "grace": "0s"}}
 MODELS = [
     {"policy": "thompson"},
     {"policy": "ucb"},
@@ -24,6 +25,7 @@ MODELS = [
     {"policy": "linucb", "features": {"device": {"buckets": 4}, "age": {"min": 0, "max": 9}}},
 ]
 slots = st.integers(0, SLOTS - 1)
+durations = st.sampled_from([12, 5, 1])
 
 
 class Relearned(RuleBasedStateMachine):
@@ -65,33 +67,40 @@ class Relearned(RuleBasedStateMachine):
     def crash_and_restore(self, slot):
         self.rig.restore(slot)
 
-    @rule(model=st.sampled_from(MODELS))
-    def relearn(self, model):
+    @rule(model=st.sampled_from(MODELS), steps=durations)
+    def relearn(self, model, steps):
         new = parse_experiment("e", DEFINITION | model)
         change = plan_change("e", self.experiment, new, reset=False, new_epoch=2, relearning=1)
         if change.action == "relearn":
-            self.start(change.experiment)
+            self.start(change.experiment, steps)
 
-    @rule(back=st.sampled_from([1, 2_000]), length=st.sampled_from([2, 4_000]), undo=st.booleans())
-    def void(self, back, length, undo):
+    @rule(
+        back=st.sampled_from([1, 2_000]),
+        length=st.sampled_from([2, 4_000]),
+        undo=st.booleans(),
+        steps=durations,
+    )
+    def void(self, back, length, undo, steps):
         period = period_of(self.rig.now - back, self.rig.now - back + length)
-        self.start((without_void if undo else with_void)(self.experiment, period))
+        self.start((without_void if undo else with_void)(self.experiment, period), steps)
 
-    def start(self, after):
+    def start(self, after, steps):
         self.commands = [*self.commands[-1:], relearning(self.rig, after)]
-        next(self.commands[-1])
+        self.commands_go_on(steps, self.sent)
 
-    @rule(steps=st.integers(1, 7), slot=slots, ms=st.sampled_from([0, 600]), busy=st.booleans())
-    def commands_go_on(self, steps, slot, ms, busy):
-        """One slot keeps up, and the other lags."""
+    @rule(steps=durations, seed=st.integers(0, 1_000))
+    def commands_go_on(self, steps, seed):
+        """Meanwhile windows keep closing, and slots lag and crash."""
+        rng = random.Random(seed)
         for _ in range(steps):
             for command in self.commands:
                 next(command, None)
-            if busy:
-                self.traffic()
-            self.rig.now += ms
-            self.step(slot)
-            self.step(1 - slot, most=8)
+            self.traffic()
+            self.rig.now += rng.choice([0, 60, 120])
+            for slot in rng.choices(range(SLOTS), k=4):
+                self.step(slot, most=rng.choice([4, None, None]))
+            if rng.random() < 0.3:
+                self.rig.restore(rng.randrange(SLOTS))
 
     @rule()
     def kill_a_command(self):
@@ -136,8 +145,8 @@ class Relearned(RuleBasedStateMachine):
 
 TestRelearned = Relearned.TestCase
 TestRelearned.settings = settings(
-    max_examples=30,
-    stateful_step_count=30,
+    max_examples=15,
+    stateful_step_count=20,
     derandomize=True,
     deadline=None,
     database=None,

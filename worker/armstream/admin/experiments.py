@@ -128,6 +128,19 @@ def resume_experiment(
     return make_change(connection, plan, signature=signature)
 
 
+def note_in_history(
+    connection: Connection, name: str, action: str, details: tuple[str, ...], signature: Signature
+) -> None:
+    """Record something that was done to an experiment and that changes none of its settings."""
+
+    def plan(catalog: Catalog) -> tuple[None, list[Write]]:
+        stored = to_change(catalog, action, name, None)
+        record = record_of(name, stored, stored.given_keys)
+        return None, [record._replace(action=action, details=details)]
+
+    make_change(connection, plan, signature=signature)
+
+
 def to_change(catalog: Catalog, verb: str, name: str, epoch: int | None) -> Experiment:
     """The stored experiment that a command changes, if it is still of the `epoch` that it saw."""
     if name in catalog.faulty:

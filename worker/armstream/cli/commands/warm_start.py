@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from armstream.cli import log_options
-from armstream.cli.options import Json, with_settings
+from armstream.cli.options import Author, Json, Message, with_settings
 from armstream.cli.terminal import output
 from armstream.runtime.clock import now_ms
 from armstream_schemas import ArmstreamError, Connection
@@ -37,17 +37,20 @@ def warm_start(
     time_column: log_options.TimeColumn = None,
     item_column: log_options.ItemColumn = None,
     position_column: log_options.PositionColumn = None,
+    author: Author = None,
+    message: Message = None,
     json: Json = False,
 ) -> None:
     """Teach a live experiment from a log. Rows that it has been taught before are left out."""
-    from armstream.admin.experiments import read_experiments
+    from armstream.admin.experiments import note_in_history, read_experiments
+    from armstream.admin.signature import Signature
     from armstream.cli.commands.warm_start_send import Teacher
     from armstream.offline.logs.columns import Columns
     from armstream.offline.logs.log import listing
     from armstream.offline.logs.teachable import note_old_items, prepare
     from armstream.offline.warm_start import OVERLAPPING
 
-    experiments = read_experiments(connection)
+    signature, experiments = Signature(author, message), read_experiments(connection)
     if (live := experiments.get(name)) is None:
         raise no_such("experiment", name, experiments)
     if item_column and not live.per_item:
@@ -75,6 +78,9 @@ def warm_start(
 
     teacher = Teacher(connection, name, live)
     taught = teacher.teach(log, separate)
+    if taught:
+        details = (f"It was taught {taught:,} rows of {log.source}.",)
+        note_in_history(connection, name, "warm-start", details, signature)
     learned = teacher.wait(wait)
     if OVERLAPPING in log.left_out:
         log.notes.append("if the overlapping rows are other events, give --separate")
