@@ -243,6 +243,24 @@ def test_locks_and_a_days_spend_outlive_a_relearning():
     assert "locked" in {decision["reason"] for decision in rig.decisions[-40:]}
 
 
+def test_a_crash_just_as_the_new_model_comes_into_force_teaches_nothing_twice():
+    """The clock stands still, so the learner has no turn to save the last outcomes."""
+    reward = {"window": "1h", "learn": "on_reward", "default": None}
+    rig = begin("plain", reward=reward)
+    play(rig, 1)
+    command = relearning(rig, changed(rig, "plain", reward=reward, policy="ucb"))
+    next(command), next(command)
+    send(rig)
+    while not experiment(rig).relearned:
+        rig.run()
+        next(command)
+    for slot in range(rig.count):
+        rig.restore(slot)
+    rig.finish()
+    assert_counts(rig, rig.outcomes)
+    assert_taught(rig, rig.outcomes)
+
+
 def test_a_command_that_has_stalled_is_refused_and_its_parked_outcomes_are_bounded(monkeypatch):
     monkeypatch.setattr(handover, "MOST_PARKED_BYTES", 5_000)
     rig = begin("plain", notice_changes=False)
