@@ -74,7 +74,7 @@ class Events:
 
     async def decide(self, request: Request) -> Response:
         context = decode(await read_body(request), _context)
-        if context.decision not in (ABSENT, NULL):
+        if context.decision and context.decision != NULL:
             detail = "a decision that was made elsewhere goes to the contexts topic, not here"
             raise RequestError("malformed", detail)
         decision = await self._client.decide(

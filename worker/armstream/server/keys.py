@@ -3,6 +3,7 @@
 import hmac
 import secrets
 import time
+from collections.abc import Iterator
 from hashlib import sha256
 from hmac import compare_digest
 from itertools import filterfalse
@@ -65,10 +66,12 @@ class Keys:
         """Raises RequestError unless the request has a key of this kind."""
         if not self.are_set:
             return
-        given = [sha256(key).digest() for key in _keys_of(request)]
-        kinds = {
-            kind for known, kind in self._hashes for key in given if compare_digest(key, known)
-        }
+        kinds = []
+        for key in _keys_of(request):
+            given = sha256(key).digest()
+            for known, kind in self._hashes:
+                if compare_digest(given, known):
+                    kinds.append(kind)
         if not kinds:
             raise RequestError(
                 "unauthorized", "give a valid key, as `Authorization: Bearer KEY` or `X-API-Key`"
@@ -85,8 +88,8 @@ def _has_expired(session: str) -> bool:
     return int(session.partition(".")[0]) <= time.time()
 
 
-def _keys_of(request: Request) -> list[bytes]:
+def _keys_of(request: Request) -> Iterator[bytes]:
     headers: dict[bytes, bytes] = dict(request.scope["headers"])
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
     bearer = token.strip() if scheme.lower() == b"bearer" else None
-    return [key for key in (bearer, headers.get(b"x-api-key")) if key]
+    return filter(None, (bearer, headers.get(b"x-api-key")))

@@ -14,6 +14,7 @@ from armstream.policies.arrays import (
     Indices,
     Mask,
     Stateful,
+    all_true,
     groups,
     rearranged,
     widened,
@@ -119,7 +120,7 @@ class Regressions(Stateful):
     def means(self, z: Encoded, arms: int) -> Floats:
         """A row for each row of `z`, and a column for each of the first `arms` arms."""
         self._solve()
-        means: Floats = np.dot(z, self._coefficients[:arms].T)
+        means: Floats = z.dot(self._coefficients[:arms].T)
         return means
 
     def estimate(self, z: Encoded, arms: int) -> tuple[Floats, Floats]:
@@ -127,7 +128,7 @@ class Regressions(Stateful):
         means = self.means(z, arms)
         if len(z) > _FEW_ROWS:
             return means, np.sqrt(self._variances_in_bands(z, arms).T, order="C")
-        white = np.dot(z, self._roots[:arms].reshape(-1, self.size).T).reshape(-1, arms, self.size)
+        white = z.dot(self._roots[:arms].reshape(-1, self.size).T).reshape(-1, arms, self.size)
         return means, np.sqrt(np.vecdot(white, white), dtype=float)
 
     def _variances_in_bands(self, z: Encoded, arms: int) -> Floats:
@@ -144,7 +145,8 @@ class Regressions(Stateful):
         return variances
 
     def _solve(self) -> None:
-        if len(stale := (self._leverage >= _LEVERAGE).nonzero()[0]):
+        if not all_true(self._leverage < _LEVERAGE):
+            stale = np.flatnonzero(self._leverage >= _LEVERAGE)
             sums, precision = self.sums[stale], self.prior.precision()
             pull = (precision @ self.prior.centre)[:, None]
             roots = np.tril(np.linalg.inv(np.linalg.cholesky(sums[:, :-1, :-1] + precision)))
