@@ -4,6 +4,7 @@ A CUSUM (Page, 1954) on the policy's errors raises alarms. The first one switche
 filter, which from then on follows each arm's offset, and what the arms have in common.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from armstream.policies.shifts import tilt
 
 # Each arm has a CUSUM for a jump of each of these sizes, in log odds.
 _JUMPS = np.array([-6, -2, -0.7, -0.25, 0.25, 0.7, 2, 6])[:, None]
+_IS_FALL, _ODDS_GAINED = _JUMPS < 0, np.expm1(_JUMPS)
 # The log likelihood ratio of an alarm. It rises slowly once there are more outcomes than this, so
 # that a steady experiment has few false alarms in all, however long it runs.
 _BAR, _BAR_RISES_FROM = 12, 100_000
@@ -116,11 +118,10 @@ class Offsets(ArmColumns):
 
     @property
     def is_known(self) -> Mask:
-        return self._knowledge > 1
+        return self._knowledge(self.information) > 1
 
-    @property
-    def _knowledge(self) -> Floats:
-        return np.maximum(self.information / _KNOWN_INFORMATION, self.outcomes / _KNOWN_OUTCOMES)
+    def _knowledge(self, information: Floats) -> Floats:
+        return np.maximum(information / _KNOWN_INFORMATION, self.outcomes / _KNOWN_OUTCOMES)
 
     @property
     def common(self) -> float:
@@ -154,29 +155,30 @@ class Offsets(ArmColumns):
 
     def learn(self, sums: Sums, time: int) -> Mask:
         """Take in outcomes whose decisions began at `time`. Returns the arms that alarmed."""
-        knowledge, spread, total = self._knowledge, self.spread, float(sums.outcomes.sum())
+        information, spread, total = self.information, self.spread, float(sums.outcomes.sum())
+        knowledge = self._knowledge(information)
         is_known, can_alarm = knowledge > 1, knowledge > _WELL_KNOWN
-        prior = 1 / (self.information + 1)
+        prior = 1 / (information + 1)
         bias = self.surplus / (self.outcomes + 1)
-        has_predictions = knowledge.sum() > _WELL_KNOWN / 2
         self.outcomes += sums.outcomes
         self.earned += sums.earned
-        self.recent *= np.exp(-total / _RECENT_OUTCOMES)
+        self.recent *= math.exp(-total / _RECENT_OUTCOMES)
         self.recent += sums.outcomes
         rates = sums.expected_rates
         # Scaled like this, any rewards say as much as so many clicks.
         trials, wins = sums.outcomes * is_known / spread, sums.earned * is_known / spread
         variances = self.covariance.diagonal() if self.alarms else prior
         jumps = self._detect(trials * can_alarm, wins * can_alarm, rates, bias, variances, time)
-        if jumps.any() and not self.alarms:
+        alarms = int(np.count_nonzero(jumps))
+        if alarms and not self.alarms:
             self.covariance = np.diag(prior)
-        self.alarms += int(np.count_nonzero(jumps))
+        self.alarms += alarms
         if self.alarms:
             self.age[:] = np.where(jumps, 1, self.age + total * (self.age > 0))
             self._doubt(jumps, float(trials @ (rates * (1 - rates))), total)
             self._update(trials, wins, rates)
             self._tie_new_arms()
-        elif has_predictions:
+        elif knowledge.sum() > _WELL_KNOWN / 2:
             self.surplus += sums.earned - sums.expected
         return jumps.astype(bool)
 
@@ -198,17 +200,18 @@ class Offsets(ArmColumns):
         """The size of the jump that each arm has just been seen to make, or 0."""
         # A policy tends to overrate what it chooses. An error that it always had is no change.
         usual = (rates + bias).clip(rates / 2, (1 + rates) / 2)
-        unchanged = np.where(_JUMPS < 0, np.minimum(rates, usual), np.maximum(rates, usual))
-        gains = wins * _JUMPS - trials * np.log1p(unchanged * np.expm1(_JUMPS))
+        unchanged = np.where(_IS_FALL, np.minimum(rates, usual), np.maximum(rates, usual))
+        gains = wins * _JUMPS - trials * np.log1p(unchanged * _ODDS_GAINED)
         # A few large sales are no proof of a rise, so a rise is judged by the size of those.
-        large = self.moments[3] / (self.moments[2] + TINY)
+        count, _, squares, cubes = self.moments.tolist()
+        large = cubes / (squares + TINY)
         gains[len(_JUMPS) // 2 :] /= max(large / self.spread, 1)
         # The prediction has an error of its own, which all of these outcomes share.
         gains /= 1 + trials * rates * (1 - rates) * np.maximum(variances, 0)
         self.starts[self.cusums == 0] = time
         np.maximum(self.cusums + gains, 0, out=self.cusums)
         jumps = np.zeros(self.arms)
-        bar = _BAR + 1.5 * np.log1p(self.moments[0] / _BAR_RISES_FROM)
+        bar = _BAR + 1.5 * math.log1p(count / _BAR_RISES_FROM)
         if self.cusums.max() > bar:
             alarmed = np.flatnonzero(self.cusums.max(axis=0) > bar)
             likeliest = self.cusums[:, alarmed].argmax(axis=0)

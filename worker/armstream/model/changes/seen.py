@@ -102,7 +102,9 @@ class Seen(ArmColumns):
     def teach(self, offsets: Offsets, names: list[str], sums: Sums, time: int) -> Mask:
         """Have `offsets` learn, and note what that shows. Returns the arms that alarmed."""
         rates, total = sums.expected_rates, float(sums.outcomes.sum())
-        unmoved = sums._replace(expected=sums.outcomes * tilt(rates, -offsets.offset))
+        # No arm has an offset before the first alarm.
+        unmoved_rates = tilt(rates, -offsets.offset) if offsets.alarms else rates
+        unmoved = Sums(sums.outcomes, sums.earned, sums.outcomes * unmoved_rates)
         weight = total / (total + float(offsets.recent.sum()))
         self.rate += weight * (min(float(unmoved.expected.sum()) / total, 1) - self.rate)
         if offsets.alarms:

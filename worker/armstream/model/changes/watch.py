@@ -176,14 +176,12 @@ class Watch(ArmColumns):
         offsets, rewards, weights = self.offsets, shown.rewards, shown.weights
         weighted, squares = weights * rewards, rewards * rewards
         offsets.moments += weights.sum(), weighted.sum(), weighted @ rewards, weighted @ squares
-        known = predicted.clip(offsets.edge, 1 - offsets.edge)
+        known = predicted.clip(edge := offsets.edge, 1 - edge)
         expected = tilt(known, offsets.offset[columns]) if self.is_on else known
-        if not self.gathered[0].any():
+        if not np.count_nonzero(self.gathered[0]):
             self.began = int(shown.times.min())
-        for sums, values in zip(
-            self.gathered, (weights, weighted, weights * expected), strict=True
-        ):
-            sums += np.bincount(columns, values, self.arms)
+        arms, amounts = self.arms, (weights, weighted, weights * expected)
+        self.gathered += [np.bincount(columns, values, arms) for values in amounts]
         self._listen(shown, columns, predicted)
         if self.is_silent:
             return None
@@ -267,7 +265,7 @@ class Watch(ArmColumns):
     def _admit(self, arms: list[str]) -> Indices:
         """The column of each arm, after a busy one has taken the column of an idle one."""
         columns = self._columns_of(arms)
-        if not self._has_names or columns.all():
+        if not self._has_names or np.count_nonzero(columns) == len(columns):
             return columns
         fading = np.exp(-len(arms) / (10 * _MOST_GATHERED))
         waiting: Counter[str] = Counter(compress(arms, (columns == 0).tolist()))
