@@ -61,11 +61,20 @@ class Contexts(_Batch, gc=False):
     @classmethod
     def of(cls, contexts: Sequence[RawContext], records: Sequence[Record] = ()) -> Self:
         """The columns of some contexts of one experiment."""
-        ids, names, *columns = map(list, zip(*map(astuple, contexts), strict=True))
-        features, arms, units, metas, decided, *rare = columns
-        items, arm_features = (column if any(column) else [] for column in rare)
-        rest = items, arm_features, decided, list(records)
-        return cls(names[0], ids, features, arms, units, metas, *rest)
+        items = [context.item for context in contexts]
+        arm_features = [context.arm_features for context in contexts]
+        return cls(
+            contexts[0].experiment,
+            [context.id for context in contexts],
+            [context.features for context in contexts],
+            [context.arms for context in contexts],
+            [context.unit for context in contexts],
+            [context.meta for context in contexts],
+            items if any(items) else [],
+            arm_features if any(arm_features) else [],
+            [context.decision for context in contexts],
+            list(records),
+        )
 
 
 class Decisions(_Batch, gc=False):

@@ -80,9 +80,9 @@ def read_contexts(records: list[Record]) -> Read[RawContext]:
 
 def _has_usual_json(contexts: list[RawContext]) -> bool:
     """Whether all features are objects and no meta is null. None of them has a line break."""
-    features = b"\n".join([b"", *filter(None, [context.features for context in contexts])])
+    features = list(filter(None, [context.features for context in contexts]))
     metas = filter(None, [context.meta for context in contexts])
-    return features.count(b"\n") == features.count(b"\n{") and NULL not in metas
+    return b"\n".join([b"", *features]).count(b"\n{") == len(features) and NULL not in metas
 
 
 def read_rewards(records: list[Record], now: int) -> Read[StoredReward]:

@@ -92,10 +92,12 @@ def _read(
             return stream_records(at, raw, with_headers=with_headers)
         batch, size = MemoryRecords(plain).next_batch(), len(plain)
     try:
-        read = list(batch)
+        read = list(batch) if with_headers else batch
+        records = [
+            Record(topic, number, row.offset, row.timestamp, row.key, row.value) for row in read
+        ]
     except UnicodeDecodeError:  # aiokafka reads the keys of headers as text.
         return stream_records(at, raw, with_headers=with_headers)
-    records = [Record(topic, number, row.offset, row.timestamp, row.key, row.value) for row in read]
     if with_headers:
         for record, row in zip(records, read, strict=True):
             record.headers = [pair for pair in dict(row.headers).items() if pair[0] in KEPT_HEADERS]

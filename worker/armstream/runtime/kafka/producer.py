@@ -113,7 +113,8 @@ class Producer:
                 2, 0, True, *self._id_and_epoch, self._sequences[at], _BATCH_BYTES
             )
             append, count = batch.append, 0
-            for key, value in writes[done:]:
+            for row in range(done, len(writes)):
+                key, value = writes[row]
                 if append(count, timestamp, key, value, headers) is None:
                     break
                 count += 1
