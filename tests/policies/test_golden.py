@@ -46,6 +46,15 @@ def test_a_stored_model_opens_with_its_estimates_and_goes_on_learning(name):
     assert 0 < abs(estimates_of(player.model) - stored).mean() < 0.25
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_stored_model_keeps_its_estimates_when_a_category_is_added(name):
+    experiment = Player(**CASES[name]).experiment.with_categories({"features.device": ["watch"]})
+    model = Model(experiment, (GOLDEN / f"{name}.model").read_bytes())
+    stored = np.array(json.loads((GOLDEN / f"{name}.json").read_text()))
+    assert estimates_of(model) == pytest.approx(stored, abs=1e-4)
+    assert model.encode([b'{"device": "watch"}'], 0)[0][0, 1] == 3
+
+
 if __name__ == "__main__":
     for name, settings in CASES.items():
         if not (path := GOLDEN / f"{name}.model").exists():
