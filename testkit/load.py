@@ -239,12 +239,13 @@ class LocalLane(Lane):
         super().__init__(name, connection, rate)
         self._journal = journal
 
+    def start(self):
+        """Connects before it returns, since a client cannot start while a fault has Kafka down."""
+        self._clients = [Client(self._connection, local=self.NAMES) for _ in range(2)]
+        super().start()
+
     def run(self):
-        with (
-            Client(self._connection, local=self.NAMES) as one,
-            Client(self._connection, local=self.NAMES) as two,
-        ):
-            self._clients = one, two
+        with self._clients[0], self._clients[1]:
             super().run()
             self.finished = False
             for client in self._clients if not self.stopped else ():
