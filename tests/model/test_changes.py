@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from armstream.model import Model, NoticedChange
+from armstream.model import NoticedChange
+from armstream.model.chances import Chances
 from armstream.model.changes.seen import MOST_CHANGES, Seen
 from armstream.model.changes.watch import WATCHED_ARMS
 from armstream.policies.linucb import LinUCB
@@ -105,7 +106,7 @@ def test_an_amount_that_is_added_to_the_means_moves_the_choice(case, monkeypatch
         return menu._replace(shift=Shift(0 * added, 0 * added, added))
 
     player = settled(case, min_exploration=0.2)
-    monkeypatch.setattr(Model, "_shifted", with_a_price_on_a)
+    monkeypatch.setattr(Chances, "_shifted", with_a_price_on_a)
     player.restart()
     assert player.probabilities().mean(axis=0).argmax() == 1
 
