@@ -104,5 +104,4 @@ class Chances:
     def _of_one(self, context: Offers, now: int, picks: int) -> sampler.Distribution:
         _, [menu] = self._eligibility.menus(context, now)
         [chances] = self.of([menu], now, picks)
-        # The policy may use its array again.
-        return sampler.Distribution(menu.arms[0], chances(menu.real)[0].copy())
+        return sampler.Distribution(menu.arms[0], chances(menu.real)[0])

@@ -1,5 +1,6 @@
 """The one place where arms and actions are drawn, so a logged probability is the true one."""
 
+from array import array
 from bisect import bisect
 from operator import getitem
 from typing import Any, Protocol, overload
@@ -48,19 +49,19 @@ class Distribution:
     """The probabilities of some arms, ready for many draws. One of zero is never drawn."""
 
     def __init__(self, arms: list[str], probabilities: Floats) -> None:
-        self._arms, self._probabilities = arms, probabilities
-        self._ends = np.add.accumulate(probabilities)
-        self._total: float = self._ends.item(-1)
+        numbers = probabilities.astype(float, copy=False)
+        # These are Python's own arrays, because numpy's are slow to read one number from.
+        self._arms, self._probabilities = arms, array("d", numbers.tobytes())
+        self._ends = array("d", np.add.accumulate(numbers).tobytes())
 
     def draw(self, count: int, rng: Randomness) -> Picks:
-        arms = self._arms
+        arms, ends = self._arms, self._ends
         if count == 1:
-            # For one context, calling numpy would cost several times the work itself.
-            column = bisect(self._ends.data, rng.random() * self._total)
-            probability = self._probabilities.item(column)
+            column = bisect(ends, rng.random() * ends[-1])
+            probability = self._probabilities[column]
             return Picks([arms[column]], [probability if probability < 1 else 1.0])
-        drawn = self._ends.searchsorted(rng.random((count, 1))[:, 0] * self._total, "right")
-        probabilities = np.minimum(self._probabilities[drawn], 1.0)
+        drawn = np.frombuffer(ends).searchsorted(rng.random((count, 1))[:, 0] * ends[-1], "right")
+        probabilities = np.minimum(np.frombuffer(self._probabilities)[drawn], 1.0)
         return Picks([arms[column] for column in drawn.tolist()], probabilities.tolist())
 
 
