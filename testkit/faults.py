@@ -20,7 +20,7 @@ from armstream.runtime.reader import read_state
 from testkit import topics
 from testkit.audit import audit
 from testkit.fleet import Fleet, lag
-from testkit.load import EXPERIMENTS, GRACE, GUARDED, REPAIRED, WINDOW, GuardedLane, Load
+from testkit.load import EXPERIMENTS, GRACE, GUARDED, WINDOW, GuardedLane, Load
 from testkit.proxy import END_TRANSACTION, PRODUCE, TRANSACTIONAL, Proxy
 from testkit.shop import Shop
 from testkit.waiting import PATIENCE, wait_for
@@ -28,6 +28,10 @@ from testkit.workers import ARMSTREAM, GROUP_TIMEOUT_MS, environment
 
 _PAST_THE_WINDOW = WINDOW + GRACE + 1.5
 _MOST_BEHIND_SECONDS = 60
+# This experiment is relearned and voided. The audit counts the outcomes that its model has learned
+# from, and a noticed change would weigh them.
+REPAIRED = "contextual"
+_REPAIRED_DEFINITION = EXPERIMENTS[REPAIRED] | {"notice_changes": False}
 _TOTALS = "armstream_arm_outcomes", "armstream_rewards_joined", "armstream_source_records"
 
 
@@ -41,7 +45,7 @@ class FaultRun:
 
     def __init__(self, cluster, rate, seed=0, everything=False, **worker_settings):
         self.cluster, self.connection = cluster, cluster.connection()
-        apply_experiments(self.connection, EXPERIMENTS)
+        apply_experiments(self.connection, EXPERIMENTS | {REPAIRED: _REPAIRED_DEFINITION})
         self.shop = Shop(self.connection) if everything else None
         self.load = Load(self.connection, rate * (0.6 if everything else 1), seed, everything)
         if everything:
@@ -309,7 +313,7 @@ def relearn_and_kill(run):
     """Give an experiment's feature another range, which needs a new model."""
     features = {"x": {"min": 0, "max": 2 + run.dealt["relearn_and_kill"]}}
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-        json.dump({"experiments": {REPAIRED: EXPERIMENTS[REPAIRED] | {"features": features}}}, file)
+        json.dump({"experiments": {REPAIRED: _REPAIRED_DEFINITION | {"features": features}}}, file)
         file.flush()
         _repair_through_kills(run, "apply", file.name, "--relearn", REPAIRED)
 

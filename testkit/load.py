@@ -28,14 +28,10 @@ EXPERIMENTS = {
         "arms": ["a", "b"],
         "features": {"x": {"min": 0, "max": 1}},
         "policy": "linucb",
-        # This one is relearned and voided. The audit counts what its model has learned, and a
-        # noticed change would weigh the outcomes.
-        "notice_changes": False,
         "reward": REWARD,
     },
     "sticky": {"arms": ["a", "b", "c"], "policy": "ucb", "lock": "2s", "reward": REWARD},
 }
-REPAIRED = "contextual"
 # Its rewards come as the metric `sales`. Only the policy's units complain, which stops it.
 GUARDED = {
     "arms": [{"name": "a", "min_share": 0.3}, {"name": "b", "max_share": 0.6}],
