@@ -11,10 +11,12 @@ from armstream.decide.store import open_snapshot
 from armstream.engine.relearn import handover
 from armstream.engine.relearn.whole_outcomes import closed_of, read_outcome
 from armstream.formats.snapshots import standby_of
+from armstream.formats.stored import pack
 from armstream.formats.updates import read_update
 from armstream.model import Offers
 from armstream.results.status import status_of
 from armstream_schemas import ArmstreamError, parse_experiment
+from testkit.console import pages
 from testkit.engine import START, Rig
 from testkit.relearning import relearn, relearning
 
@@ -154,6 +156,46 @@ def test_after_a_void_the_model_prefers_the_arm_that_pays(shape):
     relearn(rig, with_void(experiment(rig), BAD))
     a, b, c = model(rig).predict(offers, rig.now)[0]
     assert b > 2 * max(a, c)
+
+
+@pytest.mark.parametrize("expired", [0, ROUND])
+@pytest.mark.parametrize("before", [0, 0.6])
+def test_a_void_just_after_a_change_of_holdout_puts_no_older_outcome_in_the_lift(before, expired):
+    rig = begin("plain", holdout=before)
+    play(rig, 4)
+    rig.apply(**COMMON | SHAPES["plain"])
+    relearn(rig, with_void(experiment(rig), BAD), expired=expired)
+    assert status(rig).lift is None
+    play(rig, 1)
+    assert status(rig).lift.policy_outcomes + status(rig).lift.holdout_outcomes == ROUND
+
+
+@pytest.mark.parametrize(("lift_round", "kept_rounds"), [(1, 2), (4, 1)])
+def test_a_void_keeps_to_a_lift_that_does_not_say_when_it_began(lift_round, kept_rounds):
+    """Release 0.2.0 stored no such time. If the void may reach further back, the lift restarts."""
+    rig = begin("plain", holdout=0)
+    play(rig, lift_round)
+    rig.apply(**COMMON | SHAPES["plain"])
+    play(rig, 5 - lift_round)
+    ledger = rig.ledger()
+    ledger.holdout.first_decided = 0
+    rig.snapshots.latest["e"].ledger = pack(ledger)
+    for slot in range(rig.count):
+        rig.restore(slot)
+    relearn(rig, with_void(experiment(rig), BAD))
+    play(rig, lift_round == 4)
+    lift = status(rig).lift
+    assert lift.policy_outcomes + lift.holdout_outcomes == kept_rounds * ROUND
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_console_shows_an_experiment_that_is_all_void(shape):
+    rig = begin(shape)
+    play(rig, 1)
+    relearn(rig, with_void(experiment(rig), period_of(START, rig.now)))
+    assert (status(rig).decisions, status(rig).lift) == (0, None)
+    for page in pages(rig).experiments, pages(rig).experiment, pages(rig).trial:
+        assert page({"name": "e"}).status_code == 200
 
 
 def test_a_void_of_one_arm_leaves_the_others():

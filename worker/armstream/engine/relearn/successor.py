@@ -33,6 +33,7 @@ from armstream.results.books.repair import Correction, repaired
 # Some policies take one step for each batch, so batches start small, as live ones would.
 _FEWEST_IN_A_BATCH, _MOST_IN_A_BATCH, _BATCHES_IN_THE_PAST = 20, 2_000, 50
 _FORGOTTEN_AT_ONCE = 100_000
+_NEVER = 2**62
 
 
 class Succession(Struct):
@@ -65,9 +66,12 @@ class Successor:
     def begin(cls, before: Entry, after: Entry, live: Ledger) -> "Successor":
         """A successor that knows nothing yet. `live` is the ledger as it stands."""
         succession = Succession(write_stored(before.experiment, frozenset())[0])
-        if live.holdout:
+        if live.holdout and live.holdout.describes(before.experiment):
             succession.lift_since = live.holdout.first_decided
             succession.rollout_steps = live.holdout.rollout_steps
+        elif live.outcomes:
+            # The holdout has changed since the last outcome, so its lift has yet to begin.
+            succession.lift_since = _NEVER
         return cls(after, succession, None)
 
     @classmethod

@@ -44,11 +44,15 @@ def repaired(
     if is_restated or not before.scores_like(after):
         live.voided += removed.outcomes - added.outcomes
         lost = live.outcomes - removed.outcomes + added.outcomes - rebuilt.outcomes
+        lift = _lift(live, removed, added, rebuilt)
         if lost <= 0 or correction.is_incomplete:
             lost, removed, added = 0, unpack(pack(live), Ledger), rebuilt
         _add_totals(live, removed, -1, after)
         _add_totals(live, added, 1, after)
-        live.holdout = _lift(live, removed, added, rebuilt) if lost else rebuilt.holdout
+        # A lift of release 0.2.0 does not say when it began, so the rebuilt one may cover more.
+        again = rebuilt.holdout
+        is_whole = (lift and lift.counts == again.counts) if again else not lost
+        live.holdout = again if is_whole or correction.is_incomplete else lift
         _take_books(live, rebuilt, lost)
     if had_warm_start or before.reward.bounds != after.reward.bounds:
         for name, arm in live.arms.items():
@@ -107,6 +111,9 @@ def _lift(live: Ledger, removed: Ledger, added: Ledger, rebuilt: Ledger) -> Hold
         for name in lift.metrics.keys() & other.metrics.keys():
             lift.metrics[name].comparison.absorb(other.metrics[name].comparison, sign)
         lift.absorb(other, sign)
+    if min(lift.counts) < 0:
+        # It never had some of the outcomes that were taken out, so it must start again.
+        return None
     if lift.unclipped and min(lift.unclipped.counts) < 0:
         # It was begun after the lift, and so never had all of the outcomes that were taken out.
         lift.unclipped = Comparison()
