@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from armstream.formats.snapshots import UNKNOWN, Snapshots, patch_key, read_key
-from armstream.model import Model, Offers
+from armstream.formats.stored import unpack
+from armstream.model import Model, Offers, Shown, dumps
+from armstream.policies.linucb import LinUCB
+from armstream.results.books.ledger import Ledger
 from testkit.engine import Rig
 
 FEATURES = {f"x{number}": {"min": 0, "max": 1} for number in range(8)}
@@ -100,12 +103,40 @@ def beliefs(model):
 
 
 def test_a_large_quiet_model_costs_what_has_changed():
-    play(rig := start("kernel-ucb"), 1)
-    before = written(rig)
+    """Its outcomes do not double in this time."""
+    play(rig := start("kernel-ucb"), 145)
+    before, version = written(rig), rig.snapshots.latest["e"].version
     play(rig, 100)
     assert len(rig.snapshots.latest["e"].model) > 300_000
-    assert rig.snapshots.latest["e"].version > 30
+    assert rig.snapshots.latest["e"].version > version + 30
     assert written(rig) - before < 20 * 10_000
+
+
+def test_a_reader_without_patches_or_journals_has_half_of_the_outcomes():
+    """Release 0.2.0 is such a reader."""
+    rig = start("kernel-ucb")
+    for _ in range(4):
+        play(rig, 25)
+        wholes = [record for record in rig.logs["policies", 0] if read_key(record.key)[2] >= 0]
+        whole = reader_of(wholes).latest["e"]
+        assert 2 * unpack(whole.ledger, Ledger).outcomes > rig.ledger().outcomes
+        assert dumps.unpacked(whole.model)["journal"][1] == []
+
+
+class Squared(LinUCB):
+    def learn(self, outcomes):
+        outcomes.rewards[:] **= 2
+        super().learn(outcomes)
+
+
+def test_readers_do_not_call_the_learn_of_a_subclass_that_has_not_asked_for_it(monkeypatch):
+    monkeypatch.setattr("armstream.model.model.policy_class", lambda name: Squared)
+    experiment = start("linucb").catalog.entries["e"].experiment
+    learner, x = Model(experiment), np.full((2, 8), 0.5, np.float32)
+    for _ in range(2):
+        learner.learn(Shown.of(experiment, ["a", "b"], x, [0.5, 0.5], [0, 0]))
+        reader = Model(experiment, learner.dump(to_publish=True))
+    assert beliefs(reader) == pytest.approx(beliefs(learner), nan_ok=True)
 
 
 @pytest.mark.parametrize("policy", ["kernel-ucb", "linucb"])

@@ -25,37 +25,38 @@ class ContextualArms(DeclaredArms):
     def __init__(self, policy: ContextualPolicy) -> None:
         super().__init__(policy)
         self.takes_shifts = policy.takes_shifts
-        self._journal = Journal()
+        self.journal = Journal()
 
     def state_to_publish(self) -> dict[str, Any]:
-        journal = self._journal.state(self.policy) if self.policy.publishes_outcomes else {}
-        return self.state() | journal
+        # A subclass must say so itself, because its `learn` may be slow or random.
+        has_journal = vars(type(self.policy)).get("publishes_outcomes")
+        return self.state() | (self.journal.state(self.policy) if has_journal else {})
 
     def go_on_from(self, before: "ContextualArms", state: dict[str, Any]) -> None:
         """Before `restore`: take over the other's policy, if `state` only adds lessons to it."""
-        if before._journal.leads_to(state):
+        if before.journal.leads_to(state):
             self.policy = self.contextual = before.policy
-            self._journal = before._journal
+            self.journal = before.journal
 
     def _restore_policy(self, state: dict[str, Any]) -> None:
-        if not self._journal.leads_to(state):
+        if not self.journal.leads_to(state):
             self.policy.restore(state["policy"])
             self.policy.check_restored(len(self.arms.names))
-        self._journal.replay(state, self.policy, len(self.arms.names))
+        self.journal.replay(state, self.policy, len(self.arms.names))
 
     def _fade(self, factor: float) -> None:
         super()._fade(factor)
         self.policy.fade(factor)
-        self._journal.add(factor)
+        self.journal.add(factor)
 
     def _rearrange(self, order: Indices) -> None:
         super()._rearrange(order)
         self.policy.rearrange(order)
-        self._journal.clear()
+        self.journal.clear()
 
     def add_categories(self, experiment: Experiment) -> None:
         self.policy.add_categories(experiment)
-        self._journal.clear()
+        self.journal.clear()
 
     def divider(self, menu: Menu, now: int, picks: int) -> Divide:
         return next(self.dividers([menu], now, picks))
@@ -101,7 +102,7 @@ class ContextualArms(DeclaredArms):
     def learn(self, shown: Shown) -> None:
         arms, weights = self.count(shown)
         self.policy.learn(outcomes := Outcomes(arms, shown.x, shown.rewards, weights))
-        self._journal.add(outcomes)
+        self.journal.add(outcomes)
 
     def describe(self) -> list[str]:
         return self.policy.describe(self.live)

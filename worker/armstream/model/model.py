@@ -273,6 +273,11 @@ class Model:
         added = {"categories": self._added} if self._added else {}
         return dumps.packed(state | positions | watch | spending | added)
 
+    def restart_journal(self) -> None:
+        """Have the next dump `to_publish` hold the policy as it is, with no lessons to add."""
+        if isinstance(self._strategy, ContextualArms):
+            self._strategy.journal.clear()
+
     def load(self, state: bytes | None) -> None:
         """Replace all that is known. Damaged state raises ArmstreamError, and changes nothing."""
         with dumps.as_damage():

@@ -170,6 +170,7 @@ class ContextualPolicy(BasePolicy):
     takes_shifts: ClassVar[bool] = False
     # Set this if an outcome changes much of the state, and `learn` is quick and has no randomness.
     # Snapshots then carry the latest outcomes, and every reader learns from them by itself.
+    # Subclasses do not inherit it.
     publishes_outcomes: ClassVar[bool] = False
 
     def __init__(self, experiment: Experiment) -> None:

@@ -257,11 +257,14 @@ class Learner:
         entry, (snapshot, items) = trainer.entry, trainer.snapshot(now)
         self._unsaved.pop(entry.name, None)
         out.policies += [item_record(entry.name, snapshot.lineage, *it) for it in items.items()]
-        return sum(map(len, items.values())) + self._write(entry.name, snapshot, out)
+        size = self._write(entry.name, snapshot, out, may_patch=not trainer.has_doubled)
+        return sum(map(len, items.values())) + size
 
-    def _write(self, name: str, snapshot: Snapshot | None, out: Outbox) -> int:
+    def _write(
+        self, name: str, snapshot: Snapshot | None, out: Outbox, *, may_patch: bool = False
+    ) -> int:
         """Replace the experiment's records in `policies`. Returns the snapshot's size."""
-        if snapshot and (patch := self._patcher.patch(name, snapshot)):
+        if snapshot and may_patch and (patch := self._patcher.patch(name, snapshot)):
             out.policies.append(patch)
             # Making a patch and applying it is work on the whole snapshot.
             out.patched_bytes += (size := len(snapshot.model) + len(snapshot.ledger))

@@ -26,6 +26,8 @@ SNAPSHOT_MS = 200
 _SNAPSHOT_BYTES_PER_MS = 1_000
 # News of a change may take the turns of so many later snapshots. Those are then further apart.
 _URGENT_SNAPSHOTS = 8
+# From so many outcomes on, a model is published whole whenever they have doubled.
+_FIRST_WHOLE = 16
 
 
 class Trainer:
@@ -50,6 +52,10 @@ class Trainer:
         self.is_urgent = False
         # Updates that it has taken, merged into one, and will learn from before its next snapshot.
         self._gathered: Update | None = None
+        # Whether its last snapshot must be written whole. Clients of release 0.2.0 read no patch
+        # and no journal, and would otherwise decide from an empty model for hundreds of outcomes.
+        self.has_doubled = False
+        self._doublings = _doublings_in(self.ledger)
 
     @property
     def unsent_bytes(self) -> int:
@@ -149,6 +155,10 @@ class Trainer:
         self._learn_gathered(now)
         self.version, self.is_urgent = self.version + 1, False
         items = self.model.items.send(self.version)
+        doublings = _doublings_in(self.ledger)
+        self.has_doubled, self._doublings = doublings > self._doublings, doublings
+        if self.has_doubled:
+            self.model.restart_journal()
         model, ledger = self.model.dump(to_publish=True), pack(self.ledger)
         turn = max(SNAPSHOT_MS, (len(model) + len(ledger)) // _SNAPSHOT_BYTES_PER_MS)
         # Each ordinary snapshot waits up to a turn longer, to pay for those that urgent ones took.
@@ -159,6 +169,10 @@ class Trainer:
         snapshot = Snapshot(*heading, model, ledger, self.ledger.decisions, stops=self.stops)
         snapshot.spends = self.model.spending.spends()
         return snapshot, items
+
+
+def _doublings_in(ledger: Ledger) -> int:
+    return ((ledger.outcomes + ledger.taught_rows) // _FIRST_WHOLE).bit_length()
 
 
 def learn_from(update: Update, model: Model) -> None:
