@@ -23,20 +23,26 @@ def _declare(
 # From committed snapshots: they survive restarts, and only the learner's owner exports them.
 REGRET = _declare(
     "regret", "gauge", "experiment kind",
-    "True cumulative regret, pseudo and raw, over the outcomes that carried truth.",
+    "True cumulative regret, which only simulated traffic has. `kind` is `pseudo` or `raw`.",
 )  # fmt: skip
 REGRET_ESTIMATE = _declare(
     "regret_estimate", "gauge", "experiment", "Cumulative regret estimated from rewards alone."
 )
 REGRET_ESTIMATE_LOWER = _declare(
-    "regret_estimate_lower", "gauge", "experiment", "The estimate's 5% point, if it has one."
+    "regret_estimate_lower",
+    "gauge",
+    "experiment",
+    "The 5% point of the regret estimate, if it has an interval.",
 )
 REGRET_ESTIMATE_UPPER = _declare(
-    "regret_estimate_upper", "gauge", "experiment", "The estimate's 95% point, if it has one."
+    "regret_estimate_upper",
+    "gauge",
+    "experiment",
+    "The 95% point of the regret estimate, if it has an interval.",
 )
 REGRET_BOUND = _declare(
     "regret_bound", "gauge", "experiment",
-    "The lecture notes' bound for this policy and this many rounds, with no delay and no floor.",
+    "The bound that theory gives for this policy's regret so far, with no delay and no floor.",
 )  # fmt: skip
 ARM_PULLS = _declare("arm_pulls", "gauge", "experiment arm", "Decisions for the arm.")
 ARM_OUTCOMES = _declare("arm_outcomes", "gauge", "experiment arm", "Outcomes of the arm.")
@@ -59,7 +65,10 @@ VOIDED_OUTCOMES = _declare(
     "voided_outcomes", "gauge", "experiment", "Outcomes of voided periods, which no total has."
 )
 LIFT = _declare(
-    "lift", "gauge", "experiment", "Mean reward of a decision, less that of a held-out one."
+    "lift",
+    "gauge",
+    "experiment",
+    "Mean reward of a decision outside the holdout, less that of one inside it.",
 )
 LIFT_LOWER = _declare(
     "lift_lower", "gauge", "experiment", "Lower end of the lift's always-valid 95% interval."
@@ -83,28 +92,44 @@ METRIC_MEAN = _declare(
     "metric_mean", "gauge", "experiment metric arm", "The mean of one of your metrics for the arm."
 )
 METRIC_AMOUNT = _declare(
-    "metric_amount", "gauge", "experiment metric arm", "Its sum over all of the arm's outcomes."
+    "metric_amount",
+    "gauge",
+    "experiment metric arm",
+    "The sum of one of your metrics over all of the arm's outcomes.",
 )
 METRIC_LIFT = _declare(
-    "metric_lift", "gauge", "experiment metric", "Its mean for a decision, less the holdout's."
+    "metric_lift",
+    "gauge",
+    "experiment metric",
+    "The metric's mean for a decision outside the holdout, less its mean inside it.",
 )
 METRIC_LIFT_LOWER = _declare(
-    "metric_lift_lower", "gauge", "experiment metric", "Lower end of its always-valid 95% interval."
+    "metric_lift_lower",
+    "gauge",
+    "experiment metric",
+    "Lower end of the always-valid 95% interval of the metric's lift.",
 )
 METRIC_LIFT_UPPER = _declare(
-    "metric_lift_upper", "gauge", "experiment metric", "Upper end of its always-valid 95% interval."
+    "metric_lift_upper",
+    "gauge",
+    "experiment metric",
+    "Upper end of the always-valid 95% interval of the metric's lift.",
 )
 GUARD_STOPPED = _declare(
     "guard_stopped", "gauge", "experiment metric",
-    "1 while this guard stops the experiment. The metric `reward` is `reward.guard`.",
+    "1 while this metric's guard stops the experiment. For `reward.guard`, `metric` is `reward`.",
 )  # fmt: skip
 LIMIT = _declare("limit", "gauge", "experiment metric", "The metric's `at_most`.")
 LIMIT_SPENT = _declare(
     "limit_spent", "gauge", "experiment metric",
-    "Its total in this period, or its mean for a decision. Open decisions count as expected.",
+    "The limited metric's total in this period, or its mean for a decision. Pending decisions "
+    "count at their expected cost.",
 )  # fmt: skip
 LIMIT_REACHED = _declare(
-    "limit_reached", "gauge", "experiment metric", "1 while the baseline serves out the period."
+    "limit_reached",
+    "gauge",
+    "experiment metric",
+    "1 while the limit is reached, so that the baseline is served until the period ends.",
 )
 MODEL_AGE = _declare(
     "model_age_seconds", "gauge", "experiment", "Time since the learner's last snapshot."
@@ -114,7 +139,7 @@ REWARDS_JOINED = _declare(
 )
 REWARDS_DELAYED = _declare(
     "rewards_delayed", "gauge", "experiment",
-    "Rewards that reached Kafka over the grace after they happened, and found no decision.",
+    "Rewards that took longer than the grace to reach Kafka, and then found no decision.",
 )  # fmt: skip
 SOURCE_RECORDS = _declare(
     "source_records", "gauge", "experiment source fate",
@@ -127,7 +152,7 @@ REWARD_CHANGE = _declare(
 )  # fmt: skip
 PROBLEM = _declare(
     "problem", "gauge", "experiment cause problem",
-    "1 while `status` warns of this. `problem` has its words, and `cause` a name that stays.",
+    "1 while `status` warns of this problem. `problem` has the words, and `cause` a stable name.",
 )  # fmt: skip
 
 # This process's own work.
@@ -150,12 +175,26 @@ MODEL_UNREADABLE = _declare(
 SOURCE_STUCK = _declare(
     "source_stuck", "gauge", "source", "1 while this worker cannot read the source."
 )
-SOURCE_LAG = _declare("source_lag", "gauge", "source", "Unread offsets of all slots; use `max`.")
-SOURCE_AGE = _declare("source_age_seconds", "gauge", "source", "Its watermark's age; use `max`.")
+SOURCE_LAG = _declare(
+    "source_lag",
+    "gauge",
+    "source",
+    "The source's unread offsets, over all slots. Query it with `max`.",
+)
+SOURCE_AGE = _declare(
+    "source_age_seconds",
+    "gauge",
+    "source",
+    "How far the source's watermark is behind the clock. Query it with `max`.",
+)
 RESTORES = _declare("restores_total", "counter", "", "Restores of a slot that were completed.")
-SLOTS = _declare("slots", "gauge", "state", "Slots owned: restoring, or working.")
+SLOTS = _declare(
+    "slots", "gauge", "state", "Slots that this worker owns. `state` is `restoring` or `working`."
+)
 PENDING = _declare("pending_decisions", "gauge", "slot", "Decisions whose window is open.")
-WAITING = _declare("waiting_rewards", "gauge", "slot", "Rewards ahead of their decision.")
+WAITING = _declare(
+    "waiting_rewards", "gauge", "slot", "Rewards that came before their decision, and wait for it."
+)
 PAUSED = _declare(
     "contexts_paused", "gauge", "slot", "1 while the slot is at its cap on pending decisions."
 )
@@ -163,7 +202,7 @@ INPUT_LAG = _declare(
     "input_lag",
     "gauge",
     "slot topic",
-    "Offsets not yet processed: contexts, rewards, relay, updates.",
+    "Offsets not yet processed in `contexts`, `rewards`, `relay` or `updates`.",
 )
 WATERMARK_AGE = _declare(
     "watermark_age_seconds", "gauge", "slot", "How far the watermark is behind the clock."
