@@ -106,7 +106,8 @@ def test_the_fullest_form_logs_in_applies_its_experiments_and_decides(broker, tm
     written = documents(FULLEST)[0]["experiments"]["headline"]
     assert {decision["arm"] for decision in decisions} == set(written["arms"])
     records = topics.records(outside, "shop.experiments")
-    # The tombstones are the tickets with which writers take turns.
-    stored = {record.key: json.loads(record.value) for record in records if record.value}
+    # The other keys are of histories, and of the tickets with which writers take turns.
+    definitions = (record for record in records if not record.key.startswith(b"\xff"))
+    stored = {record.key: json.loads(record.value) for record in definitions}
     assert written["reward"].items() <= stored[b"headline"]["reward"].items()
     assert "y" in stored[b"offer"]["features"]

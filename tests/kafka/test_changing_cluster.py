@@ -83,9 +83,10 @@ def test_a_fetch_names_the_leaders_epoch_and_a_wrong_one_is_logged_and_mended(
     monkeypatch.setattr(fetcher, "_QUIET_FAILURE_SECONDS", -1)
     topics.send(connection, connection.topics.contexts, [b"value"], partition=0)
     assert [record.value for record in read(connection, 1, mislead)] == [b"value"]
-    [fields] = [it.fields for it in caplog.records if it.msg == "cannot read a partition"]
-    assert fields["partition"] == 0
-    assert "error code 75" in fields["cause"]  # UNKNOWN_LEADER_EPOCH
+    # Each try is logged, and there are more of them if the new metadata is slow to come.
+    tries = [line.fields for line in caplog.records if line.msg == "cannot read a partition"]
+    assert {fields["partition"] for fields in tries} == {0}
+    assert all("error code 75" in fields["cause"] for fields in tries)  # UNKNOWN_LEADER_EPOCH
 
 
 def test_a_batch_over_the_fetch_size_does_not_wait_for_busier_partitions(connection, monkeypatch):
