@@ -7,11 +7,18 @@ import gzip
 import json
 from base64 import b64decode, b64encode
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 
-from armstream.formats.experiments import write_stored
+from armstream.admin.changes import plan_change
+from armstream.admin.experiments import record_of
+from armstream.admin.history import stored_history
+from armstream.admin.recorder import Recorder
+from armstream.admin.signature import Signature
+from armstream.admin.voids import period_of, with_void
+from armstream.formats.experiments import RELEARNING_KEY, write_stored
 from armstream.formats.history import History
 from armstream.formats.stored import pack
 from armstream.formats.upgrade import TUNING_HEADER
@@ -21,7 +28,8 @@ from armstream.results.status import status_of
 from armstream.results.trial import try_context
 from armstream_schemas import Source, parse_experiment, slot_of
 from armstream_schemas.stored_source import StoredSource, source_key
-from testkit.engine import FedRig
+from testkit.engine import START, FedRig
+from testkit.relearning import relearn
 
 GOLDEN = Path(__file__).with_name("golden")
 
@@ -31,6 +39,7 @@ _ANY = {"arms": "any"}
 _X = {"features": {"x": {"min": 0, "max": 1}}}
 _SIZE = {"arm_features": {"size": {"min": 0, "max": 2}}}
 _PRICE = {"actions": {"price": {"min": 0, "max": 10}}, "baseline": {"price": 5}}
+_SHARES = {"arms": [{"name": "a", "min_share": 0.3, "value": {"off": 5}}, "b"]}
 _BY_UNIT = {"by_unit": "last", "combine": "sum", "range": [0, 5]}
 EXPERIMENTS = {
     **{name: {**_AB, "policy": name} for name in ("thompson", "ucb", "kl-ucb", "epsilon-greedy")},
@@ -53,6 +62,16 @@ EXPERIMENTS = {
     "by-unit": {**_AB, "reward": _BY_UNIT},
     "sourced": {**_AB, "reward": _BY_UNIT, "keep_features": "declared"},
     "concluded": {**_AB, **_X},
+    "guarded": {**_AB, "holdout": 0.4, "metrics": {"cost": {"weight": 0.5, "guard": 0.5}}},
+    "limited": {**_SHARES, **_X, "metrics": {"cost": {"at_most": 100, "per": "4w"}}},
+    "rollout": {**_AB, "rollout": 0.6, "holdout": 0.3, "goal": "winner"},
+    "vector": {**_AB, "features": {"v": {"vector": 40}}},
+    "items-with-features": {**_AB, **_X, "per_item": True},
+    "locked-ranking": {**_ABC, "positions": 2, "lock": "1d"},
+    "grown": {**_AB, "features": {"aisle": ["books", "games"]}},
+    "voided": {**_AB, "holdout": 0.3},
+    "relearned": {**_AB, **_X, "per_item": True},
+    "relearning": {**_AB, **_X},
 }
 _ORDERS = {
     "topic": "orders",
@@ -79,7 +98,9 @@ def stop_in_mid_flight():
     for _ in EXPERIMENTS:
         rig.run(10_000)
     _define(rig, "concluded", EXPERIMENTS["concluded"] | {"concluded": _CONCLUSION})
+    _change(rig, "grown", features={"aisle": ["books", "games", "toys"]})
     _play(rig, range(16, 20))
+    _repair(rig)
     _send_history(rig, [first], [first, second], ["a", "b"], [0.25, 1.0])
     _reward(rig, 17, 0.75)
     for name in _locked(rig):
@@ -158,6 +179,35 @@ def _define(rig, name, definition):
     _publish(rig, name.encode(), *write_stored(experiment, frozenset(definition)))
 
 
+def _planned(rig, name, **changes):
+    old, new = rig.catalog.entries[name].experiment, EXPERIMENTS[name] | changes
+    change = plan_change(
+        name, old, parse_experiment(name, new), reset=False, new_epoch=2, relearning=1
+    )
+    return change.experiment
+
+
+def _change(rig, name, **changes):
+    """Apply a change as the command does, with its entries in the history."""
+    record = record_of(name, _planned(rig, name, **changes), frozenset(EXPERIMENTS[name]))
+    recorder = Recorder(rig.catalog, Signature("release", "a message"), lambda _: None)
+    for write in chain(*recorder.prepare([record])):
+        _publish(rig, *write[:3])
+    for write in recorder.finish():
+        _publish(rig, *write[:3])
+
+
+def _repair(rig):
+    """Void and relearn while decisions are pending, and leave one relearning just announced."""
+    voided = with_void(rig.catalog.entries["voided"].experiment, period_of(START, START + 1))
+    wider = {"features": {"x": {"min": 0, "max": 2}}}
+    for name, after in ("voided", voided), ("relearned", _planned(rig, "relearned", **wider)):
+        relearn(rig, after, name)
+        experiment = rig.catalog.entries[name].experiment
+        _publish(rig, name.encode(), *write_stored(experiment, frozenset(EXPERIMENTS[name])))
+    _publish(rig, RELEARNING_KEY + b"relearning", str(rig.now).encode(), None)
+
+
 def _publish(rig, *record):
     assert rig.catalog.apply(*record) is None
     rig.definitions.append(record)
@@ -169,6 +219,10 @@ def _locked(rig):
 
 def _context(experiment, id):
     context = {"features": {"x": id / 20}, "unit": _UNITS[id % len(_UNITS)]}
+    if "v" in experiment.features:
+        context["features"] = {"v": [(id * place) % 7 / 7 for place in range(40)]}
+    if "aisle" in experiment.features:
+        context["features"] = {"aisle": ["books", "games", "toys"][id % 3]}
     if experiment.per_item:
         context["item"] = "i0" if experiment.lock else f"i{id % 3}"
     if experiment.any_arms:
@@ -202,6 +256,8 @@ def _reward(rig, id, reward):
                 if (decision["experiment"], decision["id"]) == (name, str(id))
             )
             rig.reward(id, reward, name, arm=made["ranking"][id % 4 // 2]["arm"])
+        elif entry.experiment.metrics:
+            rig.reward(id, reward / 2, name, metrics={"cost": 0.25})
         else:
             rig.reward(id, reward, name)
 
@@ -242,6 +298,12 @@ def _result(rig, name, outcomes):
         "lift_outcomes": sum(ledger.holdout.counts) if ledger.holdout else 0,
         "items": len(snapshot.items),
         "fates": ledger.fates,
+        "set_aside": [ledger.excluded, ledger.voided],
+        "spent": [spend.spent for spend in snapshot.spends],
+        "metrics": [
+            arm.sent for arms in ledger.metrics.values() for _, arm in sorted(arms.items())
+        ],
+        "history": [kept.revision.message or "" for kept in stored_history(rig.catalog, name)],
         "outcomes": sorted([row["id"], *map(row.get, fields)] for row in outcomes),
         "rankings": sorted([row["id"], row["ranking"]] for row in outcomes if "ranking" in row),
     }

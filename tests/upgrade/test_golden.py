@@ -16,7 +16,7 @@ def assert_nothing_is_lost(path):
         assert rig.catalog.entries[name].experiment.policy.items() >= policy.items()
     for name, result in carry_on(rig).items():
         for part, expected in saved["results"][name].items():
-            is_exact = part in ("outcomes", "rankings", "fates")
+            is_exact = part in ("outcomes", "rankings", "fates", "history")
             close_to = expected if is_exact else pytest.approx(expected, abs=1e-3)
             assert result[part] == close_to, f"the {part} of {name}"
 
