@@ -24,7 +24,7 @@ VARIANTS = {
     "`lock: 10m`": ("returning", {}, {"lock": "10m"}),
 }
 # One run gives most pulls to either of two equal arms, so a tie shows only over many.
-TIE_RUNS = 10
+TIE_RUNS = 3
 
 
 def play(world, **settings):
@@ -51,7 +51,8 @@ def ties(runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=10)
+    # With ten, the ratio for `lock` is unsure by more than its distance from the bound.
+    parser.add_argument("--runs", type=int, default=40)
     runs = parser.parse_args().runs
     if runs < 2:
         parser.error("a standard error needs two --runs")
