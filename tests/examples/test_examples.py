@@ -172,6 +172,15 @@ def test_it_takes_a_port_and_ends_when_the_program_does(run):
     assert not listens(port)
 
 
+@pytest.mark.slow
+def test_seconds_end_the_wait_for_a_lift_that_never_comes(run):
+    program = "python", "-c", "import time; time.sleep(600)"
+    endings = "--until-lift", "--seconds", "1"
+    with run("demo", "--experiments", NEWS, *endings, "--json", "--", *program) as running:
+        [status] = json.loads(running.result())["experiments"]
+    assert status["decisions"] == 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

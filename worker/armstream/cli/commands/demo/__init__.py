@@ -53,7 +53,7 @@ def demo(
     With a COMMAND, your own program sends the traffic. Its client finds the broker by itself, and
     ARMSTREAM_URL is the server's address. The demo ends when the program does, with its status.
     """
-    limit = math.inf if keep or until_lift else seconds
+    limit = math.inf if keep else seconds
     if command:
         from armstream.cli.commands.demo.beside import Ending, run_beside
 

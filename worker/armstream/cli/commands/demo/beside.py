@@ -60,7 +60,7 @@ def run_beside(
         while not (worker.page("/readyz") and server.page("/readyz")):
             if stop.wait(_START_SECONDS):
                 return
-        output.note(f"Console: {server.url}  Ctrl-C ends status.")
+        output.note(f"Console: {server.url}  Ctrl-C ends the demo.")
         variables = environment(connection) | {"ARMSTREAM_URL": server.url}
         program = stack.enter_context(running(command, variables))
         ends_at, results = time.monotonic() + ending.seconds, Statuses([], [])
