@@ -12,7 +12,7 @@ from armstream_schemas import Experiment
 
 _YEAR_10000 = 253_402_300_800_000
 _RESTARTS = {
-    "model": "restarts the model and the ledger: what was learned is forgotten",
+    "model": "restarts the model and the results: what was learned is forgotten",
     "lift": "restarts the lift: the comparison with the holdout begins again",
     "locks": "ends locks: their units get a new draw",
 }
