@@ -3,11 +3,14 @@
 from itertools import count
 from typing import get_args
 
+import msgspec
 import pytest
 
+from armstream.admin.changes import plan_change
 from armstream.cli.commands.status_show import show
 from armstream.results.overview import overview_of
 from armstream.results.problems import FAULTS
+from armstream_schemas import parse_experiment
 from armstream_schemas.events import DeadLetterReason
 from testkit.console import pages, play, status
 from testkit.engine import FedRig, Rig
@@ -157,6 +160,19 @@ def test_a_misspelt_feature_warns_and_is_listed_only_while_it_is_sent():
     assert "did you mean 'device'" in problems(rig)["misspelt"].example
     for _ in range(2):
         sell(rig, 20, features={"device": "phone"})
+    assert (problems(rig), status(rig).ignored) == ({}, [])
+
+
+def test_a_category_that_has_since_been_added_is_no_misspelling():
+    rig = Rig(1)
+    rig.apply(arms=ARMS, features={"device": ["phone"]})
+    sell(rig, 20, features={"device": "tablet"})
+    assert [row.category for row in status(rig).ignored] == ["tablet"]
+    longer = parse_experiment("e", {"arms": ARMS, "features": {"device": ["phone", "tablet"]}})
+    change = plan_change("e", rig.catalog.entries["e"].experiment, longer, reset=False, new_epoch=2)
+    rig.catalog.apply(b"e", msgspec.json.encode(change.experiment))
+    rig.run()
+    assert status(rig).decisions == 20
     assert (problems(rig), status(rig).ignored) == ({}, [])
 
 

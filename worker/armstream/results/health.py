@@ -89,6 +89,9 @@ def ignored_of(ledger: Ledger, experiment: Experiment) -> list[IgnoredInput]:
         declared = getattr(experiment, section)
         name = feature if category is None else category
         choices = declared if category is None else declared.get(feature, ())
+        if name in map(str, choices):
+            # The experiment has declared it since those contexts were counted.
+            continue
         spellings = {str(choice).lower(): str(choice) for choice in choices}
         close = get_close_matches(name.lower(), spellings, n=1, cutoff=_LIKENESS) if name else []
         closest = spellings[close[0]] if close else None
