@@ -33,8 +33,7 @@ class Arrivals:
             for topic in (*self._own_topics, *sources)
             for partition in topics.partitions(connection, topic)
         ]
-        client = topics.admin(connection)
-        threading.Thread(target=self._follow, args=(client, places), daemon=True).start()
+        threading.Thread(target=self._follow, args=(connection, places), daemon=True).start()
 
     def stop(self):
         self._over.set()
@@ -60,8 +59,8 @@ class Arrivals:
         index = bisect_right(ends, record.offset)
         return times[index] if index < len(ends) else math.inf
 
-    def _follow(self, client, places):
-        asked = dict.fromkeys(places, OffsetSpec.latest())
+    def _follow(self, connection, places):
+        client, asked = topics.admin(connection), dict.fromkeys(places, OffsetSpec.latest())
         while not self._over.wait(_EVERY_SECONDS):
             asked_at = _now()
             answers = client.list_offsets(
@@ -71,6 +70,10 @@ class Arrivals:
                 if not answer.exception():
                     arrived = self._time_of_arrival(place.topic, asked_at)
                     self.note(place.topic, place.partition, answer.result().offset, arrived)
+            if any(answer.exception() for answer in answers.values()):
+                # After brokers restart, a client can go on failing for many minutes. All records
+                # of that time would then seem to have arrived as the outage ended.
+                client = topics.admin(connection)
 
     def _time_of_arrival(self, topic, asked_at):
         now, began = _now(), self._outage_began

@@ -56,6 +56,8 @@ class Sent(msgspec.Struct, array_like=True, gc=False):
     arrived: float
     refusal: str | None
     arm: str | None = None
+    # Whether `time` is the event's own, and not its record's timestamp.
+    has_time: bool = True
 
 
 decode = msgspec.json.Decoder(Event).decode
@@ -109,6 +111,7 @@ class Input:
             self._arrived(topic, record),
             self._take_letter(topic, record, experiment),
             reward.arm,
+            bool(reward.time),
         )
 
     def expect_letter(self, topic, record, reason, experiment=None):

@@ -114,10 +114,11 @@ class Units:
 def _until(reward):
     """The latest moment that a reward's time stands for.
 
-    A time in whole seconds covers that second, up to when its record was written. A timestamp
-    that is no later than the time says nothing.
+    An event's own time in whole seconds covers that second, up to when its record was written.
+    A timestamp that is no later than the time says nothing. An event with no time of its own
+    happened at its record's timestamp, which is exact even if it falls on a whole second.
     """
-    if reward.time % 1000:
+    if reward.time % 1000 or not reward.has_time:
         return reward.time
     end = reward.time + 999
     return min(reward.written, end) if reward.written > reward.time else end

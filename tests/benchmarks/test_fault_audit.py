@@ -108,6 +108,17 @@ def test_a_whole_second_is_covered_up_to_when_its_record_was_written(run, writte
     assert run.damage() == {"miscredited unit rewards"}
 
 
+def test_a_timestamp_that_falls_on_a_whole_second_covers_no_later_decision(run):
+    run.decide_locally("first", 100, arrives=150)
+    run.at(1_000).reward_unit("ann", 4, "coupon", timestamp=START + 1_000)
+    run.decide_locally("second", 1_050, arrives=1_150)
+    outcomes = run.finish()
+    assert outcomes["first"]["reward"] == 4
+    assert not run.damage()
+    outcomes["first"]["reward"], outcomes["second"]["reward"] = 0, 4
+    assert run.damage() == {"miscredited unit rewards"}
+
+
 def test_a_local_reward_that_never_reached_kafka_is_noticed(run):
     run.journal.append(("coupon", "ann", "rewarded unit", 4))
     assert run.damage() == {"local rewards not sent once"}
