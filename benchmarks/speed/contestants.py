@@ -172,8 +172,10 @@ CONTESTANTS = {
     "armstream": armstream(),
     "armstream-ucb-tree": armstream("ucb-tree", features=True),
     "armstream-kernel-ucb": armstream("kernel-ucb", features=True),
-    "kafka-streams": lambda connection: Peer(connection, _kafka_streams()),
-    "kafka-streams-memory": lambda connection: Peer(connection, _kafka_streams(), ["store=memory"]),
+    "kafka-streams": lambda connection, settings=(): Peer(connection, _kafka_streams(), settings),
+    "kafka-streams-memory": lambda connection, settings=(): Peer(
+        connection, _kafka_streams(), ["store=memory", *settings]
+    ),
     "kafka-streams-10ms": lambda connection: Peer(
         connection, _kafka_streams(), ["commit.interval.ms=10"]
     ),

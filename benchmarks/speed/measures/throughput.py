@@ -1,5 +1,6 @@
 """Rounds per CPU second on a backlog, beside the peers, with the rewards in two orders."""
 
+from functools import partial
 from statistics import median
 
 from benchmarks.speed.bench import progress
@@ -17,6 +18,9 @@ WAVES = {
 ON_REQUEST = {"armstream-ucb-tree": 600_000, "quix": 50_000, "faust": 5_000}
 ORDERS = {"Rewards after all decisions": False, "Each reward after its context": True}
 PEERS = "kafka-streams", "kafka-streams-memory"
+# When both topics appear at once, Kafka Streams could read a reward before its context, and drop
+# it. With this setting it first waits for a topic that seems empty, which costs time but no CPU.
+_IN_ORDER = ["max.task.idle.ms=1000"]
 # These read their two topics with no regard to time, so they would drop an early reward.
 _FIRST_ORDER_ONLY = "quix", "faust"
 
@@ -26,7 +30,10 @@ def measure(bench):
     for name in bench.chosen(WAVES, ON_REQUEST):
         size = bench.size((WAVES | ON_REQUEST)[name])
         orders = list(ORDERS.items())[: 1 if name in _FIRST_ORDER_ONLY else None]
-        with driving(bench, CONTESTANTS[name]) as driver:
+        start = CONTESTANTS[name]
+        if name in PEERS:
+            start = partial(start, settings=_IN_ORDER)
+        with driving(bench, start) as driver:
             driver.teach()
             # Not counted. A JVM needs about this many rounds to compile its hot paths.
             driver.backlog(size if name in PEERS else size // 10)
