@@ -19,7 +19,7 @@ ON_REQUEST = {"armstream-ucb-tree": 600_000, "quix": 50_000, "faust": 5_000}
 ORDERS = {"Rewards after all decisions": False, "Each reward after its context": True}
 PEERS = "kafka-streams", "kafka-streams-memory"
 # When both topics appear at once, Kafka Streams could read a reward before its context, and drop
-# it. With this setting it first waits for a topic that seems empty, which costs time but no CPU.
+# it. With this setting it first waits for a topic that seems empty.
 _IN_ORDER = ["max.task.idle.ms=1000"]
 # These read their two topics with no regard to time, so they would drop an early reward.
 _FIRST_ORDER_ONLY = "quix", "faust"
