@@ -21,7 +21,7 @@ from testkit.topics import records
 
 # How many arms the contexts offer, where the experiment does not list them.
 OFFERED = {"stories": 3, "shelf": 4, "aisles": 4}
-_EXAMPLES = 3
+_EXAMPLES = 20
 _PROGRESS_RECORDS = 500_000
 
 
