@@ -1,5 +1,6 @@
 """A real broker for the tests that are marked `kafka`."""
 
+import gc
 import os
 
 import pytest
@@ -17,6 +18,12 @@ def pytest_collection_modifyitems(items):
     """Slow files first, so that the quick ones fill the gaps at the end."""
     slow = {item.path for item in items if item.get_closest_marker("kafka")}
     items.sort(key=lambda item: (item.path.parent.name != "kafka", item.path not in slow))
+
+
+def pytest_collection_finish():
+    """What is loaded by now stays to the end, so the garbage collector need not search it again."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -40,7 +40,7 @@ def test_a_seed_repeats_its_result_and_another_does_not():
     ("policy", "low", "high"), [("ucb", 1_400, 1_650), ("thompson:sharpening=0", 90, 160)]
 )
 def test_instance_a_has_its_known_regret(policy, low, high):
-    assert low < play("a", policy, runs=3, min_exploration=0).regret < high
+    assert low < play("a", policy, runs=3, min_exploration=0, batch=200).regret < high
 
 
 @pytest.mark.parametrize("means", [INSTANCE_A, [0.7, 0.4], [0.5, 0.3, 0.1]])
