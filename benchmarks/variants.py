@@ -4,6 +4,9 @@
 
 Every row is the default policy at the default floor. It fails if a variant does not halve regret,
 or if two equal arms with unequal delays do not tie.
+
+`half_life` and noticing change are two cures for one ill. So `half_life` must halve the regret of a
+model that has neither, and a last row, with no bound, shows what it adds to noticing.
 """
 
 import argparse
@@ -14,10 +17,11 @@ import numpy as np
 from armstream.offline.simulation.race import Settings, Simulation
 from armstream_producers.worlds import WORLDS
 
+UNNOTICED = {"notice_changes": False}
 # The world, and the settings without and with its variant.
 VARIANTS = {
     "`learn: early`": ("delayed", {}, {"learn": "early"}),
-    "`half_life: 30m`": ("drift", {}, {"half_life": "30m"}),
+    "`half_life: 30m`": ("drift", UNNOTICED, UNNOTICED | {"half_life": "30m"}),
     "`cycle: 7d`": ("weekly", {"blind": True}, {}),
     "`arms` on a context": ("sleeping", {"blind": True}, {}),
     "`from` and `until`": ("mortal", {"blind": True}, {}),
@@ -31,14 +35,13 @@ def play(world, **settings):
     return Simulation([WORLDS[world]()], None, Settings(**settings)).play()
 
 
-def halves(variant, runs):
-    """Print a row of the table, and return whether regret was halved."""
-    world, *both = VARIANTS[variant]
+def compare(variant, runs, world, *both):
+    """Print a row of the table, and return its ratio."""
     without, with_it = (play(world, runs=runs, **settings) for settings in both)
     ratio = with_it.regret / without.regret
     regrets = [f"{it.regret:,.0f} ± {it.stderr:.0f}" for it in (without, with_it)]
     print("|", " | ".join([variant, f"`{world}`", *regrets, f"{ratio:.2f}"]), "|", flush=True)
-    return ratio <= 0.5
+    return ratio
 
 
 def ties(runs):
@@ -59,7 +62,8 @@ def main():
 
     print("| Variant | World | Regret without | With | Ratio |")
     print("|---|---|--:|--:|--:|")
-    missed = [variant for variant in VARIANTS if not halves(variant, runs)]
+    missed = [variant for variant, case in VARIANTS.items() if compare(variant, runs, *case) > 0.5]
+    compare("`half_life: 30m`, beside noticing", runs, "drift", {}, {"half_life": "30m"})
     if not ties(TIE_RUNS * runs):
         missed.append("the tie")
     if missed:
