@@ -5,8 +5,9 @@
 Every row is the default policy at the default floor. It fails if a variant does not halve regret,
 or if two equal arms with unequal delays do not tie.
 
-`half_life` and noticing change are two cures for one ill. So `half_life` must halve the regret of a
-model that has neither, and a last row, with no bound, shows what it adds to noticing.
+By default a model notices when an arm's reward changes, which removes most of the regret that
+`half_life` would remove. So `half_life` must halve regret with `notice_changes: false`. A last row,
+with no bound, shows what it gains with that setting left on.
 """
 
 import argparse
